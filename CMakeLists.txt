@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.24)
+
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(roideploy VERSION ${version} LANGUAGES CXX)
+
+option(ROIDEPLOY_WERROR "Treat compiler warnings as errors" OFF)
+option(ROIDEPLOY_TESTS "Build the programs that the tests drive" OFF)
+set(ROIDEPLOY_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${ROIDEPLOY_WERROR})
+
+include(GNUInstallDirs)
+include(cmake/Headers.cmake)
+include(cmake/Library.cmake)
+find_package(Threads REQUIRED)
+
+if(SKBUILD)
+  set(CMAKE_INSTALL_LIBDIR roideploy/lib)
+  set(CMAKE_INSTALL_INCLUDEDIR roideploy/include)
+endif()
+
+add_library(roideploy_options INTERFACE)
+target_include_directories(roideploy_options INTERFACE kernels/include)
+# The geometry must round alike on every device, so only explicit multiply-adds are fused.
+target_compile_options(roideploy_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off;-fno-math-errno>")
+if(ROIDEPLOY_SANITIZE)
+  target_compile_options(roideploy_options INTERFACE -fsanitize=${ROIDEPLOY_SANITIZE}
+                         -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  target_link_options(roideploy_options INTERFACE -fsanitize=${ROIDEPLOY_SANITIZE})
+endif()
+
+add_subdirectory(kernels)
+add_subdirectory(plugins/ort)
+if(ROIDEPLOY_TESTS)
+  add_subdirectory(tests/native)
+endif()

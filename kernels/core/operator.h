@@ -1,0 +1,43 @@
+// What the C API needs of an operator.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/attributes.h"
+#include "core/tensor.h"
+
+namespace roideploy {
+
+using Context = RoideployContext;
+
+constexpr RoideployAxis constant_axis(int64_t value) { return {-1, 0, value}; }
+constexpr RoideployAxis input_axis(int input, int axis, int64_t divisor = 1) {
+  return {input, axis, divisor};
+}
+
+// The C API checks the number and types of the inputs before `check`, and calls the rest only with
+// inputs that passed it and with an output that is dense and not empty.
+class Operator {
+ public:
+  virtual ~Operator() = default;
+  virtual void attributes(Attributes& attributes) = 0;
+  virtual RoideployShape output_shape() const = 0;
+  virtual void check(Inputs inputs) const = 0;
+  virtual size_t workspace(Inputs) const { return 0; }
+  virtual void forward(Inputs inputs, const Tensor& output, const Context& context) const = 0;
+  // An operator none of whose inputs has a gradient has nothing to do.
+  virtual void backward(Inputs, const Tensor& /*output_gradient*/, Inputs /*gradients*/,
+                        const Context&) const {}
+};
+
+struct Entry {
+  RoideployDescription description;
+  std::vector<RoideployParameter> parameters;
+  std::unique_ptr<Operator> (*make)();
+};
+
+// Every operator of ops/list.h.
+const std::vector<Entry>& operator_list();
+
+}  // namespace roideploy

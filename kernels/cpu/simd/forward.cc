@@ -1,0 +1,105 @@
+// The SIMD forward executor.
+#include "cpu/simd/reduce.h"
+#include "cpu/simd/ring.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace roideploy::cpu::ROIDEPLOY_ISA {
+namespace {
+
+class Forward {
+ public:
+  explicit Forward(const Unit& unit)
+      : unit_(unit),
+        sweep_(unit.sweep),
+        problem_(unit.job.problem),
+        view_(problem_.levels[sweep_.level]) {
+    const size_t bin_floats = size_t(sweep_.most_bins + kLanes) * kBlock;
+    const size_t partial_floats = size_t(sweep_.most_partials) * kBlock;
+    bins_ = thread_scratch(bin_floats + partial_floats + sweep_.ring_floats());
+    partials_ = bins_ + bin_floats;
+    ring_ = partials_ + partial_floats;
+    // Planes fill only some lanes, and the rest must not hold slow values.
+    if (sweep_.source != Source::kRing && unit.channels < kBlock) std::fill(bins_, ring_, 0.0f);
+  }
+
+  template <class T>
+  void run(Slices& slices) {
+    Window window(sweep_);
+    const auto map = cells_of<const T>(unit_, view_);
+    while (const Item* item = slices.next()) {
+      if (sweep_.source == Source::kRing) {
+        window.slide(
+            sweep_, item->bottom, [](int) {},
+            [&](int y) HWY_ATTR { fill_row<T>(unit_, y, ring_); });
+        read(Adjacent<float>{ring_}, *item, 0);
+        finish(*item, 0, unit_.channels);
+        continue;
+      }
+      for (int first = 0; first < unit_.channels; first += kBlock) {
+        const int channels = std::min(kBlock, unit_.channels - first);
+        const T* const data = map.data + first * map.channel_step;
+        if (sweep_.source == Source::kPixels && channels == kBlock) {
+          read(Adjacent<T>{data}, *item, 0);
+        } else {
+          for (int lane = 0; lane < channels; lane += 4) {
+            read(Planes<T>::of(data, map.channel_step, lane, channels), *item, lane);
+          }
+        }
+        finish(*item, first, channels);
+      }
+    }
+  }
+
+ private:
+  // Applies the taps that read the map, for the lanes from `lane` on.
+  template <class From>
+  void read(const From& source, const Item& item, int lane) const {
+    const Reduce reduce = problem_.method.reduce;
+    if (sweep_.separable) {
+      if (reduce == Reduce::kSum)
+        return reduce_across<false>(source, sweep_, item, partials_ + lane);
+      return reduce_across<true>(source, sweep_, item, partials_ + lane);
+    }
+    float* const bins = bins_ + lane;
+    if (reduce == Reduce::kSum) return reduce_listed<Reduce::kSum>(source, sweep_, item, bins);
+    if (reduce == Reduce::kCellMax)
+      return reduce_listed<Reduce::kCellMax>(source, sweep_, item, bins);
+    reduce_listed<Reduce::kSampleMax>(source, sweep_, item, bins);
+  }
+
+  // Writes the item's bins to `channels` output channels, from the unit's `first` on.
+  void finish(const Item& item, int first, int channels) const {
+    const float fill = float(problem_.method.fill);
+    if (sweep_.separable && problem_.method.reduce == Reduce::kSum) {
+      reduce_down<false>(partials_, sweep_, item, fill, bins_);
+    } else if (sweep_.separable) {
+      reduce_down<true>(partials_, sweep_, item, fill, bins_);
+    }
+    with_element(unit_.job.output_type, [&](auto tag) HWY_ATTR {
+      using T = decltype(tag);
+      const int64_t at = unit_.output_at(item) + int64_t(first) * problem_.bins();
+      const Cells<T> output{static_cast<T*>(unit_.job.output) + at, problem_.bins(), 1, channels};
+      const int width = problem_.output.width;
+      if (item.columns == width) return scatter<false>(bins_, item.rows * width, output);
+      for (int i = 0; i < item.rows; ++i) {
+        scatter<false>(bins_ + i * item.columns * kBlock, item.columns, output.from(i * width));
+      }
+    });
+  }
+
+  const Unit& unit_;
+  const Sweep& sweep_;
+  const Problem& problem_;
+  const View& view_;
+  float *bins_, *partials_, *ring_;
+};
+
+}  // namespace
+
+void forward(const Unit& unit, Slices& slices) {
+  with_element(unit.job.problem.type,
+               [&](auto tag) HWY_ATTR { Forward(unit).run<decltype(tag)>(slices); });
+}
+
+}  // namespace roideploy::cpu::ROIDEPLOY_ISA
+HWY_AFTER_NAMESPACE();

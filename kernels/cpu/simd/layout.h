@@ -1,0 +1,121 @@
+// Moves runs of cells between a tensor and blocks: the layout [cell, kBlock] in float32.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace roideploy::cpu::ROIDEPLOY_ISA {
+
+// A run of cells in up to kBlock channels of a tensor.
+template <class T>
+struct Cells {
+  T* data;
+  int64_t channel_step, cell_step;
+  int channels;
+
+  HWY_INLINE Cells from(int64_t offset) const {
+    return {data + offset, channel_step, cell_step, channels};
+  }
+};
+
+// Lanes past the last channel repeat it, so that they never hold slow or stale values.
+template <class T>
+HWY_INLINE void gather_tile(const Cells<const T>& from, int first, int at, int count, float* to) {
+  Vector rows[kLanes];
+  const T* source = from.data + std::min(first, from.channels - 1) * from.channel_step + at;
+  HWY_UNROLL(16)
+  for (int c = 0; c < kLanes; ++c) {
+    rows[c] = load(source, count);
+    if (first + c + 1 < from.channels) source += from.channel_step;
+  }
+  transpose(rows);
+  HWY_UNROLL(16)
+  for (int n = 0; n < kLanes; ++n) hn::Store(rows[n], Tag(), to + (at + n) * kBlock + first);
+}
+
+// `to` has room for `count` rounded up to kLanes.
+template <class T>
+void gather(const Cells<const T>& from, int count, float* to) {
+  if (from.cell_step == 1 && count > 2) {
+    int at = 0;
+    for (; at + kLanes <= count; at += kLanes) {
+      for (int first = 0; first < kBlock; first += kLanes) gather_tile(from, first, at, kLanes, to);
+    }
+    for (int first = 0; first < kBlock && at < count; first += kLanes) {
+      gather_tile(from, first, at, count - at, to);
+    }
+    return;
+  }
+  for (int n = 0; n < count; ++n, to += kBlock) {
+    const T* cell = from.data + n * from.cell_step;
+    T lanes[kBlock];
+    if (from.channel_step != 1 || from.channels != kBlock) {
+      for (int c = 0; c < kBlock; ++c)
+        lanes[c] = cell[std::min(c, from.channels - 1) * from.channel_step];
+      cell = lanes;
+    }
+    for (int c = 0; c < kBlock; c += kLanes) hn::Store(load(cell + c), Tag(), to + c);
+  }
+}
+
+template <bool kAdd, class T>
+HWY_INLINE void put(Vector value, T* to, int count) {
+  store(kAdd ? hn::Add(value, load(to, count)) : value, to, count);
+}
+
+template <bool kAdd, class T>
+HWY_INLINE void scatter_tile(const float* from, int first, int at, int count, const Cells<T>& to) {
+  Vector rows[kLanes];
+  HWY_UNROLL(16)
+  for (int n = 0; n < kLanes; ++n) rows[n] = hn::Load(Tag(), from + (at + n) * kBlock + first);
+  transpose(rows);
+  T* target = to.data + first * to.channel_step + at;
+  const int channels = to.channels - first;
+  HWY_UNROLL(16)
+  for (int c = 0; c < kLanes; ++c) {
+    if (c < channels) put<kAdd>(rows[c], target + c * to.channel_step, count);
+  }
+}
+
+// Stores the cells, or with kAdd adds them. `from` may be read up to `count` rounded up to kLanes.
+template <bool kAdd, class T>
+void scatter(const float* from, int count, const Cells<T>& to) {
+  // A last few cells are not worth a transposition.
+  const int rest = count % kLanes;
+  const int tiled = to.cell_step != 1 ? 0 : rest <= 2 ? count - rest : count;
+  for (int first = 0; first < to.channels; first += kLanes) {
+    int at = 0;
+    for (; at + kLanes <= tiled; at += kLanes) scatter_tile<kAdd>(from, first, at, kLanes, to);
+    if (at == tiled) continue;
+    if (!kAdd && at > 0) {
+      scatter_tile<kAdd>(from, first, tiled - kLanes, kLanes, to);
+    } else {
+      scatter_tile<kAdd>(from, first, at, tiled - at, to);
+    }
+  }
+  for (int n = tiled; n < count; ++n) {
+    T* cell = to.data + n * to.cell_step;
+    if (to.channel_step == 1 && to.channels == kBlock) {
+      for (int c = 0; c < kBlock; c += kLanes)
+        put<kAdd>(load(from + n * kBlock + c), cell + c, kLanes);
+      continue;
+    }
+    T converted[kBlock];
+    const T* lanes = converted;
+    if constexpr (std::is_same_v<T, float>) {
+      lanes = from + n * kBlock;
+    } else {
+      for (int c = 0; c < kBlock; c += kLanes) store(load(from + n * kBlock + c), converted + c);
+    }
+    for (int c = 0; c < to.channels; ++c, cell += to.channel_step) {
+      if constexpr (kAdd) {
+        *cell += lanes[c];
+      } else {
+        *cell = lanes[c];
+      }
+    }
+  }
+}
+
+}  // namespace roideploy::cpu::ROIDEPLOY_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,12 @@
+// The CUDA executors of the pooling operators.
+#pragma once
+
+#include "pooling/problem.h"
+
+namespace roideploy::cuda {
+
+void pool_forward(const Problem& problem, void* output, const RoideployContext& context);
+void pool_backward(const Problem& problem, const void* output_gradient, const Gradients& gradients,
+                   const RoideployContext& context);
+
+}  // namespace roideploy::cuda
