@@ -1,0 +1,7 @@
+roideploy_headers(onnxruntime onnxruntime_c_api.h ROIDEPLOY_ONNXRUNTIME_ROOT
+  include include/onnxruntime include/onnxruntime/core/session onnxruntime/core/session)
+
+roideploy_library(roideploy_ort EXPORTS RegisterCustomOps
+  SOURCES attributes.cc custom_op.cc kernel.cc shape_inference.cc
+  LINK roideploy_kernels onnxruntime_headers)
+install(TARGETS roideploy_ort)

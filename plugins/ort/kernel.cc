@@ -1,0 +1,104 @@
+// Runs one node, on the session's threads or on its CUDA stream.
+#include "ort.h"
+
+namespace roideploy::ort {
+namespace {
+
+void parallel_for(void* context, size_t count, void (*task)(void*, size_t), void* data) {
+  // The kernels notice for themselves if their tasks were not run.
+  succeeded(api().KernelContext_ParallelFor(static_cast<OrtKernelContext*>(context), task, count, 0,
+                                            data));
+}
+
+RoideployTensor view(const OrtValue* value) {
+  OrtTensorTypeAndShapeInfo* info = nullptr;
+  expect(api().GetTensorTypeAndShape(value, &info));
+  const Owned<OrtTensorTypeAndShapeInfo> owned(info, api().ReleaseTensorTypeAndShapeInfo);
+  RoideployTensor tensor = describe(info);
+  expect(api().GetTensorMutableData(const_cast<OrtValue*>(value), &tensor.data));
+  return tensor;
+}
+
+// Memory from the session's allocator for the device that holds `beside`.
+class Workspace {
+ public:
+  Workspace(OrtKernelContext* context, const OrtValue* beside, size_t bytes) {
+    if (bytes == 0) return;
+    const OrtMemoryInfo* place = nullptr;
+    OrtAllocator* allocator = nullptr;
+    expect(api().GetTensorMemoryInfo(beside, &place));
+    // KernelContext_GetScratchBuffer crashes on the CPU provider of 1.18 and 1.20.
+    expect(api().KernelContext_GetAllocator(context, place, &allocator));
+    allocator_.reset(allocator);
+    expect(api().AllocatorAlloc(allocator, bytes, &data_));
+  }
+  Workspace(const Workspace&) = delete;
+  ~Workspace() {
+    if (data_) succeeded(api().AllocatorFree(allocator_.get(), data_));
+  }
+
+  void* data() const { return data_; }
+
+ private:
+  Owned<OrtAllocator> allocator_{nullptr, api().ReleaseAllocator};
+  void* data_ = nullptr;
+};
+
+}  // namespace
+
+RoideployTensor describe(const OrtTensorTypeAndShapeInfo* info) {
+  RoideployTensor tensor{};
+  ONNXTensorElementDataType type{};
+  size_t rank = 0;
+  expect(api().GetTensorElementType(info, &type));
+  expect(api().GetDimensionsCount(info, &rank));
+  tensor.type = type;
+  tensor.rank = int32_t(rank);
+  expect(api().GetDimensions(info, tensor.shape, std::min<size_t>(rank, ROIDEPLOY_MAX_RANK)));
+  roideploy_set_dense_strides(&tensor);
+  return tensor;
+}
+
+Kernel::Kernel(const RoideployDescription& description, int device, const OrtKernelInfo* info)
+    : op_(create(description, read_attributes(description, info))), device_(device) {
+  size_t count = 0;
+  expect(api().KernelInfo_GetInputCount(info, &count));
+  const std::vector<RoideployTensor> unknown(count, {nullptr, ROIDEPLOY_UNKNOWN_TYPE, -1, {}, {}});
+  RoideployTensor output;
+  call(roideploy_infer, op_.get(), unknown.data(), count, &output);
+}
+
+void Kernel::compute(OrtKernelContext* context) const {
+  const OrtApi& ort = api();
+  size_t count = 0;
+  expect(ort.KernelContext_GetInputCount(context, &count));
+  RoideployTensor inputs[ROIDEPLOY_MAX_INPUTS];  // the constructor checked the count
+  for (size_t i = 0; i < count; ++i) {
+    const OrtValue* value = nullptr;
+    expect(ort.KernelContext_GetInput(context, i, &value));
+    if (value) {
+      inputs[i] = view(value);
+    } else {
+      count = i;  // an optional input with an empty name
+    }
+  }
+
+  RoideployTensor output;
+  call(roideploy_infer, op_.get(), inputs, count, &output);
+  OrtValue* result = nullptr;
+  expect(ort.KernelContext_GetOutput(context, 0, output.shape, size_t(output.rank), &result));
+  output = view(result);
+
+  RoideployContext host{};
+  host.device = device_;
+  host.parallel_for = parallel_for;
+  host.pool = context;
+  if (device_ == ROIDEPLOY_CUDA)
+    expect(ort.KernelContext_GetGPUComputeStream(context, &host.stream));
+  call(roideploy_workspace, op_.get(), inputs, count, &host.workspace_bytes);
+  const Workspace workspace(context, result, host.workspace_bytes);
+  host.workspace = workspace.data();
+  call(roideploy_forward, op_.get(), inputs, count, &output, &host);
+}
+
+}  // namespace roideploy::ort

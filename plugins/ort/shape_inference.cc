@@ -1,0 +1,51 @@
+// Tells ONNX Runtime the output's type and shape while it loads a graph.
+#include "ort.h"
+
+namespace roideploy::ort {
+
+void infer_shape(const RoideployDescription& description, OrtShapeInferContext* context) {
+  const OrtApi& ort = api();
+  size_t count = 0;
+  expect(ort.ShapeInferContext_GetInputCount(context, &count));
+  std::vector<RoideployTensor> inputs;
+  std::vector<std::vector<const char*>> symbols(count);
+  int element = ROIDEPLOY_FLOAT32;
+  for (size_t i = 0; i < count; ++i) {
+    OrtTensorTypeAndShapeInfo* info = nullptr;  // the context owns it
+    expect(ort.ShapeInferContext_GetInputTypeShape(context, i, &info));
+    inputs.push_back(describe(info));
+    symbols[i].resize(size_t(inputs[i].rank), "");
+    expect(ort.GetSymbolicDimensions(info, symbols[i].data(), symbols[i].size()));
+    if (input_role(description, i) == ROIDEPLOY_ROLE_FEATURES) element = inputs[i].type;
+  }
+
+  // An error from here is ignored, so bad attributes and inputs are left for the kernel to report.
+  RoideployShape rule{};
+  roideploy_output_shape(create(description, read_attributes(description, context)).get(), &rule);
+  int64_t shape[ROIDEPLOY_MAX_RANK];
+  const char* names[ROIDEPLOY_MAX_RANK];
+  for (int i = 0; i < rule.rank; ++i) {
+    const RoideployAxis& axis = rule.axes[i];
+    shape[i] = axis.input < 0 ? axis.value : -1;
+    names[i] = "";
+    if (axis.input < 0 || size_t(axis.input) >= count) continue;
+    const RoideployTensor& input = inputs[size_t(axis.input)];
+    if (axis.axis >= input.rank) continue;
+    if (input.shape[axis.axis] >= 0) {
+      shape[i] = input.shape[axis.axis] / axis.value;
+    } else if (axis.value == 1) {
+      names[i] = symbols[size_t(axis.input)][size_t(axis.axis)];
+    }
+  }
+
+  OrtTensorTypeAndShapeInfo* made = nullptr;
+  expect(ort.CreateTensorTypeAndShapeInfo(&made));
+  const Owned<OrtTensorTypeAndShapeInfo> output(made, ort.ReleaseTensorTypeAndShapeInfo);
+  expect(ort.SetTensorElementType(
+      made, ONNXTensorElementDataType(role_type(description.output_role, element))));
+  expect(ort.SetDimensions(made, shape, size_t(rule.rank)));
+  expect(ort.SetSymbolicDimensions(made, names, size_t(rule.rank)));
+  expect(ort.ShapeInferContext_SetOutputTypeShape(context, 0, made));
+}
+
+}  // namespace roideploy::ort

@@ -1,0 +1,26 @@
+"""Fast region-of-interest operators for PyTorch, ONNX Runtime and TensorRT.
+
+Importing this package needs none of those. `roideploy.ops` and `roideploy.nn` need PyTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from roideploy._libraries import ort_library_path
+from roideploy._session import session
+
+if TYPE_CHECKING:
+    from roideploy import nn as nn
+    from roideploy import ops as ops
+
+    __version__: str
+
+__all__ = ["ort_library_path", "session"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("nn", "ops"):
+        return importlib.import_module(f"roideploy.{name}")
+    if name == "__version__":
+        return importlib.import_module("roideploy._native").info().version
+    raise AttributeError(f"module 'roideploy' has no attribute {name!r}")

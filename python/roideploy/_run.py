@@ -1,0 +1,64 @@
+"""Runs an ONNX model on named arrays, bfloat16 ones too, which `InferenceSession.run` refuses."""
+
+import ctypes
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from roideploy._extras import require
+from roideploy._session import Provider, session
+
+_BFLOAT16 = onnx.TensorProto.BFLOAT16
+
+
+def _dtype(name: str, text: str) -> np.dtype[Any]:
+    """From ONNX Runtime's spelling, such as "tensor(float)"."""
+    if not text.startswith("tensor("):
+        raise ValueError(f"input {name} is a {text}, but only tensors can be given")
+    return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(text[7:-1].upper()))
+
+
+def _to_array(value: Any) -> NDArray[Any]:
+    if value.data_type() != "tensor(bfloat16)":
+        return np.asarray(value.numpy())
+    array = np.empty(value.shape(), onnx.helper.tensor_dtype_to_np_dtype(_BFLOAT16))
+    ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
+
+
+class Runner:
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | onnx.ModelProto,
+        providers: Sequence[Provider] | None = None,
+        threads: int = 0,
+    ) -> None:
+        self._ort = require("onnxruntime")
+        options = self._ort.SessionOptions()
+        options.log_severity_level = 4  # errors arrive as exceptions
+        options.intra_op_num_threads = threads
+        self.session = session(model, options, providers)
+        self.dtypes = {put.name: _dtype(put.name, put.type) for put in self.session.get_inputs()}
+        self.outputs = [put.name for put in self.session.get_outputs()]
+        ends = (*self.session.get_inputs(), *self.session.get_outputs())
+        self._has_bfloat16 = any(put.type == "tensor(bfloat16)" for put in ends)
+
+    def _to_value(self, array: NDArray[Any]) -> Any:
+        if array.dtype.name != "bfloat16":
+            return self._ort.OrtValue.ortvalue_from_numpy(array)
+        return self._ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
+            array.view(np.uint16), _BFLOAT16
+        )
+
+    def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        arrays = {name: np.asarray(array, order="C") for name, array in feeds.items()}
+        if self._has_bfloat16:
+            values = {name: self._to_value(array) for name, array in arrays.items()}
+            found = map(_to_array, self.session.run_with_ort_values(None, values))
+        else:
+            found = self.session.run(None, arrays)
+        return dict(zip(self.outputs, found, strict=True))

@@ -1,0 +1,23 @@
+"""The operators as PyTorch modules, with the arguments and state-dict keys of their originals."""
+
+from roideploy._extras import require
+
+require("torch")
+
+from roideploy.nn._crop import CropAndResize, CropRoIAlign
+from roideploy.nn._deformable import DCNPooling, DCNv2Pooling
+from roideploy.nn._pooling import PSRoIAlign, PSRoIPool, RoIAlign, RoIAlignRotated, RoIPool
+from roideploy.nn._pyramid import MultiScaleRoIAlign
+
+__all__ = [
+    "CropAndResize",
+    "CropRoIAlign",
+    "DCNPooling",
+    "DCNv2Pooling",
+    "MultiScaleRoIAlign",
+    "PSRoIAlign",
+    "PSRoIPool",
+    "RoIAlign",
+    "RoIAlignRotated",
+    "RoIPool",
+]

@@ -1,0 +1,124 @@
+"""The pooling modules of DCNv2."""
+
+import itertools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from roideploy import ops
+from roideploy.nn._pooling import Printed
+
+
+class DCNv2Pooling(Printed):
+    """Deformable pooling with given offsets, [K, 2 * classes, part_size, part_size]."""
+
+    def __init__(
+        self,
+        spatial_scale: float,
+        pooled_size: int,
+        output_dim: int,
+        no_trans: bool,
+        group_size: int = 1,
+        part_size: int | None = None,
+        sample_per_part: int = 4,
+        trans_std: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.spatial_scale = spatial_scale
+        self.pooled_size = pooled_size
+        self.output_dim = output_dim
+        self.no_trans = no_trans
+        self.group_size = group_size
+        self.part_size = pooled_size if part_size is None else part_size
+        self.sample_per_part = sample_per_part
+        self.trans_std = trans_std
+
+    def _check(self, input: Tensor, offset: Tensor | None) -> None:
+        channels = self.output_dim * self.group_size**2
+        if input.ndim == 4 and input.shape[1] != channels:
+            raise ValueError(
+                f"{type(self).__name__}: input has {input.shape[1]} channels, but output_dim "
+                f"{self.output_dim} and group_size {self.group_size} need {channels}"
+            )
+        if offset is not None and offset.shape[2:] != (self.part_size, self.part_size):
+            raise ValueError(
+                f"{type(self).__name__}: the offsets have shape {list(offset.shape)}, but their "
+                f"last two axes must equal part_size, {self.part_size}"
+            )
+
+    def _pool(self, input: Tensor, rois: Tensor, offset: Tensor | None) -> Tensor:
+        if not torch.jit.is_tracing():
+            self._check(input, offset)
+        grid = (self.spatial_scale, self.group_size, self.sample_per_part, self.trans_std)
+        return ops.deform_ps_roi_pool(input, rois, offset, self.pooled_size, *grid)
+
+    def forward(self, input: Tensor, rois: Tensor, offset: Tensor) -> Tensor:
+        return self._pool(input, rois, None if self.no_trans else offset)
+
+
+def _perceptron(*widths: int) -> nn.Sequential:
+    """Its last layer starts at zero, so that training starts with no shift."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(widths[:-1]):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
+    last = nn.Linear(widths[-2], widths[-1])
+    nn.init.zeros_(last.weight)
+    nn.init.zeros_(last.bias)
+    return nn.Sequential(*layers, last)
+
+
+class DCNPooling(DCNv2Pooling):
+    """Deformable pooling that predicts its own offsets, and a mask, from a first plain pooling.
+
+    DCNv2's older checkpoints predict the two with separate layers, and need `separate_mask=True`.
+    """
+
+    def __init__(
+        self,
+        spatial_scale: float,
+        pooled_size: int,
+        output_dim: int,
+        no_trans: bool,
+        group_size: int = 1,
+        part_size: int | None = None,
+        sample_per_part: int = 4,
+        trans_std: float = 0.0,
+        deform_fc_dim: int = 1024,
+        *,
+        separate_mask: bool = False,
+    ) -> None:
+        grid = (group_size, part_size, sample_per_part, trans_std)
+        super().__init__(spatial_scale, pooled_size, output_dim, no_trans, *grid)
+        self.deform_fc_dim = deform_fc_dim
+        self.separate_mask = separate_mask
+        if no_trans:
+            return
+        bins, hidden = pooled_size**2, deform_fc_dim
+        if separate_mask:
+            self.offset_fc = _perceptron(bins * output_dim, hidden, hidden, 2 * bins)
+            self.mask_fc = _perceptron(bins * output_dim, hidden, bins)
+        else:
+            self.offset_mask_fc = _perceptron(bins * output_dim, hidden, hidden, 3 * bins)
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:  # type: ignore[override]
+        plain = self._pool(input, rois, None)
+        if self.no_trans:
+            return plain
+        flat = plain.flatten(1)
+        if self.separate_mask:
+            predicted = torch.cat([self.offset_fc(flat), self.mask_fc(flat)], dim=1)
+        else:
+            predicted = self.offset_mask_fc(flat)
+        planes = predicted.reshape(-1, 3, self.pooled_size, self.pooled_size)
+        return self._pool(input, rois, planes[:, :2]) * planes[:, 2:].sigmoid()
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
+        found = "offset_mask_fc" if self.separate_mask else "offset_fc"
+        if not self.no_trans and f"{prefix}{found}.0.weight" in state_dict:
+            layout = "joint layers" if self.separate_mask else "older, separate layers"
+            raise RuntimeError(
+                f"the checkpoint has DCNv2's {layout} ({prefix}{found}): "
+                f"make the DCNPooling with separate_mask={not self.separate_mask} to load it"
+            )
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
