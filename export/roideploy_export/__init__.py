@@ -1,0 +1,21 @@
+"""Exports PyTorch models to ONNX files that hold roideploy's nodes.
+
+Each function is imported when it is first used, since only some of them need PyTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from roideploy_export._export import export
+    from roideploy_export._symbolics import symbolics
+
+_MODULES = {"export": "_export", "symbolics": "_symbolics"}
+
+__all__ = ["export", "symbolics"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'roideploy_export' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

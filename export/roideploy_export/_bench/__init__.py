@@ -1,0 +1,1 @@
+"""Times roideploy's operators beside whichever peers are installed."""

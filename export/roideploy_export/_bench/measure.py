@@ -1,0 +1,76 @@
+"""Checks a workload's outputs against each peer's, and then times them all."""
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from roideploy_export._bench import runners
+from roideploy_export._bench.runners import Runner
+from roideploy_export._bench.workloads import Array, Workload
+from roideploy_export._timing import median_times
+
+OURS, FLOOR = "roideploy", "floor"
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: str
+    description: str
+    threads: int
+    ms: float
+    peers_ms: dict[str, float]
+    floor_ms: float | None = None
+
+    @property
+    def speedup(self) -> float | None:
+        """Over the fastest peer."""
+        return min(self.peers_ms.values()) / self.ms if self.peers_ms else None
+
+
+def check(workload: Workload, every: Mapping[str, Runner], tolerance: float = 2e-3) -> Array:
+    """Returns our output if each other runner gives the same."""
+    ours = every[OURS].to_array(every[OURS].run())
+    for name, runner in every.items():
+        if name == OURS:
+            continue
+        wrong = ~np.isclose(runner.to_array(runner.run()), ours, rtol=tolerance, atol=tolerance)
+        # Peers round differently on the very edge of a cell or of the map, and so differ there.
+        if wrong.mean() > 2e-3:
+            raise RuntimeError(
+                f"{workload.name}: {wrong.mean():.1%} of the output differs from {name}'s"
+            )
+    return ours
+
+
+def result_of(workload: Workload, threads: int, times: dict[str, float]) -> Result:
+    ours, floor = times.pop(OURS), times.pop(FLOOR, None)
+    return Result(workload.name, workload.describe(), threads, ours, times, floor)
+
+
+def _floor(
+    inputs: Sequence[Array], output: Array, pool: ThreadPoolExecutor, threads: int
+) -> Callable[[], object]:
+    """Reads the feature maps once, and fills the output once."""
+    maps = [np.array_split(array.ravel(), threads) for array in inputs if array.ndim == 4]
+    outputs = np.array_split(np.ones(output.size, output.dtype), threads)
+
+    def share(index: int) -> None:
+        for parts in maps:
+            parts[index].view(np.int32).max(initial=0)
+        ctypes.memset(outputs[index].ctypes.data, 1, outputs[index].nbytes)
+
+    return lambda: share(0) if threads == 1 else list(pool.map(share, range(threads)))
+
+
+def forward(workload: Workload, threads: int, seconds: float) -> Result:
+    arguments = (workload.op, workload.attributes, workload.inputs(), threads)
+    peers = {name: make(*arguments) for name, make in runners.installed_peers().items()}
+    every = {OURS: runners.ours(*arguments)} | {name: run for name, run in peers.items() if run}
+    output = check(workload, every)
+    with ThreadPoolExecutor(threads) as pool:
+        runs = {name: runner.run for name, runner in every.items()}
+        runs[FLOOR] = _floor(arguments[2], output, pool, threads)
+        return result_of(workload, threads, median_times(runs, seconds, pause=0.1 * (threads > 1)))

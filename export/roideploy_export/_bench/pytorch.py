@@ -1,0 +1,83 @@
+"""Measurements through PyTorch, which alone has backward passes and channels-last tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from roideploy._extras import require
+
+require("torch")
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from roideploy import _native
+from roideploy._torch_library import OPS
+from roideploy_export._bench import runners
+from roideploy_export._bench.measure import OURS, Result, check, result_of
+from roideploy_export._bench.runners import Runner
+from roideploy_export._bench.workloads import Array, Workload
+from roideploy_export._timing import median_times
+
+
+def our_call(workload: Workload, tensors: Sequence[Tensor]) -> Callable[[], Tensor]:
+    variadic = _native.operators()[workload.op].inputs[-1].arity == _native.Arity.VARIADIC
+    inputs = [tensors[0], list(tensors[1:])] if variadic else tensors
+    function, values = getattr(OPS, workload.op), list(workload.attributes.values())
+    return lambda: function(*inputs, *values)
+
+
+def torchvision_calls(
+    workload: Workload, arrays: Sequence[Array], tensors: Sequence[Tensor]
+) -> list[tuple[Any, Callable[[], Tensor]]]:
+    """The rows that each call gives, and the call. None if torchvision lacks the operator."""
+    if "torchvision" not in runners.installed_peers():
+        return []
+
+    def bound(op: str, attributes: Any, *inputs: Tensor) -> Any:
+        function = runners.torchvision_function(op, attributes)
+        return function and (lambda: function(*inputs))
+
+    if workload.op != "MultiScaleRoIAlign":
+        call = bound(workload.op, workload.attributes, *tensors)
+        return [(slice(None), call)] if call else []
+    return [
+        (
+            rows,
+            bound(
+                "RoIAlign",
+                a,
+                tensors[1 + workload.scales.index(a["spatial_scale"])],
+                tensors[0][rows],
+            ),
+        )
+        for rows, a, _ in runners.split_by_level(workload.attributes, arrays)
+    ]
+
+
+def _backward_runner(outputs: list[Tensor], incoming: list[Tensor], maps: list[Tensor]) -> Runner:
+    def run() -> Any:
+        return torch.autograd.grad(
+            outputs, maps, incoming, retain_graph=True, materialize_grads=True
+        )
+
+    # torchvision's PSRoIPool gradient is wrong along the last rows and columns.
+    return Runner(
+        run, lambda found: np.concatenate([g.numpy()[..., :-8, :-8].ravel() for g in found])
+    )
+
+
+def backward(workload: Workload, threads: int, seconds: float) -> Result:
+    torch.set_num_threads(threads)
+    arrays = workload.inputs()
+    tensors = [torch.from_numpy(array).requires_grad_(array.ndim == 4) for array in arrays]
+    maps = [tensor for tensor in tensors if tensor.requires_grad]
+    output = our_call(workload, tensors)()
+    incoming = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+    every = {OURS: _backward_runner([output], [incoming], maps)}
+    if calls := torchvision_calls(workload, arrays, tensors):
+        every["torchvision"] = _backward_runner(
+            [call() for _, call in calls], [incoming[rows] for rows, _ in calls], maps
+        )
+    check(workload, every)
+    return result_of(workload, threads, median_times({n: r.run for n, r in every.items()}, seconds))

@@ -1,0 +1,68 @@
+"""The `roideploy` command. Each command imports what it needs only when it runs."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from roideploy_export._cli import bench, errors, export, info
+
+_COMMANDS = (export, bench, info)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later release adds a flag.
+        super().__init__(**options, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\nSee '{self.prog} --help'.\n")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        import roideploy
+
+        print(f"roideploy {roideploy.__version__}")
+        parser.exit()
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="roideploy", description="Deploy PyTorch detectors on fast region-of-interest kernels."
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument(
+            "--debug", action="store_true", help="show tracebacks and all warnings"
+        )
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args(argv)
+    # Unwinding removes scratch files, which the default handler would leave behind.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with errors.calm(enabled=not arguments.debug):
+            return int(arguments.run(arguments) or 0)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (Exception, KeyboardInterrupt) as error:
+        if arguments.debug:
+            raise
+        if errors.was_interrupted(error):
+            print("roideploy: interrupted", file=sys.stderr)
+            return 128 + signal.SIGINT
+        print(f"roideploy: error: {errors.explain(error)}", file=sys.stderr)
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,106 @@
+"""Export a PyTorch model to ONNX, and check the file against it."""
+
+import argparse
+import contextlib
+import io
+from typing import Any
+
+from roideploy_export._cli import errors, options
+
+
+def _dynamic(text: str) -> tuple[str, list[int]]:
+    name, _, axes = text.rpartition(":")
+    with contextlib.suppress(ValueError):
+        if name:
+            return name, [int(axis) for axis in axes.split(",")]
+    raise argparse.ArgumentTypeError(f"{text!r} is not an input and its axes, such as image:0,2,3")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "model",
+        metavar="MODEL",
+        help="file.py:name or package.module:name: a callable that returns a module, "
+        "or a module and its example inputs",
+    )
+    add("-o", "--output", required=True, metavar="OUT.onnx")
+    add("--weights", metavar="FILE", help="a state dict, a training checkpoint or safetensors")
+    add("--example", metavar="FILE.npz", help="example inputs, named as forward's parameters")
+    add(
+        "--dynamic",
+        type=_dynamic,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="INPUT:AXES",
+        help="axes that may vary, such as rois:0 or image:0,2,3",
+    )
+    add("--exporter", choices=("dynamo", "torchscript"), default="dynamo")
+    add("--fp16", action="store_true", help="half precision, with boxes kept in float32")
+    add("--opset", type=options.count, default=18, help="of the standard nodes (default: 18)")
+    add(
+        "--tolerance",
+        type=options.amount,
+        help="the difference allowed, as a share of an output's greatest value "
+        "(default: 0.001, or 0.02 in half precision)",
+    )
+    add("--no-check", action="store_true", help="do not run the file against PyTorch")
+
+
+def _example(path: str) -> Any:
+    import torch
+    from torch.utils._pytree import tree_map
+
+    from roideploy_export._arrays import read_example
+
+    # NumPy's default float64 is never what a deployed model takes.
+    return tree_map(
+        lambda a: torch.tensor(a.astype("float32") if a.dtype == "float64" else a),
+        read_example(path),
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from roideploy_export import _export, _files, _model_spec, _weights
+
+    source = arguments.model.rpartition(":")[0]
+    _files.expect_distinct(arguments.output, source, arguments.weights, arguments.example)
+    model, example = _model_spec.build_model(arguments.model)
+    if arguments.weights:
+        _weights.load_weights(model, _weights.read_weights(arguments.weights), arguments.weights)
+    if arguments.example:
+        example = _example(arguments.example)
+    if example is None:
+        raise ValueError(
+            f"{arguments.model} gives no example inputs: return (model, inputs) from it, "
+            "or add --example FILE.npz"
+        )
+    dynamic: dict[str, list[int]] = {}
+    for name, axes in arguments.dynamic:
+        dynamic.setdefault(name, []).extend(axes)
+
+    with contextlib.ExitStack() as stack:
+        if not arguments.debug:  # a failing exporter prints whole graphs
+            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        report = _export.export(
+            model,
+            example,
+            arguments.output,
+            exporter=arguments.exporter,
+            dynamic=dynamic,
+            fp16=arguments.fp16,
+            opset=arguments.opset,
+            check=not arguments.no_check,
+            tolerance=arguments.tolerance,
+        )
+
+    print(f"Wrote {arguments.output}")
+    for kind, values in (("input", report.inputs), ("output", report.outputs)):
+        for name, text in values.items():
+            print(f"  {kind} {name}: {text}")
+    print("  mapped nodes:", ", ".join(f"{n} {op}" for op, n in report.nodes.items()) or "none")
+    if report.difference is not None:
+        print(f"  largest difference from PyTorch: {report.difference:.3g}")
+    if not report.nodes:
+        errors.warn("the model has no RoI operator that roideploy maps")

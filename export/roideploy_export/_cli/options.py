@@ -1,0 +1,27 @@
+"""Argument types that several commands share."""
+
+import argparse
+import math
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def amount(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up")
+    return value
+
+
+def shape(text: str) -> tuple[int, ...]:
+    axes = text.lower().replace("×", "x").split("x")
+    if not all(axis.strip().isdecimal() for axis in axes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1x256x50x76")
+    return tuple(map(int, axes))

@@ -1,0 +1,64 @@
+"""Reads ONNX files with clear errors, and writes any file whole or not at all."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx_ir as ir
+
+StrPath = str | os.PathLike[str]
+
+_PROTOBUF_LIMIT = 2**31 - 2**26
+
+
+@contextlib.contextmanager
+def staged(path: StrPath) -> Iterator[Path]:
+    """Yields a path of the same name in a scratch folder beside `path`.
+
+    If the block ends well, that file and any others in the folder move into place, that file last.
+    """
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise IsADirectoryError(f"cannot write {path}: it is not a regular file")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".roideploy-", dir=target.parent)
+    except OSError as error:
+        raise type(error)(f"cannot write {path}: {error.strerror}") from None
+    with scratch as folder:
+        draft = Path(folder, target.name)
+        yield draft
+        for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
+            with file.open("rb") as written:
+                os.fsync(written.fileno())
+            file.replace(target.parent / file.name)
+
+
+def expect_file(path: StrPath, what: str) -> Path:
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no {what} {os.fspath(path)}")
+    return Path(path)
+
+
+def expect_distinct(output: StrPath, *inputs: StrPath | None) -> None:
+    for given in inputs:
+        if (
+            given
+            and os.path.exists(output)
+            and os.path.exists(given)
+            and os.path.samefile(output, given)
+        ):
+            raise ValueError(f"the output {output} is also an input: choose another name")
+
+
+def save_model(model: ir.Model, path: Path, external: bool = False) -> None:
+    """Weights go to NAME.data beside it, if asked or if they do not fit in an ONNX file."""
+    values = [value for graph in model.graphs() for value in graph.initializers.values()]
+    size = sum(value.const_value.nbytes for value in values if value.const_value is not None)
+    if external or size > _PROTOBUF_LIMIT:
+        ir.save(model, path, format="protobuf", external_data=f"{path.name}.data")
+    else:
+        ir.external_data.load_to_model(model)
+        ir.save(model, path, format="protobuf")

@@ -1,0 +1,89 @@
+"""Gives a model the interface of an ONNX graph: a flat list of named tensors in, and one out."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+Dynamic = Mapping[str, Sequence[int] | Mapping[int, str]]
+
+
+def _name(path: Sequence[Any]) -> str:
+    """features_0 for features[0], and x_p2 for x["p2"]."""
+    parts = (getattr(key, "key", getattr(key, "idx", getattr(key, "name", ""))) for key in path)
+    return "_".join(map(str, parts))
+
+
+def _bind(model: nn.Module, args: Any) -> inspect.BoundArguments:
+    signature = inspect.signature(model.forward)
+    try:
+        if isinstance(args, Mapping):
+            return signature.bind(**args)
+        return signature.bind(*(args if isinstance(args, tuple | list) else [args]))
+    except TypeError as error:
+        names = ", ".join(signature.parameters)
+        raise ValueError(f"the example inputs do not fit forward({names}): {error}") from None
+
+
+class Flat(nn.Module):
+    """Tensors among the arguments, at any depth, become inputs. All else is as in the example."""
+
+    def __init__(self, model: nn.Module, args: Any) -> None:
+        super().__init__()
+        self.model = model
+        bound = _bind(model, args)
+        self._signature = bound.signature
+        found, self._tree = pytree.tree_flatten_with_path(dict(bound.arguments))
+        self._constants = [None if isinstance(leaf, Tensor) else leaf for _, leaf in found]
+        self._places = [n for n, (_, leaf) in enumerate(found) if isinstance(leaf, Tensor)]
+        self.example = tuple(found[n][1].detach() for n in self._places)
+        self.input_names = [_name(found[n][0]) for n in self._places]
+        self._owners = [_name(found[n][0][:1]) for n in self._places]
+        if not self.example:
+            raise ValueError("the example inputs hold no tensor")
+
+    def _call(self, tensors: Sequence[Tensor]) -> Any:
+        leaves = list(self._constants)
+        for place, tensor in zip(self._places, tensors, strict=True):
+            leaves[place] = tensor
+        bound = inspect.BoundArguments(self._signature, pytree.tree_unflatten(leaves, self._tree))
+        return self.model(*bound.args, **bound.kwargs)
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(
+            leaf for leaf in pytree.tree_leaves(self._call(tensors)) if isinstance(leaf, Tensor)
+        )
+
+    def named_outputs(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Named by their keys if the model returns a dict, and else output, or output_0 and on."""
+        with torch.no_grad():
+            result = self._call([tensor.clone() for tensor in tensors])
+        named = isinstance(result, Mapping) or hasattr(result, "_fields")
+        found, _ = pytree.tree_flatten_with_path(result if named else {"output": result})
+        outputs = {_name(path): leaf for path, leaf in found if isinstance(leaf, Tensor)}
+        if not outputs:
+            raise ValueError(f"the model returns {type(result).__name__}, which holds no tensor")
+        return {f"output_{n}" if n in self.input_names else n: t for n, t in outputs.items()}
+
+    def dynamic_axes(self, dynamic: Dynamic) -> dict[str, dict[int, str]]:
+        """Each input's free axes, by name. A parameter's name stands for all its tensors."""
+        axes: dict[str, dict[int, str]] = {name: {} for name in self.input_names}
+        for key, given in dynamic.items():
+            rows = zip(self.input_names, self._owners, self.example, strict=True)
+            matches = [(name, tensor.ndim) for name, owner, tensor in rows if key in (name, owner)]
+            if not matches:
+                raise ValueError(
+                    f"there is no input {key!r} to make dynamic: the inputs are {', '.join(axes)}"
+                )
+            for name, rank in matches:
+                for axis in given:
+                    if not -rank <= axis < rank:
+                        raise ValueError(
+                            f"{name} has {rank} axes, so axis {axis} cannot be dynamic"
+                        )
+                    label = given[axis] if isinstance(given, Mapping) else f"{name}_{axis % rank}"
+                    axes[name][axis % rank] = label
+        return axes

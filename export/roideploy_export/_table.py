@@ -1,0 +1,20 @@
+"""Tables and progress bars for the command line."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = False) -> None:
+    """Leaves out empty columns. With `numeric`, all but the first are set to the right."""
+    used = [n for n in range(len(header)) if any(row[n] for row in rows)]
+    table = Table(box=box.MARKDOWN, show_edge=True)
+    for n in used:
+        table.add_column(header[n], justify="right" if numeric and n else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(row[n]) for n in used))  # names from a model are never markup
+    console = Console()
+    (console if console.is_terminal else Console(width=400)).print(table)
