@@ -1,0 +1,59 @@
+"""The `host` fixture runs a test on every way to reach the kernels."""
+
+import pytest
+
+from roideploy import _native
+from support.hosts import Native, OnnxRuntime, PyTorch
+from support.paths import built
+
+
+def sanitized(isa, **options):
+    return lambda: Native(
+        [built("asan/tests/native/driver")], {"ROIDEPLOY_CPU_ISA": isa}, **options
+    )
+
+
+def optimised(isa):
+    return lambda: Native([built("release/tests/native/driver")], {"ROIDEPLOY_CPU_ISA": isa})
+
+
+ISAS = _native.info().cpu_isas
+FORWARD_ONLY = {"onnxruntime": OnnxRuntime}
+TRAINING = {
+    "torch": PyTorch,
+    "torch-channels-last": lambda: PyTorch(channels_last=True),
+    **{isa: optimised(isa) for isa in ISAS[1:]},
+    **{f"sanitized-{isa}": sanitized(isa) for isa in ISAS},
+    "sanitized-channels-last": sanitized(ISAS[0], channels_last=True),
+}
+
+
+@pytest.fixture(scope="session")
+def open_host():
+    opened = {}
+
+    def get(name):
+        if name not in opened or opened[name].died:
+            opened[name] = (FORWARD_ONLY | TRAINING)[name]()
+        return opened[name]
+
+    yield get
+    for host in opened.values():
+        host.close()
+
+
+def parameters(names):
+    return [
+        pytest.param(name, marks=[pytest.mark.gpu] if name.startswith("gpu") else [])
+        for name in names
+    ]
+
+
+@pytest.fixture(params=parameters(FORWARD_ONLY | TRAINING))
+def host(request, open_host):
+    return open_host(request.param)
+
+
+@pytest.fixture(params=parameters(TRAINING))
+def training_host(request, open_host):
+    return open_host(request.param)

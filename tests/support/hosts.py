@@ -1,0 +1,131 @@
+"""Every way to run an operator, behind one interface, so that one suite checks them all.
+
+`forward` and `backward` take a case's operator, attributes and NumPy inputs. `backward` returns a
+gradient for each input that has one, by the input's index.
+"""
+
+import ml_dtypes
+import numpy as np
+import torch
+
+import roideploy.ops  # noqa: F401
+from roideploy import _native
+from roideploy._run import Runner
+from support import driver, graphs
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def to_torch(array):
+    if array.dtype == BFLOAT16:
+        return torch.tensor(array.astype(np.float32)).bfloat16()
+    return torch.tensor(array)
+
+
+def to_numpy(tensor):
+    if tensor.dtype == torch.bfloat16:
+        return tensor.float().numpy(force=True).astype(BFLOAT16)
+    return tensor.numpy(force=True)
+
+
+def torch_arguments(op, attributes, tensors):
+    description = _native.operators()[op]
+    fixed = len(description.inputs) - 1
+    rest = list(tensors[fixed:])
+    last = rest if description.inputs[-1].arity == _native.Arity.VARIADIC else (rest or [None])[0]
+    values = [attributes.get(p.name, p.default) for p in description.parameters]
+    return (*tensors[:fixed], last, *(list(v) if isinstance(v, tuple) else v for v in values))
+
+
+def call_torch(op, attributes, tensors):
+    return getattr(torch.ops.roideploy, op)(*torch_arguments(op, attributes, tensors))
+
+
+class Host:
+    cuda = False  # bad rows become NaN, and are no error
+    died = False
+
+    def close(self):
+        pass
+
+
+class OnnxRuntime(Host):
+    def __init__(self, provider="CPUExecutionProvider"):
+        self.provider = provider
+
+    def forward(self, op, attributes, inputs):
+        return Runner(graphs.one_node(op, attributes, inputs), [self.provider])(
+            graphs.feeds(inputs)
+        )["output"]
+
+
+class PyTorch(Host):
+    def __init__(self, device="cpu", channels_last=False):
+        self.device, self.channels_last, self.cuda = device, channels_last, device == "cuda"
+
+    def _tensors(self, inputs):
+        tensors = [to_torch(array).to(self.device) for array in inputs]
+        if not self.channels_last:
+            return tensors
+        return [
+            t.contiguous(memory_format=torch.channels_last) if t.ndim == 4 else t for t in tensors
+        ]
+
+    def forward(self, op, attributes, inputs):
+        return to_numpy(call_torch(op, attributes, self._tensors(inputs)))
+
+    def backward(self, op, attributes, inputs, incoming):
+        tensors = [tensor.requires_grad_(tensor.ndim == 4) for tensor in self._tensors(inputs)]
+        call_torch(op, attributes, tensors).backward(to_torch(incoming).to(self.device))
+        return {n: to_numpy(t.grad) for n, t in enumerate(tensors) if t.requires_grad}
+
+
+class Native(Host):
+    """The C API in another process."""
+
+    def __init__(
+        self,
+        command,
+        environment=(),
+        *,
+        threads=2,
+        cuda=False,
+        channels_last=False,
+        deterministic=False,
+    ):
+        self.driver = driver.Driver(command, environment)
+        self.cuda, self.channels_last = cuda, channels_last
+        self.context = driver.ints(threads, cuda, deterministic)
+
+    def _lay_out(self, array):
+        if array.ndim != 4 or not self.channels_last:
+            return np.ascontiguousarray(array)
+        return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+
+    def _request(self, op, attributes, *tensor_lists):
+        head = driver.blob(op.encode()) + driver.pack_attributes(attributes) + self.context
+        return self.driver.request(head + b"".join(map(driver.pack_tensors, tensor_lists)))
+
+    def forward(self, op, attributes, inputs):
+        return self._request(op, attributes, [*map(self._lay_out, inputs)], [], [])[0]
+
+    def backward(self, op, attributes, inputs, incoming):
+        real = np.float64 if incoming.dtype == np.float64 else np.float32
+        zeros = [self._lay_out(np.zeros(a.shape, real)) if a.ndim == 4 else None for a in inputs]
+        found = self._request(
+            op, attributes, [*map(self._lay_out, inputs)], [np.ascontiguousarray(incoming)], zeros
+        )
+        return {
+            n: np.ndarray(like.shape, real, found[n].tobytes(), strides=like.strides).astype(
+                incoming.dtype
+            )
+            for n, like in enumerate(zeros)
+            if like is not None
+        }
+
+    @property
+    def died(self):
+        return self.driver.process.poll() is not None
+
+    def close(self):
+        self.driver.close()
