@@ -19,6 +19,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${ROIDEPLOY_WERROR})
 
 include(GNUInstallDirs)
+include(cmake/Cuda.cmake)
 include(cmake/Headers.cmake)
 include(cmake/Library.cmake)
 find_package(Threads REQUIRED)
@@ -32,7 +33,8 @@ add_library(roideploy_options INTERFACE)
 target_include_directories(roideploy_options INTERFACE kernels/include)
 # The geometry must round alike on every device, so only explicit multiply-adds are fused.
 target_compile_options(roideploy_options INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off;-fno-math-errno>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off;-fno-math-errno>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_code_options};--fmad=false;-Xfatbin=-compress-all;-Xcompiler=-Wall,-Wextra>")
 if(ROIDEPLOY_SANITIZE)
   target_compile_options(roideploy_options INTERFACE -fsanitize=${ROIDEPLOY_SANITIZE}
                          -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)

@@ -10,12 +10,14 @@ add_library(roideploy_host OBJECT
   pooling/operator.cc
   cpu/direct.cc cpu/isa.cc cpu/plan.cc cpu/pooling.cc cpu/schedule.cc cpu/scratch.cc cpu/threads.cc)
 target_link_libraries(roideploy_host PRIVATE roideploy_internal)
+list(JOIN cuda_architectures " " architectures)
 set_source_files_properties(core/api.cc PROPERTIES COMPILE_DEFINITIONS
-  "ROIDEPLOY_VERSION=\"${PROJECT_VERSION}\";ROIDEPLOY_CUDA_ARCHITECTURES=\"\"")
+  "ROIDEPLOY_VERSION=\"${PROJECT_VERSION}\";ROIDEPLOY_CUDA_ARCHITECTURES=\"${architectures}\"")
 
 # Everything but the CUDA executors.
 add_library(roideploy_cpu INTERFACE)
-target_link_libraries(roideploy_cpu INTERFACE $<TARGET_OBJECTS:roideploy_host> Threads::Threads)
+target_sources(roideploy_cpu INTERFACE $<TARGET_OBJECTS:roideploy_host>)
+target_link_libraries(roideploy_cpu INTERFACE Threads::Threads)
 
 # `name` is the namespace that cpu/isa.cc knows, and `target` is Highway's name for it.
 function(roideploy_isa name target)
@@ -23,7 +25,7 @@ function(roideploy_isa name target)
   target_link_libraries(roideploy_${name} PRIVATE roideploy_internal)
   target_compile_definitions(roideploy_${name} PRIVATE ROIDEPLOY_ISA=${name}
     HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=${target} HWY_DISABLE_PCLMUL_AES ${ARGN})
-  target_link_libraries(roideploy_cpu INTERFACE $<TARGET_OBJECTS:roideploy_${name}>)
+  target_sources(roideploy_cpu INTERFACE $<TARGET_OBJECTS:roideploy_${name}>)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -36,12 +38,28 @@ else()
   roideploy_isa(portable HWY_EMU128 HWY_BROKEN_EMU128=0)
 endif()
 
-add_library(roideploy_cuda OBJECT cuda/absent.cc)
+set(sources cuda/backward.cu cuda/forward.cu)
+set(roideploy_cuda_sources ${sources} PARENT_SCOPE)
+if(NOT cuda_architectures)
+  set(sources cuda/absent.cc)
+endif()
+add_library(roideploy_cuda OBJECT ${sources})
 target_link_libraries(roideploy_cuda PRIVATE roideploy_internal)
 
 add_library(roideploy_kernels INTERFACE)
-target_link_libraries(roideploy_kernels INTERFACE roideploy_cpu $<TARGET_OBJECTS:roideploy_cuda>)
+target_sources(roideploy_kernels INTERFACE $<TARGET_OBJECTS:roideploy_cuda>)
+target_link_libraries(roideploy_kernels INTERFACE roideploy_cpu)
+if(cuda_architectures)
+  # A private copy of the runtime loads with no driver, and beside any other release of it.
+  target_link_libraries(roideploy_kernels INTERFACE CUDA::cudart_static)
+  if(ROIDEPLOY_TESTS)
+    # Keeps what ptxas says of each kernel's registers, shared memory and spills.
+    target_compile_options(roideploy_cuda PRIVATE --resource-usage)
+    set_target_properties(roideploy_cuda PROPERTIES CUDA_COMPILER_LAUNCHER
+      "sh;${PROJECT_SOURCE_DIR}/tests/native/keep_report.sh")
+  endif()
+endif()
 
-roideploy_library(roideploy EXPORTS "roideploy_*" SOURCES $<TARGET_OBJECTS:roideploy_cuda> LINK roideploy_cpu)
+roideploy_library(roideploy EXPORTS "roideploy_*" LINK roideploy_kernels)
 install(TARGETS roideploy)
 install(DIRECTORY include/ TYPE INCLUDE)

@@ -12,9 +12,12 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #define ROIDEPLOY_HD __host__ __device__ __forceinline__
+// For geometry that several operators share: one copy in a kernel, and not one for each of them.
+#define ROIDEPLOY_HD_SHARED __host__ __device__ __noinline__
 #else
 #include <hwy/base.h>
 #define ROIDEPLOY_HD inline
+#define ROIDEPLOY_HD_SHARED inline
 #endif
 
 namespace roideploy {
@@ -58,6 +61,16 @@ ROIDEPLOY_HD R load_real(const void* data, int type, int64_t at) {
   if (type == ROIDEPLOY_FLOAT16) return convert<float>(static_cast<const Half*>(data)[at]);
   if (type == ROIDEPLOY_BFLOAT16) return convert<float>(static_cast<const BFloat16*>(data)[at]);
   return static_cast<const R*>(data)[at];
+}
+
+// Fused on a device. A host's baseline may have no such instruction, and a slow function instead.
+template <class R>
+ROIDEPLOY_HD R multiply_add(R a, R b, R c) {
+#ifdef __CUDA_ARCH__
+  return std::fma(a, b, c);
+#else
+  return a * b + c;
+#endif
 }
 
 // These return `b` when either is NaN.

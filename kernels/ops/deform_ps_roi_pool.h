@@ -31,8 +31,9 @@ struct DeformPSRoIPool : ScaledPooling {
       const Ends<R> ends = scale_ends(std::round(from), std::round(to) + 1, R(spatial_scale));
       const R start = ends.start - R(0.5);
       const R length = greater(ends.end - R(0.5) - start, R(0.1));
-      return Span<R>{start, length, length / R(bins), R(sample_per_part), R(-0.5), R(size) - R(0.5),
-                     bins,  size};
+      return Span<R>{
+          start, length, length / R(bins), R(sample_per_part), R(-0.5), R(size) - R(0.5), bins,
+          size,  0};
     };
     Region<R> result{};
     result.y = axis(box[1], box[3], output.height, maps[0].height);

@@ -17,7 +17,7 @@ struct AlignGrid {
   ROIDEPLOY_HD Span<R> span(R start, R length, int bins, int size) const {
     const R bin = length / R(bins);
     const R samples = sampling_ratio > 0 ? R(sampling_ratio) : greater(std::ceil(bin), R(0));
-    return {start, length, bin, samples, R(-1), R(size), bins, size};
+    return {start, length, bin, samples, R(-1), R(size), bins, size, 0};
   }
 
   template <class R>
@@ -36,7 +36,7 @@ struct AlignGrid {
   }
 
   template <class R>
-  ROIDEPLOY_HD static Line<R> line(const Span<R>& span, int bin) {
+  ROIDEPLOY_HD_SHARED static Line<R> line(const Span<R>& span, int bin) {
     Line<R> result{
         span.start + R(bin) * span.bin, span.bin, span.samples, R(0.5), 0, 0, 0, false, false};
     if (span.samples < 1) return result;

@@ -15,7 +15,7 @@ struct CellPooling : ScaledPooling {
       const R start = std::round(ends.start);
       const R length = greater(std::round(ends.end) - start + R(extra), R(1));
       const R bin = length / R(bins);
-      return Span<R>{start, length, bin, bin + 2, R(0), R(size - unread), bins, size};
+      return Span<R>{start, length, bin, bin + 2, R(0), R(size - unread), bins, size, 0};
     };
     Region<R> result{};
     result.y = axis(box[1], box[3], output.height, map.height);

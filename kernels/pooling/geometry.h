@@ -27,8 +27,8 @@ struct Span {
   R samples;    // in a bin; a whole number that may not fit an int
   R low, high;  // samples outside these read nothing
   int bins;
-  int size;   // of the map
-  R end = 0;  // for operators that place a sample exactly there
+  int size;  // of the map
+  R end;     // for operators that place a sample exactly there
 };
 
 // Places a rotated box, whose spans are relative to its centre, on the map.
@@ -83,7 +83,7 @@ struct Ends {
 // Scales the two ends of a box. Ends so far away that later sums would overflow are drawn in, in
 // proportion, to where they are still far outside any map.
 template <class R>
-ROIDEPLOY_HD Ends<R> scale_ends(R start, R end, R scale) {
+ROIDEPLOY_HD_SHARED Ends<R> scale_ends(R start, R end, R scale) {
   const R farthest = R(0x1p100), far = R(0x1p60);
   const R largest = greater(std::fabs(start), std::fabs(end));
   const auto scaled = [&](R value) {

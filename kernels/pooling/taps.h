@@ -68,11 +68,11 @@ struct Reducer {
   // `index` counts the bin's taps from 0.
   ROIDEPLOY_HD void add(Reduce reduce, int64_t index, R weight, R cell) {
     if (reduce == Reduce::kSum) {
-      value += weight * cell;
+      value = multiply_add(weight, cell, value);
       return;
     }
     if (reduce == Reduce::kSampleMax) {
-      sample = (index % kSampleTaps == 0 ? R(0) : sample) + weight * cell;
+      sample = multiply_add(weight, cell, index % kSampleTaps == 0 ? R(0) : sample);
       if (index % kSampleTaps != kSampleTaps - 1) return;
       cell = sample;
       index /= kSampleTaps;

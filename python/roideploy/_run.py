@@ -35,12 +35,11 @@ class Runner:
         self,
         model: str | os.PathLike[str] | onnx.ModelProto,
         providers: Sequence[Provider] | None = None,
-        threads: int = 0,
+        options: Any = None,
     ) -> None:
         self._ort = require("onnxruntime")
-        options = self._ort.SessionOptions()
+        options = options or self._ort.SessionOptions()
         options.log_severity_level = 4  # errors arrive as exceptions
-        options.intra_op_num_threads = threads
         self.session = session(model, options, providers)
         self.dtypes = {put.name: _dtype(put.name, put.type) for put in self.session.get_inputs()}
         self.outputs = [put.name for put in self.session.get_outputs()]

@@ -1,2 +1,43 @@
-add_executable(driver driver.cc)
-target_link_libraries(driver PRIVATE roideploy_options roideploy_kernels)
+add_library(driver_main OBJECT driver.cc)
+target_link_libraries(driver_main PUBLIC roideploy_options)
+add_executable(driver)
+target_link_libraries(driver PRIVATE driver_main roideploy_kernels)
+
+if(NOT ROIDEPLOY_SANITIZE MATCHES address)
+  return()
+endif()
+
+set(cuda_folder "${PROJECT_SOURCE_DIR}/kernels/cuda")
+
+# Compiles CUDA sources for the host. Headers in `folder` come before the real ones.
+function(emulated name folder)
+  add_library(${name} OBJECT ${ARGN})
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
+  target_include_directories(${name} BEFORE PRIVATE emulator "${folder}")
+  target_link_libraries(${name} PRIVATE roideploy_internal)
+endfunction()
+
+list(TRANSFORM roideploy_cuda_sources PREPEND "${PROJECT_SOURCE_DIR}/kernels/" OUTPUT_VARIABLE others)
+list(REMOVE_ITEM others "${cuda_folder}/forward.cu")
+emulated(emulated_forward . "${cuda_folder}/forward.cu")
+emulated(emulated_others . ${others} emulator/emulator.cc)
+add_executable(emulated_driver)
+target_link_libraries(emulated_driver PRIVATE driver_main roideploy_cpu emulated_forward emulated_others)
+
+# A driver whose forward kernels lack one bounds check, to show that the tests notice.
+function(mutant name check replacement)
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+  foreach(file forward.cu table.h)
+    file(READ "${cuda_folder}/${file}" text)
+    string(REPLACE "${check}" "${replacement}" text "${text}")
+    file(CONFIGURE OUTPUT "${folder}/cuda/${file}" CONTENT "@text@" @ONLY)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${cuda_folder}/${file}")
+  endforeach()
+  emulated(${name}_forward "${folder}" "${folder}/cuda/forward.cu")
+  target_compile_options(${name}_forward PRIVATE -w)
+  add_executable(${name}_driver)
+  target_link_libraries(${name}_driver PRIVATE driver_main roideploy_cpu ${name}_forward emulated_others)
+endfunction()
+
+mutant(no_capacity_check "count == capacity" false)
+mutant(no_channel_check "c < channels ?" "true ?")

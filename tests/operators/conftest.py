@@ -17,14 +17,24 @@ def optimised(isa):
     return lambda: Native([built("release/tests/native/driver")], {"ROIDEPLOY_CPU_ISA": isa})
 
 
+def emulated(order, **options):
+    program = "asan/tests/native/emulated_driver"
+    return lambda: Native([built(program)], {"EMULATOR_ORDER": order}, cuda=True, **options)
+
+
 ISAS = _native.info().cpu_isas
-FORWARD_ONLY = {"onnxruntime": OnnxRuntime}
+FORWARD_ONLY = {"onnxruntime": OnnxRuntime, "gpu-onnxruntime": lambda: OnnxRuntime(cuda=True)}
 TRAINING = {
     "torch": PyTorch,
     "torch-channels-last": lambda: PyTorch(channels_last=True),
     **{isa: optimised(isa) for isa in ISAS[1:]},
     **{f"sanitized-{isa}": sanitized(isa) for isa in ISAS},
     "sanitized-channels-last": sanitized(ISAS[0], channels_last=True),
+    "emulated-cuda": emulated("rising"),
+    "emulated-cuda-channels-last": emulated("falling", channels_last=True),
+    "emulated-cuda-deterministic": emulated("shuffled", deterministic=True),
+    "gpu-torch": lambda: PyTorch("cuda"),
+    "gpu-torch-channels-last": lambda: PyTorch("cuda", channels_last=True),
 }
 
 

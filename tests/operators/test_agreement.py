@@ -102,7 +102,7 @@ SHAPES = {
         "sampling_ratio": 0,
     },
     "many sweeps": {"size": (20, 25), "boxes": 700, "channels": 1, "output": (2, 3)},
-    "many channels": {"size": (6, 7), "boxes": 4, "channels": 300, "output": (2, 2)},
+    "many channels": {"size": (6, 7), "boxes": 4, "channels": 328, "output": (2, 2)},
     "many samples": {
         "size": (40, 40),
         "boxes": 2,

@@ -6,6 +6,7 @@ gradient for each input that has one, by the input's index.
 
 import ml_dtypes
 import numpy as np
+import onnxruntime
 import torch
 
 import roideploy.ops  # noqa: F401
@@ -50,13 +51,16 @@ class Host:
 
 
 class OnnxRuntime(Host):
-    def __init__(self, provider="CPUExecutionProvider"):
-        self.provider = provider
+    def __init__(self, cuda=False):
+        self.cuda = cuda
 
     def forward(self, op, attributes, inputs):
-        return Runner(graphs.one_node(op, attributes, inputs), [self.provider])(
-            graphs.feeds(inputs)
-        )["output"]
+        options = onnxruntime.SessionOptions()
+        # A node that the CUDA provider does not take is then an error.
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(self.cuda)))
+        providers = ["CUDAExecutionProvider" if self.cuda else "CPUExecutionProvider"]
+        runner = Runner(graphs.one_node(op, attributes, inputs), providers, options)
+        return runner(graphs.feeds(inputs))["output"]
 
 
 class PyTorch(Host):

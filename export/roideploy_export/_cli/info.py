@@ -16,14 +16,20 @@ def _gather() -> dict[str, Any]:
     import dataclasses
     import importlib.metadata
 
-    from roideploy import _libraries, _native
+    from roideploy import _device, _libraries, _native, _session
 
     packages: dict[str, str | None] = dict.fromkeys(_PACKAGES)
     for name in packages:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             packages[name] = importlib.metadata.version(name)
+    try:
+        obstacle = _session.why_no_cuda()
+    except ImportError as error:
+        obstacle = str(error)
     return {
         **dataclasses.asdict(_native.info()),
+        "cuda_devices": list(_device.cuda_devices()),
+        "onnxruntime_cuda": {"usable": obstacle is None, "reason": obstacle},
         "operators": list(_native.operators()),
         "library": _libraries.library_path("roideploy"),
         "ort_library": _libraries.ort_library_path(),
@@ -40,6 +46,9 @@ def run(arguments: argparse.Namespace) -> None:
         "roideploy": facts["version"],
         "operators": ", ".join(facts["operators"]),
         "CPU kernels": f"{facts['cpu_isa']} (this CPU runs {', '.join(facts['cpu_isas'])})",
+        "CUDA kernels": ", ".join(facts["cuda_architectures"]) or "not built",
+        "CUDA devices": ", ".join(facts["cuda_devices"]) or "none",
+        "ONNX Runtime on CUDA": facts["onnxruntime_cuda"]["reason"] or "usable",
         "C library": facts["library"],
         "ONNX Runtime library": facts["ort_library"],
         **{name: version or "not installed" for name, version in facts["packages"].items()},

@@ -1,0 +1,65 @@
+# Finds nvcc and enables CUDA. Sets `cuda_architectures`, which is empty in a CPU-only build.
+set(ROIDEPLOY_CUDA AUTO CACHE STRING "AUTO builds the CUDA kernels if nvcc is found; or ON, or OFF")
+set(ROIDEPLOY_CUDA_ARCHITECTURES "" CACHE STRING "Such as 86;89. Empty for all that nvcc knows")
+foreach(name ROIDEPLOY_CUDA ROIDEPLOY_CUDA_ARCHITECTURES)
+  if(DEFINED ENV{${name}})
+    set(${name} "$ENV{${name}}")
+  endif()
+endforeach()
+
+set(cuda_architectures "")
+if(NOT ROIDEPLOY_CUDA)
+  message(STATUS "roideploy: ROIDEPLOY_CUDA is off, so only the CPU kernels are built")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  # NVIDIA's wheels put nvcc in site-packages.
+  find_package(Python QUIET COMPONENTS Interpreter)
+  find_program(nvcc NAMES $ENV{CUDACXX} nvcc NO_CACHE
+    HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH
+    PATHS /usr/local/cuda /opt/cuda "${Python_SITEARCH}/nvidia/cu13" PATH_SUFFIXES bin)
+  if(NOT nvcc AND ROIDEPLOY_CUDA STREQUAL AUTO)
+    message(WARNING "roideploy: nvcc was not found, so only the CPU kernels are built. "
+                    "For CUDA, put nvcc on the PATH or set CUDA_HOME.")
+    return()
+  elseif(NOT nvcc)
+    message(FATAL_ERROR "ROIDEPLOY_CUDA is on, but nvcc was not found. Set CUDA_HOME.")
+  endif()
+  set(CMAKE_CUDA_COMPILER "${nvcc}" CACHE FILEPATH "")
+endif()
+
+execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --version OUTPUT_VARIABLE banner)
+string(REGEX MATCH "release ([0-9.]+)" banner "${banner}")
+set(release "${CMAKE_MATCH_1}")
+if(release VERSION_LESS 12)
+  set(severity FATAL_ERROR)
+  if(ROIDEPLOY_CUDA STREQUAL AUTO)
+    set(severity WARNING)
+  endif()
+  message(${severity} "roideploy: the CUDA kernels need nvcc 12 or later, and "
+                      "${CMAKE_CUDA_COMPILER} is release '${release}'. They are not built.")
+  return()
+endif()
+
+string(REGEX MATCHALL "[0-9]+" cuda_architectures "${ROIDEPLOY_CUDA_ARCHITECTURES}")
+if(NOT cuda_architectures)
+  set(cuda_architectures 75 80 86 89 90)
+  if(release VERSION_GREATER_EQUAL 12.8)
+    list(APPEND cuda_architectures 100 120)
+  endif()
+endif()
+list(SORT cuda_architectures COMPARE NATURAL)
+# The kernels use nothing that the oldest lacks. So its PTX is made once, is assembled for each
+# architecture, and is also shipped, for the devices still to come.
+list(GET cuda_architectures 0 oldest)
+list(TRANSFORM cuda_architectures PREPEND sm_)
+list(JOIN cuda_architectures , machines)
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+set(cuda_code_options --gpu-architecture=compute_${oldest} --gpu-code=${machines},compute_${oldest})
+
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+enable_language(CUDA)
+find_package(CUDAToolkit REQUIRED)
+message(STATUS "roideploy: building CUDA kernels for ${cuda_architectures}")

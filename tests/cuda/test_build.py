@@ -1,0 +1,79 @@
+"""What can be checked of the compiled CUDA code with no device."""
+
+import json
+import re
+import subprocess
+import warnings
+
+import onnxruntime
+import pytest
+import torch
+
+import roideploy
+from roideploy import _libraries
+from support import cases, cli, graphs
+from support.hosts import Native
+from support.paths import ROOT, built
+
+ARCHITECTURES = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+
+
+def tool(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_info_lists_the_architectures():
+    facts = json.loads(cli.succeeds("info", "--json").out)
+    assert facts["cuda_architectures"] == ARCHITECTURES
+    assert len(facts["cuda_devices"]) == torch.cuda.device_count()
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_forward_kernels_spill_nothing(architecture):
+    report = built("release/kernels/CMakeFiles/roideploy_cuda.dir/cuda/forward.cu.o.ptxas").read_text()
+    entries = [text for text in report.split("Compiling entry function")[1:] if f"for '{architecture}'" in text]
+    single_or_half = [text for text in entries if not re.search(r"forward_planesIdE", text)]
+    assert len(single_or_half) == 6
+    for text in single_or_half:
+        registers, shared = map(int, re.search(r"Used (\d+) registers.* (\d+) bytes smem", text).groups())
+        print(architecture, re.search(r"forward_p[a-z]+I\w+?E", text)[0], registers, shared)
+        assert set(re.findall(r"(\d+) bytes spill", text)) == {"0"}
+        assert registers <= 128
+        assert shared <= 48 * 1024
+
+
+def test_the_kernels_call_nothing_that_a_cuda_graph_cannot_capture():
+    objects = built("release/kernels/CMakeFiles/roideploy_cuda.dir/cuda").glob("*.o")
+    called = set(re.findall(r"U (cuda\w+)", tool("nm", "-u", *objects)))
+    launches = {"cudaLaunchKernelExC", "cudaLaunchKernel"}
+    assert called - launches == {"cudaGetDevice", "cudaDeviceGetAttribute", "cudaGetLastError", "cudaGetErrorString"}
+
+
+def test_the_libraries_export_their_entry_points_and_nothing_else():
+    header = (ROOT / "kernels/include/roideploy/roideploy.h").read_text()
+    declared = set(re.findall(r"^ROIDEPLOY_API [^(]*?(\w+)\(", header, re.MULTILINE))
+    for name, wanted in {"roideploy": declared, "roideploy_ort": {"RegisterCustomOps"}}.items():
+        path = _libraries.library_path(name)
+        assert {line.split()[-1] for line in tool("nm", "-D", "--defined-only", path).splitlines()} == wanted
+        assert not re.search("NEEDED.*(cuda|torch|onnx|python|nvinfer)", tool("readelf", "-d", path))
+
+
+def test_a_launch_with_no_device_is_an_error():
+    host = Native([built("release/tests/native/driver")], {"CUDA_VISIBLE_DEVICES": ""}, cuda=True)
+    with pytest.raises(ValueError, match=r"RoIAlign: CUDA: .*(driver|device)"):
+        host.forward(*cases.make("RoIAlign"))
+    host.close()
+
+
+def test_an_onnxruntime_session_says_when_cuda_is_not_there(monkeypatch):
+    monkeypatch.setattr("roideploy._session.cuda_devices", tuple)
+    model = graphs.one_node(*cases.make("RoIAlign"))
+    reason = "no CUDA device" if CUDA in onnxruntime.get_available_providers() else "'gpu' extra"
+    with warnings.catch_warnings(action="error"):
+        assert roideploy.session(model).get_providers() == [CPU]
+    with pytest.raises(RuntimeError, match=f"CUDA was asked for, but .*{reason}"):
+        roideploy.session(model, providers=[CUDA])
+    with pytest.warns(RuntimeWarning, match=f"CUDA is not used: .*{reason}"):
+        opened = roideploy.session(model, providers=[CUDA, CPU], provider_options=[{"device_id": 0}, {}])
+    assert opened.get_providers() == [CPU]

@@ -1,0 +1,56 @@
+"""What only a device can show. tests/operators also runs there, on the hosts named gpu-*."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import roideploy
+from support import cases, graphs, reference
+from support.hosts import PyTorch, call_torch
+
+pytestmark = pytest.mark.gpu
+every_operator = pytest.mark.parametrize("op", cases.POOLINGS)
+
+
+def on_device(case, device="cuda"):
+    return [torch.tensor(array, device=device) for array in case.inputs]
+
+
+def test_a_session_picks_cuda():
+    opened = roideploy.session(graphs.one_node(*cases.make("RoIAlign")))
+    assert opened.get_providers()[0] == "CUDAExecutionProvider"
+
+
+@every_operator
+def test_a_cuda_graph_captures_a_call_on_a_side_stream(op):
+    case = cases.make(op, mode="bilinear" if op == "CropAndResize" else "avg")
+    tensors, graph = on_device(case), torch.cuda.CUDAGraph()
+    call_torch(op, case.attributes, tensors)
+    with torch.cuda.graph(graph):
+        output = call_torch(op, case.attributes, tensors)
+    case.features[:] *= 2
+    tensors[1 - case.boxes_at] *= 2
+    graph.replay()
+    assert_close(output.cpu().numpy(), reference.expect(case)[0], atol=1e-4, rtol=0)
+
+
+@every_operator
+def test_deterministic_algorithms(op):
+    case, host = cases.make(op, channels=36, boxes=300, size=(5, 6)), PyTorch("cuda")
+    incoming = host.forward(*case)
+    torch.use_deterministic_algorithms(True)
+    try:
+        runs = {host.backward(*case, incoming)[1 - case.boxes_at].tobytes() for _ in range(5)}
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert len(runs) == 1
+
+
+def test_the_tensors_own_device_is_used():
+    case, device = cases.make("RoIAlign"), f"cuda:{torch.cuda.device_count() - 1}"
+    features, rois = on_device(case, device)
+    found = call_torch(case.op, case.attributes, [features, rois])
+    assert found.device == torch.device(device)
+    assert_close(found.cpu().numpy(), reference.expect(case)[0], atol=1e-4, rtol=0)
+    with pytest.raises(ValueError, match="must be on one device"):
+        call_torch(case.op, case.attributes, [features, rois.cpu()])

@@ -1,0 +1,80 @@
+// The few parts of CUDA that kernels/cuda uses, for the host's compiler. With these the same kernel
+// source and launch code run here, under sanitizers, with real grids, shared memory and barriers.
+//
+// Blocks run one after another. The threads of a block are fibers, each of which runs until it
+// meets a barrier: the most lopsided schedule that a device could choose.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(threads, blocks)
+#define __shared__ static
+#define __syncthreads() emulator::barrier(__FILE__, __LINE__)
+
+struct dim3 {
+  unsigned x;
+  dim3(unsigned length = 1) : x(length) {}
+};
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
+enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount };
+using cudaStream_t = struct CUstream_st*;
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  cudaStream_t stream;
+};
+
+inline dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+inline uint64_t loads = 0;
+
+void barrier(const char* file, int line);
+cudaError_t run(const cudaLaunchConfig_t& config, const std::function<void()>& kernel);
+
+}  // namespace emulator
+
+template <class T>
+T __ldg(const T* from) {
+  ++emulator::loads;
+  return *from;
+}
+
+template <class T>
+T atomicAdd(T* to, T value) {
+  const T before = *to;
+  *to = before + value;
+  return before;
+}
+
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+inline const char* cudaGetErrorString(cudaError_t) { return "invalid configuration argument"; }
+
+inline cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+
+// One multiprocessor makes grids small, so that blocks take several jobs even in small tests.
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
+  *value = 1;
+  return cudaSuccess;
+}
+
+template <class... Parameters, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               const Arguments&... arguments) {
+  static_assert((sizeof(Parameters) + ...) <= 4096, "a kernel's parameters are limited to 4 KB");
+  return emulator::run(*config, [&] { kernel(arguments...); });
+}
