@@ -7,12 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from roideploy_export._engine import build_engine
     from roideploy_export._export import export
     from roideploy_export._symbolics import symbolics
 
-_MODULES = {"export": "_export", "symbolics": "_symbolics"}
+_MODULES = {"build_engine": "_engine", "export": "_export", "symbolics": "_symbolics"}
 
-__all__ = ["export", "symbolics"]
+__all__ = ["build_engine", "export", "symbolics"]
 
 
 def __getattr__(name: str) -> Any:

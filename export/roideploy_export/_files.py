@@ -6,7 +6,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from roideploy_export._nodes import all_nodes
 
 StrPath = str | os.PathLike[str]
 
@@ -51,6 +55,59 @@ def expect_distinct(output: StrPath, *inputs: StrPath | None) -> None:
             and os.path.samefile(output, given)
         ):
             raise ValueError(f"the output {output} is also an input: choose another name")
+
+
+def _external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
+    tensors: list[object] = [
+        v.const_value for graph in model.graphs() for v in graph.initializers.values()
+    ]
+    for node in all_nodes(model):
+        for attribute in node.attributes.values():
+            tensors += (
+                attribute.value or ()
+                if attribute.type == ir.AttributeType.TENSORS
+                else [attribute.value]
+            )
+    return [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
+
+
+def data_files(model: ir.Model) -> set[Path]:
+    """The files that hold its external data."""
+    return {Path(tensor.base_dir, tensor.location) for tensor in _external_tensors(model)}
+
+
+def _attach_data(model: ir.Model, path: Path) -> None:
+    folder = path.absolute().parent
+    for tensor in _external_tensors(model):
+        tensor.base_dir = folder
+        file = Path(os.path.realpath(folder / tensor.location))
+        if os.path.isabs(tensor.location) or not file.is_relative_to(folder.resolve()):
+            raise ValueError(
+                f"{path} names the external data {tensor.location}, which is outside its folder"
+            )
+        if not file.is_file():
+            raise FileNotFoundError(
+                f"{path} needs the external data {folder / tensor.location}, which is missing"
+            )
+        if file.stat().st_size < (tensor.offset or 0) + (tensor.length or tensor.nbytes):
+            raise ValueError(f"{file}, the external data of {path}, is cut short")
+
+
+def load_model(path: StrPath) -> ir.Model:
+    """External data is checked, but stays on the disk."""
+    file = expect_file(path, "model file")
+    if file.stat().st_size == 0:
+        raise ValueError(f"{path} is empty")
+    try:
+        proto = onnx.load(file, format="protobuf", load_external_data=False)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    # A file that ends exactly after its graph still parses, but has lost its opsets.
+    if not (proto.ir_version and proto.HasField("graph") and proto.opset_import):
+        raise ValueError(f"{path} is not an ONNX model, or is cut short")
+    model = ir.from_proto(proto)
+    _attach_data(model, file)
+    return model
 
 
 def save_model(model: ir.Model, path: Path, external: bool = False) -> None:

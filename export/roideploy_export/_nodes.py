@@ -41,10 +41,15 @@ def make_node(op: str, inputs: Sequence[ir.Value], attributes: Mapping[str, Valu
 
 
 def node_operator(node: ir.Node) -> _native.Operator:
-    names = {parameter.name for parameter in _native.operators()[node.op_type].parameters}
-    return _native.Operator(
-        node.op_type, {k: a.value for k, a in node.attributes.items() if k in names}
-    )
+    given = {}
+    for name, attribute in node.attributes.items():
+        if attribute.type not in ATTRIBUTE_TYPES.values():
+            raise ValueError(
+                f"{node.op_type}: attribute {name} is of the type {attribute.type}, which no attribute has"
+            )
+        if name not in _native.PLUGIN_ATTRIBUTES:
+            given[name] = attribute.value
+    return _native.Operator(node.op_type, given)
 
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
@@ -56,6 +61,29 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
 
 def count_ours(model: ir.Model) -> dict[str, int]:
     return dict(Counter(node.op_type for node in all_nodes(model) if node.domain == DOMAIN))
+
+
+def check_ours(model: ir.Model) -> bool:
+    """Says whether it has nodes of ours, and refuses bad ones. A runtime ignores a misspelt attribute."""
+    ours = [node for node in all_nodes(model) if node.domain == DOMAIN]
+    for node in ours:
+        if any(attribute.is_ref() for attribute in node.attributes.values()):
+            continue
+        try:
+            node_operator(node)
+        except ValueError as error:
+            raise ValueError(f"node {node.name or '(unnamed)'}: {error}") from None
+        for name, value in _native.PLUGIN_ATTRIBUTES.items():
+            if node.attributes.get(name, ir.AttrString(name, "")).value != value:
+                raise ValueError(
+                    f"node {node.name or '(unnamed)'}: attribute {name} must be {value!r}"
+                )
+    return bool(ours)
+
+
+def fed_inputs(model: ir.Model) -> list[ir.Value]:
+    """Old models also list their weights as inputs."""
+    return [value for value in model.graph.inputs if not value.is_initializer()]
 
 
 def graph_inputs(arrays: Sequence[NDArray[Any]]) -> list[ir.Value]:

@@ -1,13 +1,12 @@
 """Maps roideploy's and torchvision's operators to our nodes, in both of torch.onnx's exporters."""
 
 import contextlib
-import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-from roideploy._extras import require
+from roideploy._extras import is_installed, require
 
 require("torch")
 
@@ -176,7 +175,7 @@ def symbolics() -> Iterator[dict[Any, Callable[..., Any]]]:
     argument. Afterwards PyTorch and torchvision are as they were.
     """
     with contextlib.ExitStack() as stack:
-        torchvision = importlib.util.find_spec("torchvision") is not None
+        torchvision = is_installed("torchvision")
         if torchvision:
             # It is many operators in Python, so it is replaced before they are traced.
             stock = require("torchvision.ops").MultiScaleRoIAlign

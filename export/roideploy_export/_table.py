@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -18,3 +19,15 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bo
         table.add_row(*(Text(row[n]) for n in used))  # names from a model are never markup
     console = Console()
     (console if console.is_terminal else Console(width=400)).print(table)
+
+
+def progress_bars() -> Progress:
+    """They show on a terminal only, and vanish at the end."""
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)

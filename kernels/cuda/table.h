@@ -84,12 +84,14 @@ struct Table {
                                            int b, Fn fn) const {
     if (counts[b] != kTooMany) return for_each_listed(tile, b, fn);
     int64_t index = 0;
-    for_each_tap(problem, region, bins[b], slope, [&](int y, int x, R weight) { fn(index++, y, x, weight); });
+    for_each_tap(problem, region, bins[b], slope,
+                 [&](int y, int x, R weight) { fn(index++, y, x, weight); });
   }
 
   template <class Fn>
   __device__ __forceinline__ void for_each_listed(const Tile& tile, int b, Fn fn) const {
-    for (int t = 0, at = b; t < counts[b]; ++t, at += tile.bins) fn(t, rows[at], columns[at], weights[at]);
+    for (int t = 0, at = b; t < counts[b]; ++t, at += tile.bins)
+      fn(t, rows[at], columns[at], weights[at]);
   }
 
   // Where an output channel of bin b starts, in a tensor like the features of the box's level.

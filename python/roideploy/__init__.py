@@ -12,15 +12,20 @@ from roideploy._session import session
 if TYPE_CHECKING:
     from roideploy import nn as nn
     from roideploy import ops as ops
+    from roideploy._engine import Engine
 
     __version__: str
 
-__all__ = ["ort_library_path", "session"]
+_CLASSES = {"Engine": "_engine"}
+
+__all__ = ["Engine", "ort_library_path", "session"]
 
 
 def __getattr__(name: str) -> Any:
     if name in ("nn", "ops"):
         return importlib.import_module(f"roideploy.{name}")
+    if name in _CLASSES:
+        return getattr(importlib.import_module(f"roideploy.{_CLASSES[name]}"), name)
     if name == "__version__":
         return importlib.import_module("roideploy._native").info().version
     raise AttributeError(f"module 'roideploy' has no attribute {name!r}")

@@ -1,9 +1,11 @@
 """Optional dependencies, with a message that names the extra to install."""
 
 import importlib
+import importlib.util
 from types import ModuleType
 
 _EXTRAS = {
+    "cuda": "the 'tensorrt' or the 'tensorrt-rtx' extra",
     "matplotlib": "the 'bench' extra",
     "onnxruntime": "the 'cpu' or the 'gpu' extra",
     "onnxscript": "the 'torch' extra",
@@ -11,6 +13,12 @@ _EXTRAS = {
     "torch": "the 'torch' extra",
     "torchvision": "the 'torch' extra",
 }
+
+
+def is_installed(name: str) -> bool:
+    """A mere folder of that name, which Python would also import, does not count."""
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.origin is not None
 
 
 def require(name: str) -> ModuleType:

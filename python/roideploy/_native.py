@@ -132,10 +132,8 @@ def _array(tensors: Sequence[_abi.Tensor]) -> Any:
 class Operator:
     """An operator with checked attributes. Bad attributes and inputs raise ValueError."""
 
-    def __init__(
-        self, name: str, attributes: Mapping[str, Value], kernels: ctypes.CDLL | None = None
-    ) -> None:
-        self._kernels = kernels or library()
+    def __init__(self, name: str, attributes: Mapping[str, Value]) -> None:
+        self._kernels = library()
         self._handle = ctypes.c_void_p()
         given = [_attribute(key, value) for key, value in attributes.items()]
         array = (_abi.Attribute * len(given))(*given)

@@ -31,12 +31,20 @@ def test_info_lists_the_architectures():
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_forward_kernels_spill_nothing(architecture):
-    report = built("release/kernels/CMakeFiles/roideploy_cuda.dir/cuda/forward.cu.o.ptxas").read_text()
-    entries = [text for text in report.split("Compiling entry function")[1:] if f"for '{architecture}'" in text]
+    report = built(
+        "release/kernels/CMakeFiles/roideploy_cuda.dir/cuda/forward.cu.o.ptxas"
+    ).read_text()
+    entries = [
+        text
+        for text in report.split("Compiling entry function")[1:]
+        if f"for '{architecture}'" in text
+    ]
     single_or_half = [text for text in entries if not re.search(r"forward_planesIdE", text)]
     assert len(single_or_half) == 6
     for text in single_or_half:
-        registers, shared = map(int, re.search(r"Used (\d+) registers.* (\d+) bytes smem", text).groups())
+        registers, shared = map(
+            int, re.search(r"Used (\d+) registers.* (\d+) bytes smem", text).groups()
+        )
         print(architecture, re.search(r"forward_p[a-z]+I\w+?E", text)[0], registers, shared)
         assert set(re.findall(r"(\d+) bytes spill", text)) == {"0"}
         assert registers <= 128
@@ -47,7 +55,12 @@ def test_the_kernels_call_nothing_that_a_cuda_graph_cannot_capture():
     objects = built("release/kernels/CMakeFiles/roideploy_cuda.dir/cuda").glob("*.o")
     called = set(re.findall(r"U (cuda\w+)", tool("nm", "-u", *objects)))
     launches = {"cudaLaunchKernelExC", "cudaLaunchKernel"}
-    assert called - launches == {"cudaGetDevice", "cudaDeviceGetAttribute", "cudaGetLastError", "cudaGetErrorString"}
+    assert called - launches == {
+        "cudaGetDevice",
+        "cudaDeviceGetAttribute",
+        "cudaGetLastError",
+        "cudaGetErrorString",
+    }
 
 
 def test_the_libraries_export_their_entry_points_and_nothing_else():
@@ -55,8 +68,12 @@ def test_the_libraries_export_their_entry_points_and_nothing_else():
     declared = set(re.findall(r"^ROIDEPLOY_API [^(]*?(\w+)\(", header, re.MULTILINE))
     for name, wanted in {"roideploy": declared, "roideploy_ort": {"RegisterCustomOps"}}.items():
         path = _libraries.library_path(name)
-        assert {line.split()[-1] for line in tool("nm", "-D", "--defined-only", path).splitlines()} == wanted
-        assert not re.search("NEEDED.*(cuda|torch|onnx|python|nvinfer)", tool("readelf", "-d", path))
+        assert {
+            line.split()[-1] for line in tool("nm", "-D", "--defined-only", path).splitlines()
+        } == wanted
+        assert not re.search(
+            "NEEDED.*(cuda|torch|onnx|python|nvinfer)", tool("readelf", "-d", path)
+        )
 
 
 def test_a_launch_with_no_device_is_an_error():
@@ -75,5 +92,7 @@ def test_an_onnxruntime_session_says_when_cuda_is_not_there(monkeypatch):
     with pytest.raises(RuntimeError, match=f"CUDA was asked for, but .*{reason}"):
         roideploy.session(model, providers=[CUDA])
     with pytest.warns(RuntimeWarning, match=f"CUDA is not used: .*{reason}"):
-        opened = roideploy.session(model, providers=[CUDA, CPU], provider_options=[{"device_id": 0}, {}])
+        opened = roideploy.session(
+            model, providers=[CUDA, CPU], provider_options=[{"device_id": 0}, {}]
+        )
     assert opened.get_providers() == [CPU]

@@ -21,7 +21,9 @@ BARRIERS = [
 
 def emulated(program="emulated", channels_last=False, deterministic=False, **environment):
     command = [built(f"asan/tests/native/{program}_driver")]
-    return Native(command, environment, cuda=True, channels_last=channels_last, deterministic=deterministic)
+    return Native(
+        command, environment, cuda=True, channels_last=channels_last, deterministic=deterministic
+    )
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +31,9 @@ def probes():
     """Between them they need every barrier and every bounds check."""
     made = [
         cases.make("RoIAlign", 0, channels=72, boxes=40, sampling_ratio=2),
-        cases.make("RoIAlign", 0, images=1, channels=3, size=(90, 90), output=(7, 7), sampling_ratio=0),
+        cases.make(
+            "RoIAlign", 0, images=1, channels=3, size=(90, 90), output=(7, 7), sampling_ratio=0
+        ),
         cases.make("DeformPSRoIPool", 0, channels=2, boxes=3),
     ]
     return [(case, *reference.expect(case)) for case in made]
@@ -42,7 +46,9 @@ def all_right(probes, program="emulated", **environment):
             for case, output, incoming, gradients in probes:
                 pairs = [(host.forward(*case), output)]
                 if case.op == "DeformPSRoIPool":
-                    pairs += zip(host.backward(*case, incoming).values(), gradients.values(), strict=True)
+                    pairs += zip(
+                        host.backward(*case, incoming).values(), gradients.values(), strict=True
+                    )
                 if not all(np.allclose(*pair, atol=5e-4) for pair in pairs):
                     return False
         except DriverDiedError:
@@ -83,15 +89,20 @@ def test_the_deterministic_backward_pass_does_not_depend_on_the_schedule(op):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "channels_last", "most"), [(np.float32, False, 13), (np.float32, True, 13 / 4), (np.float16, True, 13 / 8)]
+    ("dtype", "channels_last", "most"),
+    [(np.float32, False, 13), (np.float32, True, 13 / 4), (np.float16, True, 13 / 8)],
 )
 def test_loads_an_output(tmp_path, dtype, channels_last, most):
     """Counted, not timed. The peers' kernel loads 4 cells for each of 2×2 samples: 16."""
-    workload = Workload("fpn-box", "MultiScaleRoIAlign", 256, (200, 304), 100, 7, {"sampling_ratio": 2})
+    workload = Workload(
+        "fpn-box", "MultiScaleRoIAlign", 256, (200, 304), 100, 7, {"sampling_ratio": 2}
+    )
     case = cases.Case(workload.op, workload.attributes, workload.inputs()).astype(dtype)
     host = emulated(channels_last=channels_last, EMULATOR_LOADS=str(tmp_path / "loads"))
     output = host.forward(*case)
     host.close()
-    (loads,) = map(int, (tmp_path / "loads").read_text().split())  # one launch for the whole pyramid
+    (loads,) = map(
+        int, (tmp_path / "loads").read_text().split()
+    )  # one launch for the whole pyramid
     print(f"{loads / output.size:.2f} loads of features an output")
     assert most / 2 < loads / output.size < most

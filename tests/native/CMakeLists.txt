@@ -3,7 +3,7 @@ target_link_libraries(driver_main PUBLIC roideploy_options)
 add_executable(driver)
 target_link_libraries(driver PRIVATE driver_main roideploy_kernels)
 
-if(NOT ROIDEPLOY_SANITIZE MATCHES address)
+if(CMAKE_CROSSCOMPILING OR ROIDEPLOY_SANITIZE MATCHES thread)
   return()
 endif()
 
@@ -21,6 +21,20 @@ list(TRANSFORM roideploy_cuda_sources PREPEND "${PROJECT_SOURCE_DIR}/kernels/" O
 list(REMOVE_ITEM others "${cuda_folder}/forward.cu")
 emulated(emulated_forward . "${cuda_folder}/forward.cu")
 emulated(emulated_others . ${others} emulator/emulator.cc)
+
+if(NOT ROIDEPLOY_SANITIZE)
+  # For the Python plugins of TensorRT to run on.
+  roideploy_library(roideploy_emulated EXPORTS "roideploy_*" LINK roideploy_cpu emulated_forward emulated_others)
+  target_compile_options(emulated_forward PRIVATE -O1)
+  target_compile_options(emulated_others PRIVATE -O1)
+  return()
+endif()
+
+foreach(major IN LISTS tensorrt_majors)
+  add_executable(tensorrt${major}_driver tensorrt_driver.cc)
+  target_link_libraries(tensorrt${major}_driver PRIVATE roideploy_trt${major}_plugin roideploy_cpu emulated_forward emulated_others)
+endforeach()
+
 add_executable(emulated_driver)
 target_link_libraries(emulated_driver PRIVATE driver_main roideploy_cpu emulated_forward emulated_others)
 

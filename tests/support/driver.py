@@ -31,17 +31,19 @@ def memory_order(array):
     return np.argsort([-stride for stride in array.strides], kind="stable")
 
 
-def pack_tensors(arrays):
+def pack_tensors(arrays, memory=None):
     """Each array is dense, in any order of its axes. None stands for a tensor with no data."""
     packed = ints(len(arrays))
-    for array in arrays:
+    for index, array in enumerate(arrays):
         array = np.empty(0, np.float32) if array is None else array
         shape = [*array.shape, 0, 0, 0, 0][:4]
         strides = [*(stride // array.itemsize for stride in array.strides), 0, 0, 0, 0][:4]
         packed += ints(
             onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.ndim, *shape, *strides
         )
-        packed += blob(array.transpose(memory_order(array)).tobytes())
+        packed += blob(
+            (memory[index] if memory else array.transpose(memory_order(array))).tobytes()
+        )
     return packed
 
 

@@ -1,6 +1,7 @@
 """One-node ONNX models, written with ONNX's own helpers and none of roideploy's."""
 
 import numpy as np
+import onnx
 from onnx import AttributeProto, helper
 
 
@@ -31,3 +32,17 @@ def one_node(op, attributes, inputs, domain="roideploy", opset=18, dynamic=(), o
 
 def feeds(inputs):
     return {f"input_{index}": array for index, array in enumerate(inputs)}
+
+
+def save_dynamic(case, path):
+    """Saves a pooling whose batch, map sizes and number of boxes are free, and returns their ranges."""
+    free = [(0, 2, 3) if array.ndim == 4 else (0,) for array in case.inputs]
+    onnx.save(one_node(*case, dynamic=free, output_type=case.features.dtype), path)
+    return {
+        name: [
+            [int(array.ndim == 4) if n in axes else size for n, size in enumerate(array.shape)],
+            array.shape,
+            [4 * size if n in axes else size for n, size in enumerate(array.shape)],
+        ]
+        for (name, array), axes in zip(feeds(case.inputs).items(), free, strict=True)
+    }

@@ -1,7 +1,6 @@
 """Each runtime's way to compute one operator. A maker returns None if it has no equal of it."""
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 import roideploy
-from roideploy._extras import require
+from roideploy._extras import is_installed, require
 from roideploy._session import CPU
 from roideploy_export import _nodes
 from roideploy_export._bench.workloads import Array
@@ -177,4 +176,4 @@ def with_pyramids(make: Maker) -> Maker:
 
 def installed_peers() -> dict[str, Maker]:
     makers = (torchvision, onnxruntime, openvino)
-    return {m.__name__: with_pyramids(m) for m in makers if importlib.util.find_spec(m.__name__)}
+    return {m.__name__: with_pyramids(m) for m in makers if is_installed(m.__name__)}

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from roideploy_export._cli import bench, errors, export, info
+from roideploy_export._cli import bench, engine, errors, export, info
 
-_COMMANDS = (export, bench, info)
+_COMMANDS = (export, engine, bench, info)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -111,7 +111,8 @@ void run_block() {
 
 void barrier(const char* file, int line) {
   static const std::string skipped = setting("EMULATOR_SKIP_BARRIER");
-  if (!skipped.empty() && skipped == std::strrchr(file, '/') + 1 + (":" + std::to_string(line))) return;
+  if (!skipped.empty() && skipped == std::strrchr(file, '/') + 1 + (":" + std::to_string(line)))
+    return;
   running->line = line;
   switch_to(*running, scheduler);
 }

@@ -1,0 +1,58 @@
+"""Build a TensorRT engine from an ONNX file."""
+
+import argparse
+from typing import Any
+
+from roideploy_export._cli import options
+
+
+def _range(text: str) -> tuple[str, list[tuple[int, ...]]]:
+    name, _, shapes = text.rpartition(":")
+    if not name:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not an input and its shapes, such as rois:1x5,300x5,1000x5"
+        )
+    return name, [options.shape(shape) for shape in shapes.split(",")]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="IN.onnx")
+    add("-o", "--output", required=True, metavar="OUT.engine")
+    add(
+        "--shape",
+        type=_range,
+        action="append",
+        default=[],
+        metavar="INPUT:SHAPES",
+        help="a dynamic input's least, usual and greatest shape, as in rois:1x5,300x5,1000x5",
+    )
+    add("--timing-cache", metavar="FILE", help="default: one in the user's cache folder")
+    add("--plugins", choices=("c++", "python"), help="default: the C++ ones, if they were built")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from roideploy_export._engine import build_engine
+    from roideploy_export._table import progress_bars
+
+    with progress_bars() as bars:
+        tasks: dict[str, Any] = {}
+
+        def show(phase: str, done: int, steps: int) -> None:
+            if phase not in tasks:
+                tasks[phase] = bars.add_task(phase)
+            bars.update(tasks[phase], completed=done, total=steps, visible=done < steps)
+
+        bars.add_task("Building", total=None)
+        report = build_engine(
+            arguments.model,
+            arguments.output,
+            shapes=dict(arguments.shape),
+            timing_cache=arguments.timing_cache,
+            plugins=arguments.plugins,
+            progress=show,
+        )
+    print(f"Wrote {arguments.output}, for {report.tensorrt}")
+    for kind, values in (("input", report.inputs), ("output", report.outputs)):
+        for name, (dtype, shape) in values.items():
+            print(f"  {kind} {name}: {dtype} {shape}")
