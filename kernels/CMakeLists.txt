@@ -8,7 +8,7 @@ target_link_libraries(roideploy_internal INTERFACE roideploy_options highway_hea
 add_library(roideploy_host OBJECT
   core/api.cc core/attributes.cc core/operator_list.cc core/signature.cc core/tensor.cc
   pooling/operator.cc
-  cpu/direct.cc cpu/isa.cc cpu/plan.cc cpu/pooling.cc cpu/schedule.cc cpu/scratch.cc cpu/threads.cc)
+  cpu/direct.cc cpu/isa.cc cpu/nms.cc cpu/plan.cc cpu/pooling.cc cpu/schedule.cc cpu/scratch.cc cpu/threads.cc)
 target_link_libraries(roideploy_host PRIVATE roideploy_internal)
 list(JOIN cuda_architectures " " architectures)
 set_source_files_properties(core/api.cc PROPERTIES COMPILE_DEFINITIONS
@@ -38,7 +38,7 @@ else()
   roideploy_isa(portable HWY_EMU128 HWY_BROKEN_EMU128=0)
 endif()
 
-set(sources cuda/backward.cu cuda/forward.cu)
+set(sources cuda/backward.cu cuda/forward.cu cuda/nms.cu)
 set(roideploy_cuda_sources ${sources} PARENT_SCOPE)
 if(NOT cuda_architectures)
   set(sources cuda/absent.cc)

@@ -1,6 +1,8 @@
 """Exports a PyTorch model, and proves the written file against it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,16 +11,13 @@ from roideploy._extras import require
 
 require("torch")
 
-import numpy as np
 import onnx_ir as ir
-import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
-from roideploy._run import Runner
 from roideploy_export import _compare, _files, _nodes
 from roideploy_export._flat import Dynamic, Flat
 from roideploy_export._half import to_half
+from roideploy_export._module_check import cases, check_module
 from roideploy_export._trace import EXPORTERS, borrowed, trace
 
 
@@ -42,49 +41,6 @@ def _describe(values: Sequence[ir.Value]) -> dict[str, str]:
     return {str(value.name): text(value) for value in values}
 
 
-def _array(tensor: Tensor) -> NDArray[Any]:
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
-
-
-def _cases(
-    flat: Flat, axes: Mapping[str, Mapping[int, str]]
-) -> Iterator[tuple[str, Sequence[Tensor], dict[str, Tensor]]]:
-    """The example, and then a larger one, which shows whether a size was baked into the graph."""
-    yield "", flat.example, flat.named_outputs(flat.example)
-    if not any(axes.values()):
-        return
-    grown = [
-        tensor.repeat([2 if axis in free else 1 for axis in range(tensor.ndim)])
-        for tensor, free in zip(flat.example, axes.values(), strict=True)
-    ]
-    try:
-        expected = flat.named_outputs(grown)
-    except Exception:
-        return  # the model itself does not take these sizes
-    yield " once the dynamic axes are doubled", grown, expected
-
-
-def _check(path: Path, flat: Flat, cases: Sequence[Any], tolerance: float) -> float:
-    runner = Runner(path, providers=["CPUExecutionProvider"])
-    largest = 0.0
-    for when, tensors, expected in cases:
-        arrays = dict(zip(flat.input_names, map(_array, tensors), strict=True))
-        try:
-            found = runner(
-                {name: arrays[name].astype(dtype) for name, dtype in runner.dtypes.items()}
-            )
-        except Exception as error:
-            raise _compare.MismatchError(f"the exported model fails{when}: {error}") from None
-        for (name, tensor), array in zip(expected.items(), found.values(), strict=True):
-            difference = _compare.difference(name, _array(tensor), np.asarray(array), tolerance)
-            if not difference.ok:
-                raise _compare.MismatchError(
-                    f"the exported model disagrees with PyTorch{when}: {difference}"
-                )
-            largest = max(largest, difference.largest)
-    return largest
-
-
 def _expect_deployable(model: ir.Model) -> None:
     for node in _nodes.all_nodes(model):
         if node.domain == _nodes.DOMAIN and any(
@@ -93,6 +49,47 @@ def _expect_deployable(model: ir.Model) -> None:
             raise ValueError(
                 f"{node.op_type} gets float64, which only PyTorch runs: export in float32"
             )
+
+
+Check = Callable[[Path, float], float]
+
+
+def is_detector(model: nn.Module) -> bool:
+    rcnn = sys.modules.get("torchvision.models.detection.generalized_rcnn")
+    return rcnn is not None and isinstance(model, rcnn.GeneralizedRCNN)
+
+
+def _trace_module(
+    model: nn.Module,
+    args: Any,
+    dynamic: Dynamic,
+    output_names: Sequence[str] | None,
+    exporter: str,
+    opset: int,
+) -> tuple[ir.Model, Check]:
+    flat = Flat(model, args).eval()
+    axes = flat.dynamic_axes(dynamic)
+    runs = cases(flat, axes)
+    first = next(runs)
+    names = list(first[2])
+    if output_names is not None and len(output_names) != len(names):
+        raise ValueError(
+            f"got {len(output_names)} output_names, but the model returns {len(names)} tensors"
+        )
+    graph = trace(flat, flat.example, axes, output_names or names, exporter, opset)
+    return graph, lambda path, tolerance: check_module(path, flat, [first, *runs], tolerance)
+
+
+def _trace_detector(
+    model: Any, args: Any, trim: bool, class_names: Sequence[str] | None, exporter: str, opset: int
+) -> tuple[ir.Model, Check]:
+    from roideploy_export._rcnn.check import check_detector, example_images
+    from roideploy_export._rcnn.export import trace_detector
+
+    images = example_images(args, len(model.transform.image_mean))
+    return trace_detector(model, exporter, opset, trim, class_names), functools.partial(
+        check_detector, model, images
+    )
 
 
 def export(
@@ -105,6 +102,8 @@ def export(
     fp16: bool = False,
     opset: int = _nodes.OPSET,
     output_names: Sequence[str] | None = None,
+    trim: bool = False,
+    class_names: Sequence[str] | None = None,
     check: bool = True,
     tolerance: float | None = None,
 ) -> Report:
@@ -113,6 +112,9 @@ def export(
     `args` are example inputs: a tuple, or a dict by parameter name. `dynamic` names the axes that
     may vary, as in `{"rois": [0]}`. With `check`, the file is run in ONNX Runtime first, and is not
     written if an output is further from PyTorch's than `tolerance` times its greatest magnitude.
+
+    A torchvision R-CNN is exported whole, for `roideploy.Detector`, and its `args` are images for the
+    check, or None. `trim` makes its heads skip the padding rows, which TensorRT cannot build.
     """
     if exporter not in EXPORTERS:
         raise ValueError(f"exporter is {exporter!r}, but must be 'dynamo' or 'torchscript'")
@@ -120,25 +122,28 @@ def export(
         raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
     if check:
         require("onnxruntime")
+    if is_detector(model) and (dynamic or output_names):
+        raise ValueError(
+            "a detector's dynamic axes and output names are fixed, and cannot be given"
+        )
+    if not is_detector(model) and (trim or class_names):
+        raise ValueError(
+            "trim and class names are only for torchvision's Faster, Mask and Keypoint R-CNN"
+        )
     with _files.staged(path) as draft, borrowed(model):
-        flat = Flat(model, args).eval()
-        axes = flat.dynamic_axes(dynamic or {})
-        every = _cases(flat, axes)
-        cases = [next(every), *(every if check else ())]
-        names = list(cases[0][2])
-        if output_names is not None and len(output_names) != len(names):
-            raise ValueError(
-                f"got {len(output_names)} output_names, but the model returns {len(names)} tensors"
+        if is_detector(model):
+            graph, compare = _trace_detector(model, args, trim, class_names, exporter, opset)
+        else:
+            graph, compare = _trace_module(
+                model, args, dynamic or {}, output_names, exporter, opset
             )
-        graph = trace(flat, flat.example, axes, output_names or names, exporter, opset)
         _expect_deployable(graph)
         if fp16:
             to_half(graph)
         _files.save_model(graph, draft)
         if tolerance is None:
-            half = fp16 or any(t.dtype in (torch.float16, torch.bfloat16) for t in flat.example)
-            tolerance = _compare.HALF_TOLERANCE if half else _compare.TOLERANCE
-        difference = _check(draft, flat, cases, tolerance) if check else None
+            tolerance = _compare.HALF_TOLERANCE if _nodes.has_halves(graph) else _compare.TOLERANCE
+        difference = compare(draft, tolerance) if check else None
     return Report(
         _nodes.count_ours(graph),
         difference,

@@ -81,6 +81,11 @@ def check_ours(model: ir.Model) -> bool:
     return bool(ours)
 
 
+def has_halves(model: ir.Model) -> bool:
+    values = (*model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values())
+    return any(value.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) for value in values)
+
+
 def fed_inputs(model: ir.Model) -> list[ir.Value]:
     """Old models also list their weights as inputs."""
     return [value for value in model.graph.inputs if not value.is_initializer()]

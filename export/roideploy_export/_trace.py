@@ -75,6 +75,10 @@ def trace(
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.simplefilter("ignore", FutureWarning)
         warnings.filterwarnings("ignore", message="# The axis name")
+        warnings.filterwarnings("ignore", message="Constant folding")
+        warnings.filterwarnings(
+            "ignore", category=torch.jit.TracerWarning, module=r"roideploy|torch$"
+        )
         if exporter == "dynamo":
             shapes = (tuple(dict(free) or None for free in axes.values()),)
             program = torch.onnx.export(
@@ -100,6 +104,10 @@ def trace(
                     **names,  # type: ignore[arg-type]
                 )
                 model = ir.external_data.load_to_model(ir.load(path))
+            # What the dynamo exporter does by itself.
+            passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+            passes.DeduplicateInitializersPass()(model)
+            passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     passes.RemoveUnusedNodesPass()(model)
     for node in all_nodes(model):
         node.metadata_props.pop(

@@ -40,6 +40,7 @@ const std::vector<Entry>& operator_list() {
   static const std::vector<Entry> entries = [] {
     std::vector<Entry> all;
     add(all, Poolings{});
+    add(all, Others{});
     return all;
   }();
   return entries;

@@ -1,6 +1,7 @@
 // Stands in for the CUDA executors in a build without nvcc.
 #include "core/error.h"
 #include "cuda/pooling.h"
+#include "nms/problem.h"
 
 namespace roideploy::cuda {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 
 }  // namespace
 
+void suppress(const nms::Problem&, const RoideployContext&) { absent(); }
 void pool_forward(const Problem&, void*, const RoideployContext&) { absent(); }
 void pool_backward(const Problem&, const void*, const Gradients&, const RoideployContext&) {
   absent();

@@ -1,4 +1,6 @@
 // Tells ONNX Runtime the output's type and shape while it loads a graph.
+#include <atomic>
+
 #include "ort.h"
 
 namespace roideploy::ort {
@@ -36,6 +38,14 @@ void infer_shape(const RoideployDescription& description, OrtShapeInferContext* 
     } else if (axis.value == 1) {
       names[i] = symbols[size_t(axis.input)][size_t(axis.axis)];
     }
+  }
+
+  // ONNX Runtime would take a free axis with no name for one whose length is -1.
+  static std::atomic<uint64_t> unnamed{0};
+  std::string invented[ROIDEPLOY_MAX_RANK];
+  for (int i = 0; i < rule.rank; ++i) {
+    if (shape[i] >= 0 || *names[i]) continue;
+    names[i] = (invented[i] = "roideploy_" + std::to_string(unnamed++)).c_str();
   }
 
   OrtTensorTypeAndShapeInfo* made = nullptr;

@@ -12,13 +12,14 @@ from roideploy._session import session
 if TYPE_CHECKING:
     from roideploy import nn as nn
     from roideploy import ops as ops
+    from roideploy._detector import Detector
     from roideploy._engine import Engine
 
     __version__: str
 
-_CLASSES = {"Engine": "_engine"}
+_CLASSES = {"Detector": "_detector", "Engine": "_engine"}
 
-__all__ = ["Engine", "ort_library_path", "session"]
+__all__ = ["Detector", "Engine", "ort_library_path", "session"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Runs an ONNX model on named arrays, bfloat16 ones too, which `InferenceSession.run` refuses."""
+"""Runs an ONNX model or an engine on named arrays."""
 
 import ctypes
 import os
@@ -9,8 +9,10 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from roideploy._engine import Engine
 from roideploy._extras import require
 from roideploy._session import Provider, session
+from roideploy._tensorrt.plan import is_engine
 
 _BFLOAT16 = onnx.TensorProto.BFLOAT16
 
@@ -31,6 +33,8 @@ def _to_array(value: Any) -> NDArray[Any]:
 
 
 class Runner:
+    """It also takes bfloat16 arrays, which `InferenceSession.run` refuses."""
+
     def __init__(
         self,
         model: str | os.PathLike[str] | onnx.ModelProto,
@@ -42,6 +46,7 @@ class Runner:
         options.log_severity_level = 4  # errors arrive as exceptions
         self.session = session(model, options, providers)
         self.dtypes = {put.name: _dtype(put.name, put.type) for put in self.session.get_inputs()}
+        self.metadata: Mapping[str, str] = self.session.get_modelmeta().custom_metadata_map
         self.outputs = [put.name for put in self.session.get_outputs()]
         ends = (*self.session.get_inputs(), *self.session.get_outputs())
         self._has_bfloat16 = any(put.type == "tensor(bfloat16)" for put in ends)
@@ -61,3 +66,26 @@ class Runner:
         else:
             found = self.session.run(None, arrays)
         return dict(zip(self.outputs, found, strict=True))
+
+
+class EngineRunner:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._engine = Engine(path)
+        self.dtypes = {name: dtype for name, (dtype, _) in self._engine.inputs.items()}
+        self.metadata: Mapping[str, str] = self._engine._metadata
+
+    def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        return self._engine(**feeds)
+
+
+def open_model(
+    path: str | os.PathLike[str], providers: Sequence[Provider] | None = None
+) -> Runner | EngineRunner:
+    if is_engine(path):
+        return EngineRunner(path)
+    try:
+        return Runner(path, providers)
+    except Exception as error:
+        if not type(error).__module__.startswith("onnxruntime"):
+            raise
+        raise ValueError(f"ONNX Runtime cannot load {path}: {error}") from None

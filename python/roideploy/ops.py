@@ -24,6 +24,7 @@ __all__ = [
     "deform_ps_roi_pool",
     "level_areas",
     "multi_scale_roi_align",
+    "padded_nms",
     "ps_roi_align",
     "ps_roi_pool",
     "roi_align",
@@ -63,6 +64,20 @@ def _rois(boxes: _Boxes, features: Tensor, columns: int = 4) -> Tensor:
     if len(rows) == 1:
         return rows[0]
     return torch.cat(rows) if rows else features.new_zeros((0, columns + 1), dtype=dtype)
+
+
+def _indices(tensor: Tensor) -> Tensor:
+    if tensor.dtype == torch.int64:
+        return tensor.clamp(-1, 2**31 - 1).int()  # an index must not wrap around to a valid one
+    return tensor if tensor.is_floating_point() else _as(tensor, torch.int32)
+
+
+def _round_down(value: float) -> float:
+    """To a float32, so that a float32 is above the one exactly when it is above the other."""
+    if not 0 < value < 1:
+        return value
+    step = 2.0 ** (math.floor(math.log2(value)) - 23)
+    return math.floor(value / step) * step
 
 
 def _like(tensor: Tensor, features: Tensor) -> Tensor:
@@ -213,9 +228,22 @@ def crop_and_resize(
     extrapolation_value: float = 0.0,
 ) -> Tensor:
     """TensorFlow's, on [N,C,H,W]. A box is y1, x1, y2, x2, in which 1 is the last pixel."""
-    if box_ind.dtype == torch.int64:
-        box_ind = box_ind.clamp(-1, 2**31 - 1).int()  # an index must not wrap around to a valid one
-    elif not box_ind.is_floating_point():
-        box_ind = _as(box_ind, torch.int32)
     attributes = (*_pair(output_size), mode, extrapolation_value)
-    return cast(Tensor, OPS.CropAndResize(image, _rois(boxes, image), box_ind, *attributes))
+    return cast(
+        Tensor, OPS.CropAndResize(image, _rois(boxes, image), _indices(box_ind), *attributes)
+    )
+
+
+def padded_nms(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, max_output: int
+) -> Tensor:
+    """`torchvision.ops.batched_nms(...)[:max_output]`, as int32 and padded with -1 to that length.
+
+    `boxes` is [N,4], or [B,N,4] for a batch. A box whose group in `idxs` is negative is left out.
+    """
+    if boxes.ndim == 2:
+        return padded_nms(boxes[None], scores[None], idxs[None], iou_threshold, max_output)[0]
+    floats = (_as(tensor, torch.float32) for tensor in (boxes, scores))
+    return cast(
+        Tensor, OPS.PaddedNMS(*floats, _indices(idxs), max_output, _round_down(iou_threshold))
+    )

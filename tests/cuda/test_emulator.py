@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from roideploy_export._bench.workloads import Workload
-from support import cases, reference
+from support import cases, nms, reference
 from support.driver import DriverDiedError
 from support.hosts import Native
 from support.paths import ROOT, built
@@ -36,7 +36,10 @@ def probes():
         ),
         cases.make("DeformPSRoIPool", 0, channels=2, boxes=3),
     ]
-    return [(case, *reference.expect(case)) for case in made]
+    suppression = nms.make(0, images=40, count=70, most=60)
+    return [(case, *reference.expect(case)) for case in made] + [
+        (suppression, nms.expect(suppression), None, None)
+    ]
 
 
 def all_right(probes, program="emulated", **environment):

@@ -29,8 +29,13 @@ def test_inputs_of_unknown_shape():
     model = graphs.one_node(*case)
     for value in model.graph.input:
         value.type.tensor_type.ClearField("shape")
-    (found,) = roideploy.session(model).run(None, graphs.feeds(case.inputs))
+    model.graph.node.append(onnx.helper.make_node("Shape", ["output"], ["shape"]))
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info("shape"))
+    opened = roideploy.session(model)
+    assert [type(axis) for axis in opened.get_outputs()[0].shape] == [str, str, int, int]
+    found, shape = opened.run(None, graphs.feeds(case.inputs))
     assert_allclose(found, reference.expect(case)[0], atol=1e-4)
+    assert shape.tolist() == [9, 5, 3, 4]
 
 
 def test_an_optional_input_with_an_empty_name():

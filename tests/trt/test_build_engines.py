@@ -11,7 +11,7 @@ import pytest
 import roideploy
 from roideploy._tensorrt.metadata import pack_metadata, unpack_metadata
 from roideploy_export import build_engine
-from support import cases, cli, graphs
+from support import cases, cli, graphs, nms
 from support.hosts import BFLOAT16
 from support.paths import ROOT
 from support.tensorrt import need_headers, stored_fields
@@ -95,6 +95,16 @@ def test_the_examples(name, outputs, options, dtype):
         assert "input rois: float32 [-1, 5]" in printed
         for output, width in outputs.items():
             assert f"output {output}: {dtype} [-1, {width}]" in printed
+
+
+def test_suppression(plugins):
+    onnx.save(
+        graphs.one_node(*nms.make(0, most=17), dynamic=[(0, 1)] * 3, output_type=np.int32), "m.onnx"
+    )
+    sizes = [(1, 1), (2, 5000), (4, 90000)]
+    shapes = {"input_0": [(*size, 4) for size in sizes], "input_1": sizes, "input_2": sizes}
+    report = build_engine("m.onnx", "m.engine", shapes=shapes, plugins=plugins)
+    assert report.outputs == {"output": ("int32", [-1, 17])}
 
 
 def test_progress_and_the_timing_cache():

@@ -11,7 +11,7 @@ import tensorrt_rtx as trt
 from numpy.testing import assert_allclose
 
 from roideploy import _native, _tensorrt
-from support import cases, cli, reference
+from support import cases, cli, nms, reference
 from support.hosts import BFLOAT16
 from support.paths import ROOT
 from support.tensorrt import CppPlugin, PythonPlugin, need_headers, parsed_fields, python_creators
@@ -48,6 +48,11 @@ def test_every_operator_type_and_no_boxes(adapter, op, dtype):
         found = adapter.forward(*case)
         assert found.dtype == dtype
         assert_allclose(found.astype(np.float32), expected, atol=1e-4, rtol=2**-8, strict=True)
+
+
+def test_suppression_gets_its_workspace(adapter):
+    case = nms.make(0)
+    assert adapter.forward(*case).tolist() == nms.expect(case).tolist()
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from roideploy_export._cli import bench, engine, errors, export, info
+from roideploy_export._cli import bench, detect, engine, errors, export, info
 
-_COMMANDS = (export, engine, bench, info)
+_COMMANDS = (export, engine, detect, bench, info)
 
 
 class _Parser(argparse.ArgumentParser):

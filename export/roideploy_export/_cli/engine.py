@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT:SHAPES",
         help="a dynamic input's least, usual and greatest shape, as in rois:1x5,300x5,1000x5",
     )
+    add("--max-batch", type=options.count, metavar="N", help="for a detector (default: 1)")
     add("--timing-cache", metavar="FILE", help="default: one in the user's cache folder")
     add("--plugins", choices=("c++", "python"), help="default: the C++ ones, if they were built")
 
@@ -48,6 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
             arguments.model,
             arguments.output,
             shapes=dict(arguments.shape),
+            max_batch=arguments.max_batch,
             timing_cache=arguments.timing_cache,
             plugins=arguments.plugins,
             progress=show,

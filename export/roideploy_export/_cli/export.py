@@ -21,12 +21,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "model",
         metavar="MODEL",
-        help="file.py:name or package.module:name: a callable that returns a module, "
-        "or a module and its example inputs",
+        help="torchvision:NAME for an R-CNN; or file.py:name or package.module:name, a callable "
+        "that returns a module, or a module and its example inputs",
     )
     add("-o", "--output", required=True, metavar="OUT.onnx")
-    add("--weights", metavar="FILE", help="a state dict, a training checkpoint or safetensors")
-    add("--example", metavar="FILE.npz", help="example inputs, named as forward's parameters")
+    add(
+        "--weights",
+        metavar="FILE",
+        help="a state dict, a training checkpoint or safetensors; or a name such as DEFAULT",
+    )
+    add(
+        "--example",
+        metavar="FILE.npz",
+        help="example inputs, named as forward's parameters; for a detector, a photo",
+    )
     add(
         "--dynamic",
         type=_dynamic,
@@ -46,32 +54,71 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: 0.001, or 0.02 in half precision)",
     )
     add("--no-check", action="store_true", help="do not run the file against PyTorch")
-
-
-def _example(path: str) -> Any:
-    import torch
-    from torch.utils._pytree import tree_map
-
-    from roideploy_export._arrays import read_example
-
-    # NumPy's default float64 is never what a deployed model takes.
-    return tree_map(
-        lambda a: torch.tensor(a.astype("float32") if a.dtype == "float64" else a),
-        read_example(path),
+    add = parser.add_argument_group("for detectors").add_argument
+    add(
+        "--trim",
+        action="store_true",
+        help="skip the heads' padding rows: faster on a CPU, but for ONNX Runtime only",
+    )
+    add("--classes", metavar="FILE", help="the class names, one a line")
+    add(
+        "--norm-eps",
+        type=options.amount,
+        metavar="EPS",
+        help="of a checkpoint's frozen batch norm: 0 if training began from COCO_V1",
     )
 
 
-def run(arguments: argparse.Namespace) -> None:
-    from roideploy_export import _export, _files, _model_spec, _weights
+def _example(path: str, detector: bool) -> Any:
+    import torch
+    from torch.utils._pytree import tree_map
 
-    source = arguments.model.rpartition(":")[0]
-    _files.expect_distinct(arguments.output, source, arguments.weights, arguments.example)
+    from roideploy_export import _arrays, _photos
+
+    if detector and not path.lower().endswith(".npz"):
+        return _photos.read_photo(path)
+    # NumPy's default float64 is never what a deployed model takes.
+    return tree_map(
+        lambda a: torch.tensor(a.astype("float32") if a.dtype == "float64" else a),
+        _arrays.read_example(path),
+    )
+
+
+def _build(arguments: argparse.Namespace) -> tuple[Any, Any, list[str] | None]:
+    """The model, its example inputs, and its class names."""
+    from roideploy._extras import require
+    from roideploy_export import _model_spec, _weights
+
+    source, _, name = arguments.model.rpartition(":")
+    if source == "torchvision":
+        require("torchvision")
+        from roideploy_export._rcnn.named import build_named
+
+        model, names = build_named(name, arguments.weights, arguments.norm_eps)
+        return model, None, names
+    if arguments.norm_eps is not None:
+        raise ValueError("--norm-eps is only for torchvision:NAME")
     model, example = _model_spec.build_model(arguments.model)
     if arguments.weights:
         _weights.load_weights(model, _weights.read_weights(arguments.weights), arguments.weights)
+    return model, example, None
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from roideploy_export import _class_names, _export, _files
+
+    sources = (
+        arguments.model.rpartition(":")[0],
+        arguments.weights,
+        arguments.example,
+        arguments.classes,
+    )
+    _files.expect_distinct(arguments.output, *sources)
+    given_names = arguments.classes and _class_names.read_class_names(arguments.classes)
+    model, example, class_names = _build(arguments)
     if arguments.example:
-        example = _example(arguments.example)
-    if example is None:
+        example = _example(arguments.example, _export.is_detector(model))
+    if example is None and not _export.is_detector(model):
         raise ValueError(
             f"{arguments.model} gives no example inputs: return (model, inputs) from it, "
             "or add --example FILE.npz"
@@ -91,6 +138,8 @@ def run(arguments: argparse.Namespace) -> None:
             dynamic=dynamic,
             fp16=arguments.fp16,
             opset=arguments.opset,
+            trim=arguments.trim,
+            class_names=given_names or class_names,
             check=not arguments.no_check,
             tolerance=arguments.tolerance,
         )

@@ -1,6 +1,7 @@
 """Builds TensorRT engines from ONNX files."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import json
 import os
@@ -14,10 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
 from roideploy import _native, _tensorrt
+from roideploy._detector.settings import Settings
 from roideploy._tensorrt.metadata import pack_metadata
 from roideploy_export import _files, _nodes
-from roideploy_export._engine.ranges import Shape, check_ranges
+from roideploy_export._engine.ranges import Range, Shape, check_ranges, detector_ranges
 
 Progress = Callable[[str, int, int], None]
 
@@ -89,19 +93,40 @@ def _default_cache(package: str) -> Path:
     )
 
 
+def _ranges(
+    graph: ir.Model, shapes: Mapping[str, Sequence[Shape]], max_batch: int | None
+) -> dict[str, Range]:
+    """For a detector, also notes the greatest batch in its metadata."""
+    settings = Settings.from_metadata(graph.metadata_props)
+    if settings is None:
+        if max_batch is not None:
+            raise ValueError("a greatest batch is only for detectors: give the shapes instead")
+        return check_ranges(graph, shapes)
+    if any(node.op_type == "NonZero" for node in graph.graph):
+        raise ValueError("this detector is for ONNX Runtime only: export it again without --trim")
+    batch = max_batch or max((shape[0] for shape in shapes.get("images", ()) if shape), default=1)
+    ranges = check_ranges(graph, detector_ranges(settings, batch) | dict(shapes))
+    graph.metadata_props.update(
+        dataclasses.replace(settings, max_batch=int(ranges["images"][2][0])).to_metadata()
+    )
+    return ranges
+
+
 def build_engine(
     model: _files.StrPath,
     path: _files.StrPath,
     *,
     shapes: Mapping[str, Sequence[Shape]] | None = None,
+    max_batch: int | None = None,
     timing_cache: _files.StrPath | None = None,
     plugins: str | None = None,
     progress: Progress | None = None,
 ) -> EngineReport:
     """Builds an ONNX file into an engine, in the precision that the file has.
 
-    `shapes` gives each dynamic input its least, usual and greatest shape. `timing_cache` is read and
-    then updated; by default it is in the user's cache folder. `plugins` is "c++" or "python".
+    `shapes` gives each dynamic input its least, usual and greatest shape. A detector needs none,
+    and takes batches of up to `max_batch` images, by default 1. `timing_cache` is read and then
+    updated; by default it is in the user's cache folder. `plugins` is "c++" or "python".
     `progress` is called with a phase's name, the steps that it has done, and the steps that it has.
     """
     if plugins not in (None, "c++", "python"):
@@ -116,7 +141,7 @@ def build_engine(
         raise RuntimeError(
             "this roideploy was built without CUDA; install it again where nvcc can be found"
         )
-    ranges = check_ranges(graph, shapes or {})
+    ranges = _ranges(graph, shapes or {}, max_batch)
 
     with _files.staged(path) as draft, tempfile.TemporaryDirectory() as folder:
         new_cache = Path(folder, "cache")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
+from roideploy._detector.settings import Settings
 from roideploy_export._nodes import fed_inputs
 
 Shape = Sequence[int]
@@ -39,6 +40,18 @@ def _expect_fit(value: ir.Value, given: Range) -> None:
             raise ValueError(
                 f"{where} must be the least, the usual and the greatest, in that order"
             )
+
+
+def detector_ranges(settings: Settings, max_batch: int) -> dict[str, Sequence[Shape]]:
+    """Every size that the detector's own resize can give. The usual photo is 3:2 and wide."""
+    fixed, channels = settings.fixed_size, len(settings.mean)
+    sizes = (fixed or (1, 1), settings.resized(2000, 3000), fixed or (settings.max_size,) * 2)
+    batches = (1, 1, max_batch)
+    images = [
+        (batch, channels, *map(settings.padded, size))
+        for batch, size in zip(batches, sizes, strict=True)
+    ]
+    return {"images": images, "image_sizes": [(batch, 2) for batch in batches]}
 
 
 def check_ranges(model: ir.Model, given: Mapping[str, Sequence[Shape]]) -> dict[str, Range]:

@@ -26,6 +26,11 @@ def read_header(path: str | os.PathLike[str]) -> Header | None:
     return Header(magic == b"vtrt", ".".join(map(str, version)), size)
 
 
+def is_engine(path: str | os.PathLike[str]) -> bool:
+    named = os.fspath(path).lower().endswith((".engine", ".plan", ".trt"))
+    return named or (os.path.isfile(path) and read_header(path) is not None)
+
+
 def fault_of(path: str | os.PathLike[str], package: str, version: str) -> str | None:
     """Why this release of TensorRT may fail to load the file."""
     header = read_header(path)

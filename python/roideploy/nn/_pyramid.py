@@ -1,6 +1,7 @@
 """torchvision's MultiScaleRoIAlign, as one operator."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,13 +10,17 @@ from torch import Tensor
 
 from roideploy import ops
 from roideploy.nn._pooling import Printed
-from roideploy.ops import _pair, _rois, _Size
+from roideploy.ops import _Boxes, _pair, _rois, _Size
 
 
 def _example(length: Any) -> int:
     """A length as the example input has it, without tying an exported graph to that."""
     if torch.compiler.is_exporting() and isinstance(length, torch.SymInt):
         length = length.node.hint
+    if torch.jit.is_tracing():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)
+            return int(length)
     return int(length)
 
 
@@ -30,7 +35,7 @@ def scales_of(module: Any, levels: Sequence[Tensor], image_shapes: Sequence[Any]
 
 
 def pool_pyramid(
-    module: Any, x: Mapping[str, Tensor], boxes: Sequence[Tensor], image_shapes: Sequence[Any]
+    module: Any, x: Mapping[str, Tensor], boxes: _Boxes, image_shapes: Sequence[Any]
 ) -> Tensor:
     """The forward pass of this module, and of torchvision's while it is exported."""
     levels = [level for name, level in x.items() if name in module.featmap_names]

@@ -58,6 +58,8 @@ T atomicAdd(T* to, T value) {
   return before;
 }
 
+inline void atomicOr(unsigned* to, unsigned bits) { *to |= bits; }
+
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "invalid configuration argument"; }
 

@@ -1,0 +1,1 @@
+"""Exports torchvision's Faster, Mask and Keypoint R-CNN whole."""

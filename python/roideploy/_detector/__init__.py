@@ -1,0 +1,90 @@
+"""Runs an exported R-CNN on photos, with no PyTorch."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import overload
+
+import numpy as np
+
+from roideploy._detector.resize import Array, resize_image
+from roideploy._detector.results import finish
+from roideploy._detector.settings import Settings
+from roideploy._run import open_model
+from roideploy._session import Provider
+
+Detections = dict[str, Array]
+
+
+def _checked(image: Array, channels: int) -> Array:
+    array = np.asarray(image)
+    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != channels or not array.size:
+        raise ValueError(
+            f"the image is {array.dtype} of shape {list(array.shape)}, but must be uint8 [H,W,{channels}]"
+        )
+    return array
+
+
+def prepare(
+    settings: Settings, images: Sequence[Array], dtype: np.dtype[np.generic]
+) -> dict[str, Array]:
+    """The graph's inputs: the images resized, normalised and padded as torchvision does it."""
+    sizes = np.array([settings.resized(*image.shape[:2]) for image in images], np.int32)
+    mean, std = (np.array(v, np.float32)[:, None, None] for v in (settings.mean, settings.std))
+    batch = np.zeros((len(images), len(mean), *map(settings.padded, sizes.max(0).tolist())), dtype)
+    for target, image, (height, width) in zip(batch, images, sizes.tolist(), strict=True):
+        target[:, :height, :width] = (resize_image(image, height, width) / 255 - mean) / std
+    return {"images": batch, "image_sizes": sizes}
+
+
+class Detector:
+    """A Faster, Mask or Keypoint R-CNN from `roideploy export`, as an ONNX file or an engine.
+
+    `providers` are ONNX Runtime's. `class_names` has a name for each label, or is None.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], providers: Sequence[Provider] | None = None
+    ) -> None:
+        model = open_model(path, providers)
+        settings = Settings.from_metadata(model.metadata)
+        if settings is None:
+            raise ValueError(f"{path} is not a detector from `roideploy export`")
+        self._settings, self._dtype = settings, model.dtypes["images"]
+        self._run: Callable[[Mapping[str, Array]], Mapping[str, Array]] = model
+        self.class_names = list(settings.class_names) if settings.class_names else None
+
+    @overload
+    def __call__(self, images: Array) -> Detections: ...
+    @overload
+    def __call__(self, images: list[Array] | tuple[Array, ...]) -> list[Detections]: ...
+
+    def __call__(
+        self, images: Array | list[Array] | tuple[Array, ...]
+    ) -> Detections | list[Detections]:
+        """Takes an RGB uint8 [H,W,3] array, or a list of them as a batch.
+
+        Each gets torchvision's `boxes`, `labels` and `scores`, and `masks` or `keypoints` and
+        `keypoints_scores` if the model has those, in the image's own pixels and best first.
+        """
+        if not isinstance(images, list | tuple):
+            return self([images])[0]
+        arrays = [_checked(image, len(self._settings.mean)) for image in images]
+        step = self._settings.max_batch or len(arrays) or 1
+        return [
+            found
+            for n in range(0, len(arrays), step)
+            for found in self._detect(arrays[n : n + step])
+        ]
+
+    def _detect(self, images: Sequence[Array]) -> list[Detections]:
+        feeds = prepare(self._settings, images, self._dtype)
+        outputs = dict(self._run(feeds))
+        counts = outputs.pop("count")
+        return [
+            finish(
+                {name: rows[n, : counts[n]] for name, rows in outputs.items()},
+                feeds["image_sizes"][n],
+                image.shape[:2],
+            )
+            for n, image in enumerate(images)
+        ]

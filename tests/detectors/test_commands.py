@@ -1,0 +1,188 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from pycocotools.coco import COCO
+from torchvision.ops import FrozenBatchNorm2d
+
+import roideploy
+import roideploy_export
+from roideploy_export._class_names import read_class_names
+from roideploy_export._photos import read_photo
+from roideploy_export._rcnn.named import build_named
+from support import cli, detectors
+from support.detectors import TALL, WIDE, assert_same, stock_detections
+
+MOBILE = "fasterrcnn_mobilenet_v3_large_320_fpn"
+FAST = ("-o", "m.onnx", "--exporter", "torchscript")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_named_model_from_a_checkpoint():
+    model = detectors.named(MOBILE, num_classes=4)
+    torch.save({"model": model.state_dict()}, "w.pth")
+    Path("names.txt").write_text("cat\ndog\ncafé\n")
+    Image.fromarray(TALL).save("photo.png")
+    options = ("--weights", "w.pth", "--classes", "names.txt", "--example", "photo.png")
+    result = cli.succeeds("export", f"torchvision:{MOBILE}", *FAST, *options)
+    assert not result.err
+    detector = roideploy.Detector("m.onnx")
+    assert detector.class_names == ["__background__", "cat", "dog", "café"]
+    assert_same(detector(WIDE), *stock_detections(model, WIDE))
+
+
+def test_random_weights_get_a_warning():
+    assert "the weights are random" in cli.succeeds("export", f"torchvision:{MOBILE}", *FAST).err
+    assert roideploy.Detector("m.onnx").class_names[1] == "person"
+
+
+@pytest.mark.parametrize("name", torchvision.models.list_models(include="*rcnn*"))
+def test_every_rcnn_of_torchvision_exports(name):
+    limits = {"rpn_post_nms_top_n_test": 30, "box_detections_per_img": 4, "box_score_thresh": 0.0}
+    model = detectors.named(name, min_size=160, max_size=224, **limits)
+    roideploy_export.export(model, None, "m.onnx", exporter="torchscript", check=False)
+    assert_same(roideploy.Detector("m.onnx")(WIDE), *stock_detections(model, WIDE))
+
+
+def test_the_kind_of_batch_norm_and_the_counts_come_from_the_checkpoint():
+    name = "keypointrcnn_resnet50_fpn"
+    state = torchvision.models.get_model(
+        name, weights_backbone=None, num_classes=3, num_keypoints=5
+    ).state_dict()
+    torch.save(state, "plain.pth")
+    state["backbone.body.bn1.running_var"][0] = 1e-9
+    torch.save({k: v for k, v in state.items() if "num_batches" not in k}, "frozen.pth")
+    model, names = build_named(name, "plain.pth", None)
+    assert (type(model.backbone.body.bn1), names) == (torch.nn.BatchNorm2d, None)
+    assert model.roi_heads.keypoint_predictor.out_channels == 5
+    with pytest.warns(UserWarning, match="--norm-eps 0"):
+        assert build_named(name, "frozen.pth", None)[0].backbone.body.bn1.eps == 1e-5
+    norm = build_named(name, "frozen.pth", 0.0)[0].backbone.body.bn1
+    assert (type(norm), norm.eps) == (FrozenBatchNorm2d, 0)
+
+
+def test_weights_by_name_come_from_torchvisions_own_cache(monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", "home")
+    state = torchvision.models.get_model(MOBILE, weights_backbone=None).state_dict()
+    cached = Path(
+        "home/hub/checkpoints", Path(torchvision.models.get_model_weights(MOBILE).DEFAULT.url).name
+    )
+    cached.parent.mkdir(parents=True)
+    torch.save(state, cached)
+    for name in ("DEFAULT", "COCO_V1"):
+        model, names = build_named(MOBILE, name, None)
+        assert torch.equal(model.rpn.head.cls_logits.weight, state["rpn.head.cls_logits.weight"])
+        assert names[17] == "cat"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["torchvision:resnet18"], "no R-CNN 'resnet18'; it has fasterrcnn_"),
+        ([f"torchvision:{MOBILE}", "--weights", "COCO_V9"], "torchvision's are COCO_V1, DEFAULT"),
+        ([f"torchvision:{MOBILE}", "--weights", "other.pth"], "is not the checkpoint of an R-CNN"),
+        (
+            [f"torchvision:{MOBILE}", "--classes", "names.txt"],
+            "got 2 class names, but the model has 90",
+        ),
+        (
+            [f"torchvision:{MOBILE}", "--dynamic", "images:0"],
+            "dynamic axes and output names are fixed",
+        ),
+    ],
+)
+def test_export_errors(arguments, message):
+    torch.save({"a": torch.ones(1)}, "other.pth")
+    Path("names.txt").write_text("a\nb")
+    assert message in cli.fails("export", *FAST, *arguments)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_class_names_as_editors_save_them(encoding):
+    Path("names.txt").write_bytes("\r\ncafé \r\nfire hydrant\r\n\r\n".encode(encoding))
+    assert read_class_names("names.txt") == ["café", "fire hydrant"]
+
+
+def test_photos_as_people_have_them():
+    grey, exif = np.asarray(Image.fromarray(WIDE).convert("L")), Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise
+    Image.fromarray(np.rot90(WIDE)).save("turned.png", exif=exif)
+    Image.fromarray(grey).save("grey.png")
+    Image.fromarray(grey.astype(np.uint16) * 257).save("deep.png")
+    Image.fromarray(grey.astype(np.float32) / 255).save("float.tif")
+    Image.fromarray(WIDE).convert("CMYK").save("print.JPG", quality=100)
+    alpha = np.full(grey.shape, 255, np.uint8)
+    alpha[:9] = 0
+    Image.fromarray(np.dstack([WIDE, alpha])).save("alpha.png")
+    assert_array_equal(read_photo("turned.png"), WIDE)
+    for name in ("grey.png", "deep.png", "float.tif"):
+        assert_array_equal(read_photo(name), np.dstack([grey] * 3), strict=True)
+    assert_allclose(read_photo("print.JPG"), WIDE.astype(int), atol=3)
+    assert_array_equal(read_photo("alpha.png"), np.where(alpha[..., None], WIDE, 255))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", ["mask", "keypoint"])
+def test_detect(kind):
+    model = detectors.small(kind)
+    roideploy_export.export(
+        model, None, "m.onnx", exporter="torchscript", class_names=list("abcd"), check=False
+    )
+    Path("my photos/é").mkdir(parents=True)
+    Image.fromarray(WIDE).save("my photos/one.PNG")
+    Image.fromarray(TALL).save("my photos/é/one.png")
+    Path("my photos/broken.jpg").write_text("not a picture")
+    Path("my photos/notes.txt").write_text("not meant to be one")
+    for _ in range(2):  # its own pictures are not taken for photos
+        result = cli.run("detect", "m.onnx", "my photos", "-o", "my photos")
+        assert (result.code, result.err.count("\n")) == (1, 1)
+        assert "cannot read my photos/broken.jpg" in result.err
+    drawn = [read_photo(f"my photos/{name}.detected.jpg") for name in ("one", "one.2")]
+    assert [picture.shape for picture in drawn] == [WIDE.shape, TALL.shape]
+    assert (np.abs(drawn[0] - WIDE.astype(int)).max(2) > 60).mean() > 0.02
+
+    coco, (expected,) = COCO("my photos/detections.json"), stock_detections(model, WIDE)
+    assert [image["file_name"] for image in coco.imgs.values()] == [
+        "my photos/one.PNG",
+        "my photos/é/one.png",
+    ]
+    rows = coco.imgToAnns[1]
+    assert [coco.cats[row["category_id"]]["name"] for row in rows] == [
+        "_abcd"[n] for n in expected["labels"]
+    ]
+    boxes = torchvision.ops.box_convert(torch.tensor(expected["boxes"]), "xyxy", "xywh")
+    assert_allclose([row["bbox"] for row in rows], boxes, atol=0.02)
+    if kind == "mask":
+        assert (
+            np.mean(
+                np.array([coco.annToMask(row) for row in rows]) != (expected["masks"][:, 0] > 0.5)
+            )
+            < 1e-5
+        )
+    else:
+        assert_allclose(
+            [row["keypoints"] for row in rows],
+            expected["keypoints"].reshape(len(rows), -1),
+            atol=0.02,
+        )
+    assert (
+        json.loads(Path("my photos/detections.json").read_text())["annotations"][0]["score"] > 0.55
+    )
+
+
+def test_detect_errors():
+    Image.fromarray(TALL).save("a.png")
+    Path("empty").mkdir()
+    assert "there are no pictures in empty" in cli.fails("detect", "m.onnx", "empty", "-o", "out")
+    assert "there is no model file m.onnx" in cli.fails("detect", "m.onnx", "a.png", "-o", "out")
+    assert "cannot load a.png" in cli.fails("detect", "a.png", "a.png", "-o", "out")
+    assert not Path("out").exists()

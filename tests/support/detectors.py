@@ -1,0 +1,129 @@
+"""Stock R-CNNs with seeded weights that do produce detections, and real photos for them."""
+
+import numpy as np
+import skimage.data
+import torch
+import torchvision
+from numpy.testing import assert_allclose
+from torch import nn
+from torchvision.models import detection
+from torchvision.ops import FrozenBatchNorm2d
+
+WIDE, SQUARE = skimage.data.coffee(), skimage.data.astronaut()
+TALL = np.ascontiguousarray(skimage.data.chelsea()[:, 120:290])
+PHOTOS = {"wide": WIDE, "tall": TALL, "square": SQUARE}
+
+
+def to_tensor(photo):
+    return torch.tensor(photo).permute(2, 0, 1) / 255
+
+
+def stock_detections(model, *photos):
+    with torch.no_grad():
+        return [
+            {k: v.numpy() for k, v in found.items()} for found in model([*map(to_tensor, photos)])
+        ]
+
+
+def seed_weights(model, photo=WIDE):
+    """Scales each layer so that its output has a useful spread on a photo, as after training."""
+    rpn, predictor = model.rpn.head, model.roi_heads.box_predictor
+    spreads = {rpn.cls_logits: 1.5, rpn.bbox_pred: 0.2, predictor.cls_score: 2.0}
+    done = set()
+
+    def rescale(module, inputs, output):
+        if module in done or not output.numel():
+            return None
+        done.add(module)
+        if isinstance(module, nn.BatchNorm2d | FrozenBatchNorm2d):
+            module.running_mean.copy_(inputs[0].mean((0, 2, 3)))
+            module.running_var.copy_(inputs[0].var((0, 2, 3)) + 0.5)
+        else:
+            if module.bias is not None:  # so that no class or anchor wins everywhere
+                module.bias -= output.transpose(0, 1).flatten(1).mean(1)
+            factor = spreads.get(module, 1.0) / module.forward(*inputs).std().nan_to_num(1).clamp(
+                min=1e-6
+            )
+            for parameter in module.parameters():
+                parameter *= factor
+        return module.forward(*inputs)
+
+    layers = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear, nn.BatchNorm2d, FrozenBatchNorm2d)
+    # Squeeze-and-excitation layers see one value a channel, which has no spread to go by.
+    chosen = [
+        m
+        for name, m in model.named_modules()
+        if isinstance(m, layers) and ".fc1" not in name and ".fc2" not in name
+    ]
+    hooks = [module.register_forward_hook(rescale) for module in chosen]
+    stock_detections(model.eval(), photo)
+    for hook in hooks:
+        hook.remove()
+    return model
+
+
+def named(name, **options):
+    torch.manual_seed(0)
+    return seed_weights(
+        torchvision.models.get_model(name, weights=None, weights_backbone=None, **options)
+    )
+
+
+def small(kind, **options):
+    """A user's own instance: another backbone, class count, anchors and thresholds."""
+    torch.manual_seed(0)
+    resnet = torchvision.models.resnet18(norm_layer=FrozenBatchNorm2d)
+    layers = {f"layer{n + 1}": str(n) for n in range(4)}
+    backbone = detection.backbone_utils.BackboneWithFPN(resnet, layers, [64, 128, 256, 512], 32)
+    anchors = detection.anchor_utils.AnchorGenerator(
+        ((24,), (48,), (96,), (160,), (256,)), ((0.6, 1.5),) * 5
+    )
+    options = {
+        "min_size": 256,
+        "max_size": 400,
+        "rpn_anchor_generator": anchors,
+        "rpn_pre_nms_top_n_test": 200,
+        "rpn_post_nms_top_n_test": 60,
+        "box_score_thresh": 0.55,
+        "box_nms_thresh": 0.3,
+        "box_detections_per_img": 30,
+    } | options
+    if kind == "mask":
+        options["mask_head"] = detection.mask_rcnn.MaskRCNNHeads(32, (16,), 1)
+        options["mask_predictor"] = detection.mask_rcnn.MaskRCNNPredictor(16, 16, 5)
+    if kind == "keypoint":
+        options["keypoint_head"] = detection.keypoint_rcnn.KeypointRCNNHeads(32, (16,))
+        options["keypoint_predictor"] = detection.keypoint_rcnn.KeypointRCNNPredictor(16, 6)
+    classes = {
+        "faster": detection.FasterRCNN,
+        "mask": detection.MaskRCNN,
+        "keypoint": detection.KeypointRCNN,
+    }
+    model = classes[kind](
+        backbone, box_predictor=detection.faster_rcnn.FastRCNNPredictor(1024, 5), **options
+    )
+    return seed_weights(model)
+
+
+def assert_same(found, expected, pixels=0.1, score=1e-3):
+    """Every detection has its partner. Two with all but equal scores may come in either order."""
+    assert {k: (v.shape, v.dtype) for k, v in found.items()} == {
+        k: (v.shape, v.dtype) for k, v in expected.items()
+    }
+    if not len(expected["boxes"]):
+        return
+    gaps = np.abs(expected["boxes"][:, None] - found["boxes"]).max(2)
+    order = (gaps + 1e6 * (expected["labels"][:, None] != found["labels"])).argmin(1)
+    assert sorted(order) == list(range(len(order)))
+    assert_allclose(found["scores"], expected["scores"], atol=score, rtol=0)
+    found = {name: rows[order] for name, rows in found.items()}
+    assert found["labels"].tolist() == expected["labels"].tolist()
+    assert_allclose(found["boxes"], expected["boxes"], atol=pixels, rtol=0)
+    assert_allclose(found["scores"], expected["scores"], atol=score, rtol=0)
+    # A box that rounds to the next pixel moves its mask, and a keypoint can jump between equal peaks.
+    for name, limit in (("masks", 2e-3), ("keypoints", pixels), ("keypoints_scores", 2e-3)):
+        if name in expected:
+            errors = (
+                np.abs(found[name] - expected[name]).reshape(*expected[name].shape[:2], -1).max(2)
+            )
+            assert np.mean(errors <= limit) >= 0.95, name

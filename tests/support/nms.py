@@ -1,0 +1,36 @@
+"""Seeded inputs for PaddedNMS, and what torchvision gives for them."""
+
+import numpy as np
+import torch
+from torchvision.ops.boxes import _batched_nms_vanilla
+
+from support.cases import Case
+
+
+def make(seed, images=2, count=150, most=40, groups=3, threshold=0.375):
+    """Whole coordinates put many overlaps exactly on the threshold, and few scores make many ties."""
+    random = np.random.default_rng(seed)
+    start = random.uniform(-10, 20, (images, count, 2))
+    boxes = np.concatenate([start, start + random.uniform(-1, 16, start.shape)], 2)
+    scores = random.standard_normal((images, count))
+    if seed % 2:
+        boxes, scores = boxes.round(), scores.round(1)
+    labels = random.integers(-1, groups, (images, count), np.int32)
+    attributes = {"max_output": most, "iou_threshold": threshold}
+    return Case(
+        "PaddedNMS", attributes, [boxes.astype(np.float32), scores.astype(np.float32), labels]
+    )
+
+
+def expect(case):
+    """`batched_nms` itself moves each group's boxes apart when there are few, which rounds them."""
+    most, rows = case.attributes["max_output"], []
+    for boxes, scores, groups in zip(*map(torch.tensor, case.inputs), strict=True):
+        live = torch.where(groups >= 0)[0]
+        kept = live[
+            _batched_nms_vanilla(
+                boxes[live], scores[live], groups[live], case.attributes["iou_threshold"]
+            )
+        ]
+        rows.append([*kept.tolist(), *[-1] * most][:most])
+    return np.array(rows, np.int32).reshape(-1, most)
