@@ -32,6 +32,10 @@ class Difference:
         return f"output {self.name} differs {how}"
 
 
+def tolerance_for(given: float | None, half: bool) -> float:
+    return (HALF_TOLERANCE if half else TOLERANCE) if given is None else given
+
+
 def difference(
     name: str, expected: NDArray[Any], found: NDArray[Any], tolerance: float
 ) -> Difference:

@@ -141,8 +141,7 @@ def export(
         if fp16:
             to_half(graph)
         _files.save_model(graph, draft)
-        if tolerance is None:
-            tolerance = _compare.HALF_TOLERANCE if _nodes.has_halves(graph) else _compare.TOLERANCE
+        tolerance = _compare.tolerance_for(tolerance, _nodes.has_halves(graph))
         difference = compare(draft, tolerance) if check else None
     return Report(
         _nodes.count_ours(graph),

@@ -35,8 +35,9 @@ def staged(path: StrPath) -> Iterator[Path]:
         draft = Path(folder, target.name)
         yield draft
         for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
-            with file.open("rb") as written:
-                os.fsync(written.fileno())
+            if file.is_file():
+                with file.open("rb") as written:
+                    os.fsync(written.fileno())
             file.replace(target.parent / file.name)
 
 
@@ -114,6 +115,11 @@ def save_model(model: ir.Model, path: Path, external: bool = False) -> None:
     """Weights go to NAME.data beside it, if asked or if they do not fit in an ONNX file."""
     values = [value for graph in model.graphs() for value in graph.initializers.values()]
     size = sum(value.const_value.nbytes for value in values if value.const_value is not None)
+    for node in all_nodes(model):  # only initializers can be moved to a new data file
+        for name, attribute in list(node.attributes.items()):
+            if isinstance(attribute.value, ir.ExternalTensor):
+                (tensor,) = ir.external_data.convert_tensors_from_external([attribute.value])
+                node.attributes[name] = ir.AttrTensor(name, tensor)
     if external or size > _PROTOBUF_LIMIT:
         ir.save(model, path, format="protobuf", external_data=f"{path.name}.data")
     else:

@@ -10,7 +10,7 @@ from roideploy_export._compare import Difference
 Detections = Mapping[str, Array]
 
 # Candidates that tie, or that sit on a threshold, may go either way in two correct runs.
-_MOST_UNPAIRED = 0.25
+_MOST_UNPAIRED, _MOST_UNPAIRED_IF_STRICT = 0.25, 0.05
 
 
 def pair(
@@ -27,7 +27,7 @@ def pair(
 
 
 def compare_detections(
-    expected: Detections, found: Detections, tolerance: float
+    expected: Detections, found: Detections, tolerance: float, strict: bool = False
 ) -> list[Difference]:
     """`tolerance` is for scores, and as a share of the greatest coordinate for boxes."""
     pixels = tolerance * float(np.abs(expected["boxes"]).max(initial=100))
@@ -35,7 +35,8 @@ def compare_detections(
     total = max(len(expected["boxes"]), len(found["boxes"]))
     lone = total - len(rows)
     note = f"in that {lone} of {total} detections have no partner"
-    differences = [Difference("labels", lone, max(_MOST_UNPAIRED * total, total > 2), note)]
+    spare = _MOST_UNPAIRED_IF_STRICT * total if strict else max(_MOST_UNPAIRED * total, total > 2)
+    differences = [Difference("labels", lone, spare, note)]
     for name in expected.keys() - {"labels"}:
         gaps = [
             np.abs(expected[name][a] - found[name][b]) for a, b in zip(rows, partners, strict=True)

@@ -65,7 +65,7 @@ class Precision:
                 self._wide.add(node)
         # What only feeds float32, such as the scales of a Resize, has no reason to be rounded.
         for node in reversed(self._graph):
-            uses = [use for value in node.outputs for use in value.uses()]
+            uses = [use for value in filter(is_float, node.outputs) for use in value.uses()]
             kept = any(value in self._features or value.is_graph_output() for value in node.outputs)
             if uses and not kept and all(self.needs_float32(*use) for use in uses):
                 self._wide.add(node)

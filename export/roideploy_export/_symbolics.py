@@ -79,14 +79,12 @@ def _dynamo(mapping: _Mapping) -> Callable[..., Any]:
             else value
             for index, value in enumerate(inputs)
         ]
-        written = mapping.written(values)
         # A schema for just this call: the exporter repeats a fixed input before a variadic one.
         types = [f"T{index}" for index in range(len(inputs) + 1)]
         formal = [schema.FormalParameter(f"value_{name}", name) for name in types]
         allowed = [
             f"tensor({name})" for name in ("float", "float16", "bfloat16", "double", "int32")
         ]
-        kinds = {name: getattr(schema.AttrType, kind.name) for name, kind, _ in written}
         signature = schema(
             mapping.node.name,
             DOMAIN,
@@ -94,12 +92,14 @@ def _dynamo(mapping: _Mapping) -> Callable[..., Any]:
             inputs=formal[:-1],
             outputs=formal[-1:],
             type_constraints=[(name, allowed, "") for name in types],
-            attributes=[schema.Attribute(name, kind) for name, kind in kinds.items()],
         )
         node = onnxscript.values.Op(
             onnxscript.values.Opset(DOMAIN, VERSION), mapping.node.name, signature
         )
-        output = node(*inputs, **{name: value for name, _, value in written})
+        output = node(*inputs)
+        # Set here, since the exporter would take an empty list for one of ints.
+        for name, kind, value in mapping.written(values):
+            output.producer().attributes[name] = ir.Attr(name, _nodes.ATTRIBUTE_TYPES[kind], value)
         # The exporter needs a value for each output, and then drops the unused one.
         return (
             (output, standard.Cast(output, to=ir.DataType.INT32))

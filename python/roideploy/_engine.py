@@ -49,7 +49,7 @@ class Engine:
         if self._context is None:
             raise RuntimeError(f"cannot load {path}: {fault or ' '.join(self._log.take()[:2])}")
 
-        self._metadata = unpack_metadata(self._engine.name)
+        self._metadata = unpack_metadata(self._engine.name.encode())
         self.inputs: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = {}
         self.outputs: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = {}
         for name in map(self._engine.get_tensor_name, range(self._engine.num_io_tensors)):

@@ -75,7 +75,9 @@ def test_the_function_on_thresholds_that_float32_cannot_hold(threshold):
     boxes, scores, groups = (torch.tensor(array[0]) for array in nms.make(1, count=3000).inputs)
     expected = torchvision.ops.batched_nms(boxes, scores, groups.long().abs(), threshold)
     found = ops.padded_nms(boxes, scores, groups.long().abs(), threshold, 3000)
-    assert found[found >= 0].tolist() == expected.tolist()
+    assert found[found >= 0].tolist() == sorted(
+        expected.tolist(), key=lambda n: (-scores[n].item(), n)
+    )
 
 
 def test_opcheck():

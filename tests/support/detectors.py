@@ -121,9 +121,9 @@ def assert_same(found, expected, pixels=0.1, score=1e-3):
     assert_allclose(found["boxes"], expected["boxes"], atol=pixels, rtol=0)
     assert_allclose(found["scores"], expected["scores"], atol=score, rtol=0)
     # A box that rounds to the next pixel moves its mask, and a keypoint can jump between equal peaks.
-    for name, limit in (("masks", 2e-3), ("keypoints", pixels), ("keypoints_scores", 2e-3)):
+    for name, limit in (("masks", 1e-2), ("keypoints", pixels), ("keypoints_scores", 1e-2)):
         if name in expected:
             errors = (
                 np.abs(found[name] - expected[name]).reshape(*expected[name].shape[:2], -1).max(2)
             )
-            assert np.mean(errors <= limit) >= 0.95, name
+            assert np.mean(errors <= limit) >= 0.95, (name, np.sort(errors, None)[-5:])

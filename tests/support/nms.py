@@ -32,5 +32,8 @@ def expect(case):
                 boxes[live], scores[live], groups[live], case.attributes["iou_threshold"]
             )
         ]
-        rows.append([*kept.tolist(), *[-1] * most][:most])
+        # Its last sort leaves equal scores in no set order.
+        rows.append(
+            [*sorted(kept.tolist(), key=lambda n: (-scores[n].item(), n)), *[-1] * most][:most]
+        )
     return np.array(rows, np.int32).reshape(-1, most)

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import roideploy
-from roideploy._tensorrt.metadata import pack_metadata, unpack_metadata
+from roideploy._tensorrt.metadata import unpack_metadata
 from roideploy_export import build_engine
 from support import cases, cli, graphs, nms
 from support.hosts import BFLOAT16
@@ -208,13 +208,15 @@ def test_an_engine_that_cannot_load_says_why(monkeypatch):
 def test_metadata_travels_in_the_engine():
     save_roi_align()
     model, metadata = onnx.load("m.onnx"), {"roideploy.note": "é" * 9000}
-    onnx.helper.set_model_props(model, metadata | {"other": "left out"})
+    noise = np.random.default_rng(0).bytes(9000).hex()
+    onnx.helper.set_model_props(
+        model, metadata | {"other": "left out", "roideploy.noise": noise * 9}
+    )
     onnx.save(model, "m.onnx")
-    cli.succeeds("engine", "m.onnx", "-o", "m.engine", *SHAPES)
-    assert pack_metadata(metadata).encode() in Path("m.engine").read_bytes()
-    assert unpack_metadata(pack_metadata(metadata)) == metadata
-    with pytest.warns(UserWarning, match="roideploy.noise is too long"):
-        packed = pack_metadata(
-            metadata | {"roideploy.noise": np.random.default_rng(0).bytes(9000).hex()}
-        )
-    assert unpack_metadata(packed) == metadata
+    assert (
+        "roideploy.noise is too long"
+        in cli.succeeds("engine", "m.onnx", "-o", "m.engine", *SHAPES).err
+    )
+    found = unpack_metadata(Path("m.engine").read_bytes())
+    assert found.keys() == {"roideploy.note", "roideploy.tensors"}
+    assert found["roideploy.note"] == metadata["roideploy.note"]

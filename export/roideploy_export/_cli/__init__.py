@@ -7,9 +7,19 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from roideploy_export._cli import bench, detect, engine, errors, export, info
+from roideploy_export._cli import (
+    bench,
+    convert,
+    detect,
+    engine,
+    errors,
+    export,
+    info,
+    triton,
+    verify,
+)
 
-_COMMANDS = (export, engine, detect, bench, info)
+_COMMANDS = (export, engine, detect, convert, verify, triton, bench, info)
 
 
 class _Parser(argparse.ArgumentParser):

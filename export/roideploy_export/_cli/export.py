@@ -47,12 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--exporter", choices=("dynamo", "torchscript"), default="dynamo")
     add("--fp16", action="store_true", help="half precision, with boxes kept in float32")
     add("--opset", type=options.count, default=18, help="of the standard nodes (default: 18)")
-    add(
-        "--tolerance",
-        type=options.amount,
-        help="the difference allowed, as a share of an output's greatest value "
-        "(default: 0.001, or 0.02 in half precision)",
-    )
+    options.add_tolerance(parser)
     add("--no-check", action="store_true", help="do not run the file against PyTorch")
     add = parser.add_argument_group("for detectors").add_argument
     add(

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -151,14 +152,13 @@ def build_engine(
                 name: [[int(n) for n in shape] for shape in given] for name, given in ranges.items()
             },
             "plugins": plugins,
-            "name": pack_metadata(graph.metadata_props),
+            "metadata": dict(graph.metadata_props),
         }
-        version, *ends = _run_worker(job, Path(folder), progress)
+        version, dropped, *ends = _run_worker(job, Path(folder), progress)
         # An engine that took minutes is not lost for the sake of a cache.
         with contextlib.suppress(OSError), _files.staged(cache) as cache_draft:
             shutil.copyfile(new_cache, cache_draft)
-    inputs, outputs = (
-        {name: (_tensorrt.numpy_dtype(kind).name, shape) for name, (kind, shape) in end.items()}
-        for end in ends
-    )
+    for key in dropped:
+        warnings.warn(f"{key} is too long for an engine to hold, and is left out", stacklevel=1)
+    inputs, outputs = ({name: tuple(tensor) for name, tensor in end.items()} for end in ends)
     return EngineReport(version, inputs, outputs)

@@ -6,10 +6,12 @@ It reads a job as JSON from stdin, and reports in JSON lines to the descriptor i
 import json
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
 
 from roideploy import _native, _tensorrt
+from roideploy._tensorrt.metadata import TENSORS_KEY, pack_metadata
 
 
 def _send(channel: TextIO, **message: Any) -> None:
@@ -66,8 +68,11 @@ def _use_cache(config: Any, path: Path) -> Any:
     return None
 
 
-def _describe(tensors: list[Any]) -> dict[str, Any]:
-    return {tensor.name: [tensor.dtype.name, list(tensor.shape)] for tensor in tensors}
+def _describe(tensors: Iterable[Any]) -> dict[str, Any]:
+    return {
+        tensor.name: [_tensorrt.numpy_dtype(tensor.dtype.name).name, list(tensor.shape)]
+        for tensor in tensors
+    }
 
 
 def build(job: dict[str, Any], channel: TextIO) -> None:
@@ -78,11 +83,14 @@ def build(job: dict[str, Any], channel: TextIO) -> None:
     network = builder.create_network(0 if typed is None else 1 << int(typed))
     _tensorrt.logger(trt).take()
     parser = _parse(trt, network, job["model"])  # noqa: F841  (it owns the weights)
-    network.name = job["name"]
+    inputs = _describe(map(network.get_input, range(network.num_inputs)))
+    outputs = _describe(map(network.get_output, range(network.num_outputs)))
+    network.name, dropped = pack_metadata(
+        job["metadata"] | {TENSORS_KEY: json.dumps([inputs, outputs])}
+    )
 
     config = builder.create_builder_config()
     config.progress_monitor = monitor = _monitor(trt, channel)  # noqa: F841
-    inputs = [network.get_input(index) for index in range(network.num_inputs)]
     if job["shapes"]:
         profile = builder.create_optimization_profile()
         for name, shapes in job["shapes"].items():
@@ -96,10 +104,7 @@ def build(job: dict[str, Any], channel: TextIO) -> None:
     Path(job["engine"]).write_bytes(plan)
     if cache is not None:
         Path(job["new_cache"]).write_bytes(cache.serialize())
-    outputs = [network.get_output(index) for index in range(network.num_outputs)]
-    _send(
-        channel, done=[f"{trt.__name__} {trt.__version__}", _describe(inputs), _describe(outputs)]
-    )
+    _send(channel, done=[f"{trt.__name__} {trt.__version__}", dropped, inputs, outputs])
 
 
 if __name__ == "__main__":

@@ -66,6 +66,16 @@ def plugin_library(major: int, static: bool = False) -> Path | None:
     return find_library(f"roideploy_trt{major}{'_static' * static}")
 
 
+def expect_library(major: int, static: bool = False) -> Path:
+    library = plugin_library(major, static)
+    if library is None:
+        raise FileNotFoundError(
+            f"the C++ plugins for TensorRT {major} were not built: install roideploy again with "
+            "TensorRT_ROOT set to the folder that holds TensorRT's include/"
+        )
+    return library
+
+
 @functools.cache
 def logger(trt: Any) -> Any:
     """Keeps TensorRT's errors, for an exception to quote. TensorRT takes one logger a process."""
@@ -96,12 +106,7 @@ def register(trt: Any, kind: str | None = None) -> None:
     if registry.get_creator(next(iter(_native.operators())), str(_native.VERSION), _native.DOMAIN):
         return
     major = major_version(trt.__name__, trt.__version__)
-    library = plugin_library(major)
-    if library is None and kind == "c++":
-        raise FileNotFoundError(
-            f"the C++ plugins for TensorRT {major} were not built: install roideploy again with "
-            "TensorRT_ROOT set to the folder that holds TensorRT's include/"
-        )
+    library = expect_library(major) if kind == "c++" else plugin_library(major)
     if library is not None and kind != "python":
         done = registry.load_library(str(library)) is not None
     else:

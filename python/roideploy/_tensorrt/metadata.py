@@ -5,30 +5,38 @@ That is the one free field of a plan, and leaves it a plain file for trtexec and
 
 import base64
 import json
-import warnings
+import mmap
+import os
+import re
 import zlib
 from collections.abc import Mapping
+from typing import Any
 
-_PREFIX = "roideploy:1:"
+TENSORS_KEY = "roideploy.tensors"  # the inputs and the outputs, each with its type and shape
+
+_NAME = re.compile(rb"roideploy:1:([!-~]+?)\.")  # base 85 has no full stop
 _LIMIT = 4095  # TensorRT's, for a name
 
 
-def pack_metadata(metadata: Mapping[str, str]) -> str:
-    """Entries that do not fit are left out, the longest first."""
+def pack_metadata(metadata: Mapping[str, str]) -> tuple[str, list[str]]:
+    """The name, and the keys that did not fit. The longest entries go first."""
     ours = {key: value for key, value in metadata.items() if key.startswith("roideploy.")}
-    while (
-        len(
-            name := _PREFIX + base64.b85encode(zlib.compress(json.dumps(ours).encode(), 9)).decode()
-        )
-        > _LIMIT
-    ):
-        longest = max(ours, key=lambda key: len(ours[key]))
-        warnings.warn(f"{longest} is too long for an engine to hold, and is left out", stacklevel=2)
-        del ours[longest]
-    return name
+    dropped = []
+    while True:
+        packed = base64.b85encode(zlib.compress(json.dumps(ours).encode(), 9)).decode()
+        if len(name := f"roideploy:1:{packed}.") <= _LIMIT:
+            return name, dropped
+        dropped.append(max(ours, key=lambda key: len(ours[key])))
+        del ours[dropped[-1]]
 
 
-def unpack_metadata(name: str) -> dict[str, str]:
-    if not name.startswith(_PREFIX):
-        return {}
-    return dict(json.loads(zlib.decompress(base64.b85decode(name.removeprefix(_PREFIX)))))
+def unpack_metadata(content: bytes | mmap.mmap) -> dict[str, str]:
+    """From an engine's name, or from the whole plan, in which that lies as plain text."""
+    found = _NAME.search(content)
+    return dict(json.loads(zlib.decompress(base64.b85decode(found[1])))) if found else {}
+
+
+def read_tensors(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Needs no GPU, unlike loading the engine. Both are empty if roideploy did not build it."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as plan:
+        return list(json.loads(unpack_metadata(plan).get(TENSORS_KEY, "[{}, {}]")))

@@ -16,6 +16,10 @@ class Header:
     version: str
     size: int
 
+    @property
+    def package(self) -> str:
+        return "tensorrt_rtx" if self.rtx else "tensorrt"
+
 
 def read_header(path: str | os.PathLike[str]) -> Header | None:
     with open(path, "rb") as file:
@@ -41,6 +45,6 @@ def fault_of(path: str | os.PathLike[str], package: str, version: str) -> str | 
     if header.rtx == ("rtx" in package) and header.version.split(".")[:3] == version.split(".")[:3]:
         return None
     return (
-        f"it was built by {'tensorrt_rtx' if header.rtx else 'tensorrt'} {header.version}, and this is "
+        f"it was built by {header.package} {header.version}, and this is "
         f"{package} {version}, so build it again with `roideploy engine`"
     )

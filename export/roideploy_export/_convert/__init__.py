@@ -1,0 +1,1 @@
+"""Replaces other projects' RoI nodes in an ONNX model with roideploy's."""
