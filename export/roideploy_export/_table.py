@@ -21,7 +21,7 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bo
     (console if console.is_terminal else Console(width=400)).print(table)
 
 
-def progress_bars() -> Progress:
+def progress_bars(auto_refresh: bool = True) -> Progress:
     """They show on a terminal only, and vanish at the end."""
     console = Console(stderr=True)
     columns = (
@@ -30,4 +30,10 @@ def progress_bars() -> Progress:
         MofNCompleteColumn(),
         TimeElapsedColumn(),
     )
-    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    return Progress(
+        *columns,
+        console=console,
+        transient=True,
+        auto_refresh=auto_refresh,
+        disable=not console.is_terminal,
+    )

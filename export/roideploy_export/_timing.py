@@ -8,6 +8,7 @@ from typing import Any
 Clock = Callable[[Callable[[], Any]], float]
 
 _ROUNDS = 3
+_LONG = 2.0  # seconds; a call this slow is timed once
 
 
 def wall_clock(run: Callable[[], Any]) -> float:
@@ -29,6 +30,8 @@ def median_times(
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(_ROUNDS):
         for name, run in runs.items():
+            if min(times[name], default=0) > max(seconds, _LONG):
+                continue
             time.sleep(pause)
             deadline = time.perf_counter() + seconds / _ROUNDS
             # A call that outlasts its turn has no need of a warm-up.

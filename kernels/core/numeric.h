@@ -94,6 +94,18 @@ ROIDEPLOY_HD T divide_up(T a, T b) {
   return a / b + (a % b != 0);
 }
 
+// For values that are not negative. The x86-64 baseline has no instruction for either.
+template <class R>
+ROIDEPLOY_HD R round_down(R value) {
+  return value < R(0x1p30) ? R(int(value)) : std::floor(value);
+}
+
+template <class R>
+ROIDEPLOY_HD R round_up(R value) {
+  const R below = round_down(value);
+  return below + R(below < value);
+}
+
 template <class R>
 ROIDEPLOY_HD R lowest() {
   return R(std::is_same_v<R, double> ? -DBL_MAX : -FLT_MAX);

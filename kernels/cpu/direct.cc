@@ -15,8 +15,8 @@ class Direct {
   explicit Direct(const Unit& unit) : unit_(unit), problem_(unit.job.problem) {}
 
   void forward(Slices& slices) const {
-    for_each_bin(slices, [&](const Region<R>& region, const Bin<R>& bin, int64_t at) {
-      const Reducers reducers = reduce(region, bin);
+    for_each_bin(slices, [&](const Region<R>& region, const Bin<R>& bin, int group, int64_t at) {
+      const Reducers reducers = reduce(region, bin, group);
       for (int c = 0; c < unit_.channels; ++c, at += problem_.bins()) {
         if (unit_.job.output_type == problem_.type) {
           static_cast<T*>(unit_.job.output)[at] = convert<T>(reducers[c].value);
@@ -30,14 +30,14 @@ class Direct {
   void backward(Slices& slices) const {
     const Reduce kind = problem_.method.reduce;
     const View& view = unit_.job.gradients->levels[unit_.sweep.level];
-    R* const gradient = static_cast<R*>(view.data) + unit_.offset(view);
     const int64_t step = unit_.step(view);
-    for_each_bin(slices, [&](const Region<R>& region, const Bin<R>& bin, int64_t at) {
-      const Reducers reducers = kind == Reduce::kSum ? Reducers{} : reduce(region, bin);
+    for_each_bin(slices, [&](const Region<R>& region, const Bin<R>& bin, int group, int64_t at) {
+      const Reducers reducers = kind == Reduce::kSum ? Reducers{} : reduce(region, bin, group);
       R incoming[kBlock];
       for (int c = 0; c < unit_.channels; ++c, at += problem_.bins()) {
         incoming[c] = convert<R>(static_cast<const T*>(unit_.job.output)[at]);
       }
+      R* const gradient = static_cast<R*>(view.data) + unit_.offset(view, group);
       int64_t index = 0;
       for_each_tap(problem_, region, bin, Slope::kNone, [&](int y, int x, R weight) {
         R* const cell = gradient + y * view.row + x * view.column;
@@ -59,15 +59,16 @@ class Direct {
         for (int j = 0; j < item->columns; ++j) {
           fn(region,
              problem_.bin(region, item->box, unit_.sweep.klass, item->row + i, item->column + j),
+             problem_.group(item->row + i, item->column + j),
              unit_.output_at(*item) + i * problem_.output.width + j);
         }
       }
     }
   }
 
-  Reducers reduce(const Region<R>& region, const Bin<R>& bin) const {
+  Reducers reduce(const Region<R>& region, const Bin<R>& bin, int group) const {
     const View& view = problem_.levels[unit_.sweep.level];
-    const T* const features = static_cast<const T*>(view.data) + unit_.offset(view);
+    const T* const features = static_cast<const T*>(view.data) + unit_.offset(view, group);
     const int64_t step = unit_.step(view);
     const Reduce kind = problem_.method.reduce;
     Reducers reducers;

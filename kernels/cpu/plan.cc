@@ -9,8 +9,13 @@ namespace {
 // Rough costs in cycles. They choose between sources that give the same bits, and size the tasks.
 constexpr double kTileCycles = 60;        // transposing kBlock cells of kBlock channels
 constexpr double kPlaneLoadCycles = 2.5;  // gathering four channels of a cell
+constexpr double kPixelLoadCycles = 2;    // cells a power of two apart crowd the same cache sets
 constexpr double kBinCycles = 6;
 constexpr double kDirectBinCycles = 600;
+
+// How many channels a unit takes. Channels-last cells are best read whole; with groups, each
+// channel stands for many planes, which should all stay in the cache.
+constexpr int kPixelChannels = 16 * kBlock, kGroupedChannels = 4;
 
 constexpr size_t kCachedRingBytes = 384 << 10;  // a map this small needs no order among its items
 
@@ -34,18 +39,21 @@ class Planner {
  public:
   Planner(const Job& job, Sweep& sweep)
       : job_(job), problem_(job.problem), sweep_(sweep), map_(problem_.maps[sweep.level]) {
-    const Size grid = problem_.method.groups, output = problem_.output;
+    const Size grid = sweep_groups(job), output = problem_.output;
     row_ = first_bin(sweep.group_row, grid.height, output.height);
     row_end_ = first_bin(sweep.group_row + 1, grid.height, output.height);
     column_ = first_bin(sweep.group_column, grid.width, output.width);
     columns_ = first_bin(sweep.group_column + 1, grid.width, output.width) - column_;
     sweep.separable = is_separable(job);
+    grouped_ = sweep.separable && problem_.groups() > 1;
     sweep.strip_shift = 4;
     while ((map_.width - 1) >> sweep.strip_shift >= 64) ++sweep.strip_shift;
   }
 
   void run() {
     sweep_.items.reserve(size_t(sweep_.box_count));
+    if (!sweep_.direct) sweep_.taps.room(size_t(sweep_.expected_taps));
+    if (!sweep_.direct && !sweep_.separable) tap_rows_.room(size_t(sweep_.expected_taps));
     for (int n = 0; n < sweep_.box_count; ++n) add_box(sweep_.boxes[n]);
     if (!sweep_.direct) choose_source();
     if (sweep_.source == Source::kDirect) {
@@ -91,22 +99,67 @@ class Planner {
     for (int i = item.row; i < item.row + item.rows; ++i) {
       for (int j = column_; j < column_ + columns_; ++j) {
         const Bin<float> bin = problem_.bin(region, item.box, sweep_.klass, i, j);
-        for_each_tap(problem_, region, bin, job_.slope, [&](int y, int x, float weight) {
-          sweep_.taps.push_back({x, weight});
-          tap_rows_.push_back(y);
-          item.top = std::min(item.top, y);
-          item.bottom = std::max(item.bottom, y);
-        });
-        sweep_.runs.push_back({uint32_t(sweep_.taps.size()), bin.initial});
+        reads_by_sample(problem_.method) ? list_samples(region, bin, item)
+                                         : list_product(bin, item);
+        sweep_.runs.push({uint32_t(sweep_.taps.size()), bin.initial});
       }
     }
     loads_ += double(sweep_.taps.size() - item.taps);
   }
 
+  void list_samples(const Region<float>& region, const Bin<float>& bin, Item& item) {
+    const size_t most =
+        kSampleTaps * size_t(bin.y.end - bin.y.first) * size_t(bin.x.end - bin.x.first);
+    Tap* tap = sweep_.taps.room(most);
+    int32_t* row = tap_rows_.room(most);
+    int top = item.top, bottom = item.bottom;
+    for_each_tap(problem_, region, bin, Slope::kNone, [&](int y, int x, float weight) {
+      *tap++ = {x, weight};
+      *row++ = y;
+      top = std::min(top, y);
+      bottom = std::max(bottom, y);
+    });
+    item.top = top;
+    item.bottom = bottom;
+    sweep_.taps.commit(tap);
+    tap_rows_.commit(row);
+  }
+
+  // The same taps as for_each_tap gives, with those along x worked out only once.
+  void list_product(const Bin<float>& bin, Item& item) {
+    across_.taps.clear();
+    down_.taps.clear();
+    append_taps(bin.x, map_.width, job_.slope == Slope::kAlongX, across_.taps);
+    append_taps(bin.y, map_.height, job_.slope == Slope::kAlongY, down_.taps);
+    const size_t count = across_.taps.size() * down_.taps.size();
+    if (count == 0) return;
+    Tap* tap = sweep_.taps.room(count);
+    int32_t* row = tap_rows_.room(count);
+    // One flat loop: nested ones, whose lengths change with every bin, mispredict more.
+    const Tap *x = across_.taps.begin(), *y = down_.taps.begin();
+    for (size_t n = 0; n < count; ++n) {
+      tap[n] = {x->at, y->weight * x->weight};
+      row[n] = y->at;
+      const bool wraps = ++x == across_.taps.end();
+      x -= wraps * across_.taps.size();
+      y += wraps;
+    }
+    item.top = std::min(item.top, row[0]);
+    item.bottom = std::max(item.bottom, row[count - 1]);
+    sweep_.taps.commit(tap + count);
+    tap_rows_.commit(row + count);
+  }
+
+  static void append_taps(const Line<float>& line, int size, bool slope, Buffer<Tap>& taps) {
+    Tap* tap = taps.room(2 * size_t(line.end - line.first));
+    for_each_tap(line, size, slope, [&](int cell, float weight) { *tap++ = {cell, weight}; });
+    taps.commit(tap);
+  }
+
   // The taps of a run of bins along one axis, before they are padded to one length.
   struct Axis {
-    std::vector<Tap> taps;
-    std::vector<uint32_t> ends;
+    Buffer<Tap> taps;
+    Buffer<uint32_t> ends;
     int most;
   };
 
@@ -116,9 +169,8 @@ class Planner {
     axis.most = 0;
     for (int bin = first; bin < first + count; ++bin) {
       const size_t before = axis.taps.size();
-      for_each_tap(problem_.line(span, bin), span.size, false,
-                   [&](int cell, float weight) { axis.taps.push_back({cell, weight}); });
-      axis.ends.push_back(uint32_t(axis.taps.size()));
+      append_taps(problem_.line(span, bin), span.size, false, axis.taps);
+      axis.ends.push(uint32_t(axis.taps.size()));
       axis.most = std::max(axis.most, int(axis.taps.size() - before));
     }
   }
@@ -126,9 +178,7 @@ class Planner {
   // Gives each bin the same number of taps, so that the executor's loops unroll and never
   // mispredict. Spare taps share the last one's weight: a weight of 0 would turn infinity into NaN.
   void append_padded(const Axis& axis, bool columns) {
-    const size_t start = sweep_.taps.size();
-    sweep_.taps.resize(start + axis.ends.size() * size_t(axis.most));
-    Tap* out = sweep_.taps.data() + start;
+    Tap* out = sweep_.taps.room(axis.ends.size() * size_t(axis.most));
     uint32_t begin = 0;
     for (size_t bin = 0; bin < axis.ends.size(); ++bin, out += axis.most) {
       int count = int(axis.ends[bin] - begin);
@@ -145,6 +195,7 @@ class Planner {
       }
       begin = axis.ends[bin];
     }
+    sweep_.taps.commit(out);
   }
 
   void add_separable(const Region<float>& region, Item& item) {
@@ -153,27 +204,27 @@ class Planner {
     if (across_.most == 0 || down_.most == 0) return;
 
     // Neighbouring bins share rows, which are read once. A repeat that is missed only costs time.
-    std::vector<Tap>& taps = sweep_.taps;
+    Buffer<Tap>& taps = sweep_.taps;
     for (Tap& tap : down_.taps) {
       const int y = tap.at;
-      int index = item.reads > 0 ? item.reads - 1 - (taps.back().at - y) : -1;
+      int index = item.reads > 0 ? item.reads - 1 - (taps.end()[-1].at - y) : -1;
       if (index < 0 || index >= item.reads || taps[item.taps + size_t(index)].at != y) {
         index = item.reads++;
-        taps.push_back({y, 0});
+        taps.push({y, 0});
         item.top = std::min(item.top, y);
         item.bottom = std::max(item.bottom, y);
       }
-      tap.at = index * columns_ * kBlock;
+      tap.at = grouped_ ? index : index * columns_ * kBlock;
     }
     holes_.clear();
     append_padded(across_, true);
     append_padded(down_, false);
-    taps.insert(taps.end(), holes_.begin(), holes_.end());
+    for (const Tap& hole : holes_) taps.push(hole);
     item.across = across_.most;
     item.down = down_.most;
     item.holes = int(holes_.size());
-    sweep_.most_partials = std::max(sweep_.most_partials, item.reads * columns_);
-    loads_ += double(item.reads) * columns_ * item.across;
+    if (!grouped_) sweep_.most_partials = std::max(sweep_.most_partials, item.reads * columns_);
+    loads_ += double(grouped_ ? item.rows * item.down : item.reads) * columns_ * item.across;
   }
 
   // Marks the strips of each row that are read, and returns how many tiles they hold.
@@ -203,7 +254,8 @@ class Planner {
     sweep_.top = top;
     sweep_.ring_pitch = ring_pitch(map_);
     sweep_.ring_rows = bottom - top + 1;
-    if (size_t(sweep_.ring_rows) * size_t(sweep_.ring_pitch) * sizeof(float) > kCachedRingBytes) {
+    if (size_t(sweep_.ring_rows) * size_t(sweep_.ring_pitch) * sizeof(float) >
+        kCachedRingBytes / size_t(grouped_ ? problem_.groups() : 1)) {
       sweep_.ring_rows = tallest;
       std::sort(sweep_.items.begin(), sweep_.items.end(),
                 [](const Item& a, const Item& b) { return a.bottom < b.bottom; });
@@ -216,22 +268,27 @@ class Planner {
         !job_.gradients &&
         (map_.height - 1) * view.row + (map_.width - 1) * view.column <= INT32_MAX;
     const bool pixels = in_place && view.channel * problem_.groups() == 1 && lanes == kBlock;
-    const bool ring = !pixels && sweep_.ring_rows <= ring_capacity(map_) && bottom - top < 1 << 17;
-    const double tile = view.column == 1 ? kTileCycles : kTileCycles * lanes / 2;
+    const bool ring =
+        !grouped_ && sweep_.ring_rows <= ring_capacity(map_) && bottom - top < 1 << 17;
+    const double tile = view.column == 1 || pixels ? kTileCycles : kTileCycles * lanes / 2;
     const double by_ring = ring ? mark_touched(bottom) * tile + loads_ : kNever;
-    const double by_planes = in_place ? loads_ * divide_up(lanes, 4) * kPlaneLoadCycles : kNever;
+    const double load = pixels ? kPixelLoadCycles : divide_up(lanes, 4) * kPlaneLoadCycles;
+    const double by_place = in_place ? loads_ * load : kNever;
     if (ring || in_place) {
-      sweep_.source = pixels                ? Source::kPixels
-                      : by_ring < by_planes ? Source::kRing
-                                            : Source::kPlanes;
+      sweep_.source = by_ring < by_place ? Source::kRing
+                      : pixels           ? Source::kPixels
+                                         : Source::kPlanes;
     }
-    sweep_.cycles = (pixels ? loads_ : std::min(by_ring, by_planes)) + double(bins_) * kBinCycles;
+    sweep_.channels = sweep_.source == Source::kPixels ? kPixelChannels
+                      : grouped_                       ? kGroupedChannels
+                                                       : kBlock;
+    sweep_.cycles = std::min(by_ring, by_place) + double(bins_) * kBinCycles;
   }
 
   // Turns rows and columns of the map into offsets in the chosen source.
   void resolve_taps() {
     const View& view = problem_.levels[sweep_.level];
-    const bool ring = sweep_.source == Source::kRing;
+    const bool ring = !grouped_ && sweep_.source == Source::kRing;
     std::vector<int32_t> ring_rows(ring ? sweep_.touched.size() : 0);
     for (size_t r = 0; r < ring_rows.size(); ++r)
       ring_rows[r] = sweep_.ring_row(sweep_.top + int(r));
@@ -254,9 +311,10 @@ class Planner {
   Sweep& sweep_;
   const Size map_;
   int row_, row_end_, column_, columns_;  // the sweep's bins
+  bool grouped_;  // each bin of an item reads other channels, so no ring can serve it
   int64_t bins_ = 0;
   double loads_ = 0;
-  std::vector<int32_t> tap_rows_;  // of listed taps
+  Buffer<int32_t> tap_rows_;  // of listed taps
   std::vector<Tap> holes_;
   Axis across_{}, down_{};
 };
@@ -265,8 +323,7 @@ class Planner {
 
 bool is_separable(const Job& job) {
   const Problem& problem = job.problem;
-  return !job.gradients && !problem.offsets.data && problem.groups() == 1 &&
-         !reads_by_sample(problem.method);
+  return !job.gradients && !problem.offsets.data && !reads_by_sample(problem.method);
 }
 
 double estimate_taps(const Job& job, const Region<float>& region) {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "cpu/buffer.h"
 #include "pooling/taps.h"
 
 namespace roideploy::cpu {
@@ -37,8 +38,8 @@ struct Run {
 //
 // Listed: a Run for each bin, from `runs` on.
 // Separable: the `reads` map rows, then `across` taps for each column of bins, then `down` taps for
-// each row of bins, which index the first pass's results, then `holes`: rows (i) and columns (~j)
-// of bins that read nothing.
+// each row of bins, which index the first pass's results (or with groups, those rows), then
+// `holes`: rows (i) and columns (~j) of bins that read nothing.
 struct Item {
   int32_t box;
   int16_t row, rows, column, columns;
@@ -62,13 +63,15 @@ struct Sweep {
   int group_row, group_column;
   const int32_t* boxes;
   int box_count;
+  double expected_taps;
   bool direct;  // its boxes have too many taps to list
 
   Source source = Source::kDirect;
   bool separable = false;
+  int channels = kBlock;  // of a unit
   std::vector<Item> items{};
-  std::vector<Tap> taps{};
-  std::vector<Run> runs{};
+  Buffer<Tap> taps{};
+  Buffer<Run> runs{};
   int most_bins = 0, most_partials = 0;  // of an item
   double cycles = 0;                     // an estimate, for one block
 
@@ -87,6 +90,11 @@ struct Sweep {
 inline int first_bin(int cell, int cells, int bins) { return divide_up(cell * bins, cells); }
 
 bool is_separable(const Job& job);
+
+// The groups among which an image's boxes are split into sweeps. Separable items span them all.
+inline Size sweep_groups(const Job& job) {
+  return is_separable(job) ? Size{1, 1} : job.problem.method.groups;
+}
 
 // An upper estimate of the taps that planning a box stores, or infinity if it cannot be planned.
 double estimate_taps(const Job& job, const Region<float>& region);

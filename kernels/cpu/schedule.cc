@@ -11,7 +11,6 @@ namespace {
 
 constexpr double kWaveTaps = 1 << 19;
 constexpr double kPlanCycles = 12;  // for each tap
-constexpr int kPixelBlocks = 16;    // channels-last cells are read this many blocks at a time
 constexpr double kMostTasks = 512;  // enough to keep 64 threads evenly busy
 
 // A box, with what decides its sweep.
@@ -69,7 +68,8 @@ class Wave {
                        sweeps_.back().image == first.image;
     if (clash || taps_ + taps > kWaveTaps) run();
     taps_ += taps;
-    const Size grid = job_.problem.method.groups, output = job_.problem.output;
+    const Size grid = sweep_groups(job_), output = job_.problem.output;
+    const double share = taps / job_.problem.classes / (grid.height * grid.width);
     const auto has_bins = [](int cell, int cells, int bins) {
       return first_bin(cell, cells, bins) < first_bin(cell + 1, cells, bins);
     };
@@ -77,7 +77,8 @@ class Wave {
       for (int i = 0; i < grid.height; ++i) {
         for (int j = 0; j < grid.width && has_bins(i, grid.height, output.height); ++j) {
           if (!has_bins(j, grid.width, output.width)) continue;
-          sweeps_.push_back({first.level, first.image, klass, i, j, boxes, count, first.direct});
+          sweeps_.push_back(
+              {first.level, first.image, klass, i, j, boxes, count, share, first.direct});
         }
       }
     }
@@ -103,20 +104,21 @@ class Wave {
     const double slice_cycles = std::max(kWorthAThread, cycles / kMostTasks);
     std::vector<const Sweep*> order;
     for (const Sweep& sweep : sweeps_) order.push_back(&sweep);
-    if (job_.problem.groups() == 1) {  // neighbouring groups write to the same cache lines
+    if (job_.problem.groups() == 1 ||
+        is_separable(job_)) {  // neighbouring groups write to the same cache lines
       std::sort(order.begin(), order.end(), [](auto* a, auto* b) { return a->cycles > b->cycles; });
     }
     std::vector<Task> tasks;
     for (const Sweep* sweep : order) {
-      const int blocks = sweep->source == Source::kPixels ? kPixelBlocks : 1;
-      const double unit_cycles = sweep->cycles * std::min(blocks, divide_up(channels, kBlock));
+      const double unit_cycles =
+          sweep->cycles * std::min(sweep->channels, channels) / std::min(kBlock, channels);
       const double most = std::min({unit_cycles / slice_cycles, double(sweep->items.size()),
                                     job_.gradients ? 1.0 : Slices::kMost});
       int bits = 0;
       while (2 << bits <= most) ++bits;
-      for (int64_t c = 0; c < channels; c += blocks * kBlock) {
+      for (int64_t c = 0; c < channels; c += sweep->channels) {
         tasks.push_back({sweep, sweep->klass * channels + int(c),
-                         int(std::min<int64_t>(blocks * kBlock, channels - c)), bits});
+                         int(std::min<int64_t>(sweep->channels, channels - c)), bits});
       }
     }
     return tasks;
@@ -173,10 +175,10 @@ void run(const Job& job, const RoideployContext& context) {
 
   // With few channels, planning is most of the work, and threads share it by the sweep.
   const size_t most_boxes =
-      job.gradients
-          ? entries.size()
-          : std::clamp<size_t>(4 * size_t(job.problem.channels) * size_t(job.problem.groups()), 128,
-                               1024);
+      job.gradients ? entries.size()
+                    : std::clamp<size_t>(4 * size_t(job.problem.channels) *
+                                             size_t(is_separable(job) ? 1 : job.problem.groups()),
+                                         128, 1024);
   Wave wave(job, context);
   for (size_t begin = 0, end = 0; begin < entries.size(); begin = end) {
     double taps = 0;

@@ -41,10 +41,12 @@ struct Unit {
   int channel, channels;  // of the output; more than kBlock only from Source::kPixels
 
   // Where the first channel starts in a tensor like the features, and how far apart the next are.
+  int64_t offset(const View& view, int group) const {
+    return sweep.image * view.image +
+           (int64_t(channel) * job.problem.groups() + group) * view.channel;
+  }
   int64_t offset(const View& view) const {
-    const Problem& problem = job.problem;
-    const int group = sweep.group_row * problem.method.groups.width + sweep.group_column;
-    return sweep.image * view.image + (int64_t(channel) * problem.groups() + group) * view.channel;
+    return offset(view, sweep.group_row * job.problem.method.groups.width + sweep.group_column);
   }
   int64_t step(const View& view) const { return view.channel * job.problem.groups(); }
 

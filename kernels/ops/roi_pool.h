@@ -25,8 +25,8 @@ struct CellPooling : ScaledPooling {
 
   template <class R>
   ROIDEPLOY_HD Line<R> line(const Span<R>& span, int bin, R) const {
-    const int first = int(clamp(span.start + std::floor(R(bin) * span.bin), span.low, span.high));
-    const int end = int(clamp(span.start + std::ceil(R(bin + 1) * span.bin), span.low, span.high));
+    const int first = int(clamp(span.start + round_down(R(bin) * span.bin), span.low, span.high));
+    const int end = int(clamp(span.start + round_up(R(bin + 1) * span.bin), span.low, span.high));
     return {0, 1, 1, 0, first, end, 1 / R(greater(end - first, 1)), true, false};
   }
 };

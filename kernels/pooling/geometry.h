@@ -128,6 +128,12 @@ ROIDEPLOY_HD void clip(Line<R>& line, const Span<R>& span) {
 // the weights are those of the derivative with respect to the line's position.
 template <class R, class Fn>
 ROIDEPLOY_HD void for_each_tap(const Line<R>& line, int size, bool slope, Fn&& fn) {
+#ifndef __CUDA_ARCH__  // on a device, a second copy of `fn` costs more than this saves
+  if (line.whole) {
+    for (int cell = line.first; cell < line.end; ++cell) fn(cell, line.weight);
+    return;
+  }
+#endif
   const int step = line.extent < 0 ? -1 : 1;
   int left = line.end - line.first;
   int k = step < 0 ? line.end - 1 : line.first;

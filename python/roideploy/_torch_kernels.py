@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import mmap
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -24,6 +25,8 @@ _ELEMENTS = {
     torch.float64: 11,
     torch.bfloat16: 16,
 }
+_HUGE_PAGE = 2 << 20
+_LIBC = ctypes.CDLL(None)
 _DTYPES = {number: dtype for dtype, number in _ELEMENTS.items()}
 
 
@@ -75,8 +78,20 @@ def _context(device: torch.device) -> Iterator[_abi.Context]:
         yield _abi.Context(parallel_for=run, pool=ctypes.addressof(threads))
 
 
+def _in_huge_pages(tensor: Tensor) -> Tensor:
+    """A large tensor is fresh memory, whose page faults would take longer than the pooling."""
+    if tensor.is_cpu and tensor.nbytes >= 2 * _HUGE_PAGE:
+        skip = -tensor.data_ptr() % _HUGE_PAGE
+        start, size = (
+            ctypes.c_void_p(tensor.data_ptr() + skip),
+            ctypes.c_size_t((tensor.nbytes - skip) & -_HUGE_PAGE),
+        )
+        _LIBC.madvise(start, size, mmap.MADV_HUGEPAGE)  # only advice, so a refusal is no error
+    return tensor
+
+
 def forward(operator: Operator, inputs: Sequence[Tensor]) -> Tensor:
-    output = empty_output(operator, inputs)
+    output = _in_huge_pages(empty_output(operator, inputs))
     views = [_view(tensor) for tensor in inputs]
     with _context(output.device) as context:
         if size := operator.workspace(views):
@@ -94,7 +109,9 @@ def backward(
     # The levels of a pyramid get their gradients together.
     needed = {role for role, flag in zip(roles, wanted, strict=True) if flag}
     sums = [
-        torch.zeros_like(tensor, dtype=real_dtype(tensor)) if role in needed else None
+        _in_huge_pages(torch.empty_like(tensor, dtype=real_dtype(tensor))).zero_()
+        if role in needed
+        else None
         for tensor, role in zip(inputs, roles, strict=True)
     ]
     gradient = gradient.contiguous()

@@ -104,7 +104,7 @@ def test_one_feature_map_a_fixed_size_and_more_proposals_than_tensorrts_top_k(tm
     assert_same(roideploy.Detector(tmp_path / "m.onnx")(WIDE), *stock_detections(model, WIDE))
     assert roideploy_export.build_engine(tmp_path / "m.onnx", tmp_path / "m.engine").outputs[
         "boxes"
-    ][1] == [1, 100, 4]
+    ][1] == [-1, 100, 4]
 
 
 def test_a_detector_whose_own_code_differs_is_refused(tmp_path):

@@ -13,6 +13,7 @@ from roideploy_export._bench.workloads import Array, Workload
 from roideploy_export._timing import median_times
 
 OURS, FLOOR = "roideploy", "floor"
+VARIANTS = ("float16", "channels-last")
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Result:
     threads: int
     ms: float
     peers_ms: dict[str, float]
-    floor_ms: float | None = None
+    floor_ms: float | None
+    variants_ms: dict[str, float]  # ours, on other kinds of tensor
 
     @property
     def speedup(self) -> float | None:
@@ -45,9 +47,14 @@ def check(workload: Workload, every: Mapping[str, Runner], tolerance: float = 2e
     return ours
 
 
-def result_of(workload: Workload, threads: int, times: dict[str, float]) -> Result:
+def result_of(
+    workload: Workload, threads: int, times: dict[str, float], suffix: str = ""
+) -> Result:
     ours, floor = times.pop(OURS), times.pop(FLOOR, None)
-    return Result(workload.name, workload.describe(), threads, ours, times, floor)
+    variants = {name: times.pop(name) for name in VARIANTS if name in times}
+    return Result(
+        workload.name + suffix, workload.describe(), threads, ours, times, floor, variants
+    )
 
 
 def _floor(

@@ -14,7 +14,7 @@ from torch import Tensor
 from roideploy import _native
 from roideploy._torch_library import OPS
 from roideploy_export._bench import runners
-from roideploy_export._bench.measure import OURS, Result, check, result_of
+from roideploy_export._bench.measure import OURS, VARIANTS, Result, check, result_of
 from roideploy_export._bench.runners import Runner
 from roideploy_export._bench.workloads import Array, Workload
 from roideploy_export._timing import median_times
@@ -53,6 +53,39 @@ def torchvision_calls(
         )
         for rows, a, _ in runners.split_by_level(workload.attributes, arrays)
     ]
+
+
+def torchvision_runner(
+    workload: Workload, arrays: Sequence[Array], tensors: Sequence[Tensor]
+) -> Runner | None:
+    calls = torchvision_calls(workload, arrays, tensors)
+    if not calls:
+        return None
+    order = np.argsort(np.concatenate([np.arange(workload.boxes)[rows] for rows, _ in calls]))
+    return Runner(
+        lambda: [call() for _, call in calls],
+        lambda outputs: torch.cat(outputs).numpy(force=True)[order],
+    )
+
+
+def layouts(workload: Workload, threads: int, seconds: float) -> Result:
+    torch.set_num_threads(threads)
+    arrays = workload.inputs()
+    # Values that float16 holds, so that all give the same.
+    tensors = [t.half().float() if t.ndim == 4 else t for t in map(torch.from_numpy, arrays)]
+
+    def runner(change: Callable[[Tensor], Tensor]) -> Runner:
+        call = our_call(workload, [change(t) if t.ndim == 4 else t for t in tensors])
+        return Runner(call, lambda output: output.float().numpy())
+
+    changes = (
+        Tensor.detach,
+        Tensor.half,
+        lambda t: t.contiguous(memory_format=torch.channels_last),
+    )
+    every = dict(zip((OURS, *VARIANTS), map(runner, changes), strict=True))
+    check(workload, every)
+    return result_of(workload, threads, median_times({n: r.run for n, r in every.items()}, seconds))
 
 
 def _backward_runner(outputs: list[Tensor], incoming: list[Tensor], maps: list[Tensor]) -> Runner:

@@ -1,22 +1,41 @@
 """Prints results."""
 
+import dataclasses
+import platform
+import re
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-from roideploy_export._bench.measure import Result
+from roideploy import _device, _native
+from roideploy_export._bench.measure import VARIANTS, Result
 from roideploy_export._table import print_rows
 
 
 def _ms(value: float | None) -> str:
-    return "" if value is None else f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    return "" if value is None else f"{value:.{sum(value < limit for limit in (100, 10, 0.1))}f}"
 
 
-def print_table(results: Sequence[Result]) -> None:
+def machine(cuda: bool) -> str:
+    if cuda:
+        return _device.cuda_devices()[0]
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{named[1] if named else platform.machine()}, {_native.info().cpu_isa}"
+
+
+def to_json(results: Sequence[Result], where: str) -> dict[str, Any]:
+    rows = [dataclasses.asdict(result) | {"speedup": result.speedup} for result in results]
+    return {"roideploy": _native.info().version, "machine": where, "results": rows}
+
+
+def print_table(results: Sequence[Result], where: str) -> None:
     peers = list(dict.fromkeys(name for result in results for name in result.peers_ms))
     rows = [
         [
             r.workload,
             str(r.threads),
             _ms(r.ms),
+            *(_ms(r.variants_ms.get(name)) for name in VARIANTS),
             *(_ms(r.peers_ms.get(name)) for name in peers),
             f"{r.speedup:.1f}×" if r.speedup else "",
             _ms(r.floor_ms),
@@ -25,8 +44,11 @@ def print_table(results: Sequence[Result]) -> None:
         for r in results
     ]
     print_rows(
-        ["workload", "threads", "roideploy", *peers, "speed-up", "floor", "over floor"],
+        ["workload", "threads", "roideploy", *VARIANTS, *peers, "speed-up", "floor", "over floor"],
         rows,
         numeric=True,
     )
-    print("Times are medians in ms. The speed-up is over the fastest peer.")
+    print(f"Medians in ms, on {where}. The speed-up is over the fastest peer.")
+    if len(compared := [result for result in results if result.speedup]) > 1:
+        worst = min(compared, key=lambda result: result.speedup or 0)
+        print(f"The least speed-up is {worst.speedup:.2f}×, on {worst.workload}.")

@@ -6,6 +6,9 @@ HWY_BEFORE_NAMESPACE();
 namespace roideploy::cpu::ROIDEPLOY_ISA {
 namespace {
 
+// An output this large would not stay in the caches for whatever reads it next.
+constexpr int64_t kStreamedElements = 4 << 20;
+
 class Forward {
  public:
   explicit Forward(const Unit& unit)
@@ -15,11 +18,17 @@ class Forward {
         view_(problem_.levels[sweep_.level]) {
     const size_t bin_floats = size_t(sweep_.most_bins + kLanes) * kBlock;
     const size_t partial_floats = size_t(sweep_.most_partials) * kBlock;
-    bins_ = thread_scratch(bin_floats + partial_floats + sweep_.ring_floats());
-    partials_ = bins_ + bin_floats;
+    bins_ = thread_scratch(2 * bin_floats + partial_floats + sweep_.ring_floats());
+    planes_ = bins_ + bin_floats;
+    partials_ = planes_ + bin_floats;
     ring_ = partials_ + partial_floats;
     // Planes fill only some lanes, and the rest must not hold slow values.
     if (sweep_.source != Source::kRing && unit.channels < kBlock) std::fill(bins_, ring_, 0.0f);
+    if (!sweep_.separable || problem_.groups() == 1) return;
+    for (int i = 0; i < problem_.output.height; ++i)
+      down_.push_back(problem_.group(i, 0) * view_.channel);
+    for (int j = 0; j < problem_.output.width; ++j)
+      across_.push_back(problem_.group(0, j) * view_.channel);
   }
 
   template <class T>
@@ -42,12 +51,18 @@ class Forward {
           read(Adjacent<T>{data}, *item, 0);
         } else {
           for (int lane = 0; lane < channels; lane += 4) {
-            read(Planes<T>::of(data, map.channel_step, lane, channels), *item, lane);
+            const auto planes = Planes<T>::of(data, map.channel_step, lane, channels);
+            if (down_.empty()) {
+              read(planes, *item, lane);
+            } else {
+              reduce_grouped(planes, sweep_, *item, down_.data(), across_.data(), bins_ + lane);
+            }
           }
         }
         finish(*item, first, channels);
       }
     }
+    hwy::FlushStream();
   }
 
  private:
@@ -69,17 +84,24 @@ class Forward {
 
   // Writes the item's bins to `channels` output channels, from the unit's `first` on.
   void finish(const Item& item, int first, int channels) const {
-    const float fill = float(problem_.method.fill);
-    if (sweep_.separable && problem_.method.reduce == Reduce::kSum) {
-      reduce_down<false>(partials_, sweep_, item, fill, bins_);
-    } else if (sweep_.separable) {
-      reduce_down<true>(partials_, sweep_, item, fill, bins_);
+    if (sweep_.separable && down_.empty()) {
+      (problem_.method.reduce == Reduce::kSum ? reduce_down<false>
+                                              : reduce_down<true>)(partials_, sweep_, item, bins_);
     }
+    if (sweep_.separable) fill_holes(sweep_, item, float(problem_.method.fill), bins_);
     with_element(unit_.job.output_type, [&](auto tag) HWY_ATTR {
       using T = decltype(tag);
       const int64_t at = unit_.output_at(item) + int64_t(first) * problem_.bins();
       const Cells<T> output{static_cast<T*>(unit_.job.output) + at, problem_.bins(), 1, channels};
       const int width = problem_.output.width;
+      if (item.rows * item.columns == problem_.bins() &&
+          problem_.output_at(problem_.boxes, 0) >= kStreamedElements) {
+        scatter<false>(bins_, problem_.bins(),
+                       Cells<T>{reinterpret_cast<T*>(planes_), problem_.bins(), 1, channels});
+        return stream(reinterpret_cast<const char*>(planes_),
+                      sizeof(T) * size_t(channels * problem_.bins()),
+                      reinterpret_cast<char*>(output.data));
+      }
       if (item.columns == width) return scatter<false>(bins_, item.rows * width, output);
       for (int i = 0; i < item.rows; ++i) {
         scatter<false>(bins_ + i * item.columns * kBlock, item.columns, output.from(i * width));
@@ -91,7 +113,8 @@ class Forward {
   const Sweep& sweep_;
   const Problem& problem_;
   const View& view_;
-  float *bins_, *partials_, *ring_;
+  float *bins_, *planes_, *partials_, *ring_;
+  std::vector<int64_t> down_, across_;  // for reduce_grouped, and else empty
 };
 
 }  // namespace

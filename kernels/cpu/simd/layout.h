@@ -12,9 +12,15 @@ struct Cells {
   T* data;
   int64_t channel_step, cell_step;
   int channels;
+  int64_t ahead = 0;  // how far on the cells lie that will be read soon
+
+  // By number, since it may lie past the tensor, where a prefetch does no harm.
+  HWY_INLINE void prefetch(const T* cell) const {
+    hwy::Prefetch(reinterpret_cast<const T*>(uintptr_t(cell) + uintptr_t(ahead) * sizeof(T)));
+  }
 
   HWY_INLINE Cells from(int64_t offset) const {
-    return {data + offset, channel_step, cell_step, channels};
+    return {data + offset, channel_step, cell_step, channels, ahead};
   }
 };
 
@@ -26,6 +32,7 @@ HWY_INLINE void gather_tile(const Cells<const T>& from, int first, int at, int c
   HWY_UNROLL(16)
   for (int c = 0; c < kLanes; ++c) {
     rows[c] = load(source, count);
+    from.prefetch(source);
     if (first + c + 1 < from.channels) source += from.channel_step;
   }
   transpose(rows);
@@ -48,6 +55,7 @@ void gather(const Cells<const T>& from, int count, float* to) {
   }
   for (int n = 0; n < count; ++n, to += kBlock) {
     const T* cell = from.data + n * from.cell_step;
+    from.prefetch(cell);
     T lanes[kBlock];
     if (from.channel_step != 1 || from.channels != kBlock) {
       for (int c = 0; c < kBlock; ++c)
@@ -115,6 +123,20 @@ void scatter(const float* from, int count, const Cells<T>& to) {
       }
     }
   }
+}
+
+// Copies with stores that bypass the caches, and so do not first read the lines that they fill.
+HWY_INLINE void stream(const char* from, size_t bytes, char* to) {
+  constexpr size_t kLine = 64;
+  const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(to) % kLine);
+  const size_t end = bytes - (bytes - head) % kLine;
+  const hn::Repartition<uint8_t, Tag> d;
+  if (head > 0) std::memcpy(to, from, head);
+  for (size_t at = head; at < end; at += hn::Lanes(d)) {
+    hn::Stream(hn::LoadU(d, reinterpret_cast<const uint8_t*>(from + at)), d,
+               reinterpret_cast<uint8_t*>(to + at));
+  }
+  if (end < bytes) std::memcpy(to + end, from + end, bytes - end);
 }
 
 }  // namespace roideploy::cpu::ROIDEPLOY_ISA

@@ -32,6 +32,11 @@ struct Total {
     add<kMax>(source, tap.at, hn::Set(D(), tap.weight));
   }
 
+  HWY_INLINE void add(const Total& other, float weight) {
+    for (int p = 0; p < kCount; ++p)
+      parts[p] = hn::MulAdd(other.parts[p], hn::Set(D(), weight), parts[p]);
+  }
+
   HWY_INLINE static Total of_sample(const Source& source, const Tap* taps) {
     Total sample(0);
     HWY_UNROLL(4)
@@ -81,42 +86,78 @@ struct Pass {
   int line_step, place_step;
 };
 
-// With kWidth taps known at compile time they stay in registers. 0 stands for any number.
-template <bool kMax, bool kPlaces, int kWidth, class Source>
-void apply_pass(const Source source, const Pass pass) {
-  using D = typename Source::D;
-  const Tap* taps = pass.taps;
-  for (int line = 0; line < pass.lines; ++line, taps += pass.width) {
-    ptrdiff_t at[std::max(kWidth, 1)];
-    hn::Vec<D> weights[std::max(kWidth, 1)];
+// A bin's taps along one axis. With kWidth known at compile time they stay in registers; 0 is any.
+template <int kWidth, class Source>
+class Stencil {
+ public:
+  HWY_INLINE Stencil(const Tap* taps, int width) : taps_(taps), width_(width) {
     HWY_UNROLL(8)
     for (int t = 0; t < kWidth; ++t) {
-      at[t] = taps[t].at;
-      weights[t] = hn::Set(D(), taps[t].weight);
-    }
-    float* out = pass.out + line * pass.line_step;
-    for (int n = 0; n < pass.count; ++n, out += pass.place_step) {
-      const Source here = source.from(kPlaces ? pass.places[n].at : n * kBlock);
-      Total<Source> total(kMax ? lowest<float>() : 0);
-      HWY_UNROLL(8)
-      for (int t = 0; t < kWidth; ++t) total.template add<kMax>(here, at[t], weights[t]);
-      for (int t = 0; kWidth == 0 && t < pass.width; ++t) total.template add<kMax>(here, taps[t]);
-      total.write(out);
+      at_[t] = taps[t].at;
+      weights_[t] = hn::Set(typename Source::D(), taps[t].weight);
     }
   }
+
+  template <bool kMax>
+  HWY_INLINE Total<Source> apply(const Source& source) const {
+    Total<Source> total(kMax ? lowest<float>() : 0);
+    HWY_UNROLL(8)
+    for (int t = 0; t < kWidth; ++t) total.template add<kMax>(source, at_[t], weights_[t]);
+    for (int t = 0; kWidth == 0 && t < width_; ++t) total.template add<kMax>(source, taps_[t]);
+    return total;
+  }
+
+ private:
+  const Tap* taps_;
+  int width_;
+  ptrdiff_t at_[std::max(kWidth, 1)];
+  hn::Vec<typename Source::D> weights_[std::max(kWidth, 1)];
+};
+
+// Calls fn with the Stencil width for `width` taps, as a constant.
+template <int kWidth = 6, class Fn>
+HWY_INLINE void with_width(int width, const Fn& fn) {
+  if (kWidth == 0 || width == kWidth) return fn(std::integral_constant<int, kWidth>());
+  if constexpr (kWidth > 0) with_width<kWidth - 1>(width, fn);
 }
 
 template <bool kMax, bool kPlaces, class Source>
-HWY_INLINE void run_pass(const Source& source, const Pass& pass) {
-  switch (pass.width) {
-    case 1: return apply_pass<kMax, kPlaces, 1>(source, pass);
-    case 2: return apply_pass<kMax, kPlaces, 2>(source, pass);
-    case 3: return apply_pass<kMax, kPlaces, 3>(source, pass);
-    case 4: return apply_pass<kMax, kPlaces, 4>(source, pass);
-    case 5: return apply_pass<kMax, kPlaces, 5>(source, pass);
-    case 6: return apply_pass<kMax, kPlaces, 6>(source, pass);
-    default: return apply_pass<kMax, kPlaces, 0>(source, pass);
-  }
+void run_pass(const Source source, const Pass pass) {
+  with_width(pass.width, [=](auto width) HWY_ATTR {
+    for (int line = 0; line < pass.lines; ++line) {
+      const Stencil<width(), Source> stencil(pass.taps + line * pass.width, pass.width);
+      float* out = pass.out + line * pass.line_step;
+      for (int n = 0; n < pass.count; ++n, out += pass.place_step) {
+        stencil.template apply<kMax>(source.from(kPlaces ? pass.places[n].at : n * kBlock))
+            .write(out);
+      }
+    }
+  });
+}
+
+// Sums a separable item whose bins each read their own planes, so that they can share no partial
+// sums. Those of bin (i,j) start at down[i] + across[j].
+template <class Source>
+void reduce_grouped(const Source source, const Sweep& sweep, const Item item, const int64_t* down,
+                    const int64_t* across, float* bins) {
+  const Tap* const rows = sweep.taps.data() + item.taps;
+  const Tap* const x_taps = rows + item.reads;
+  if (item.reads == 0) return;
+  with_width(item.across, [=](auto width) HWY_ATTR {
+    for (int j = 0; j < item.columns; ++j) {
+      const Stencil<width(), Source> stencil(x_taps + j * item.across, item.across);
+      const Tap* tap = x_taps + item.columns * item.across;
+      for (int i = 0; i < item.rows; ++i) {
+        const int64_t plane = down[item.row + i] + across[j];
+        Total<Source> total(0);
+        for (int t = 0; t < item.down; ++t, ++tap) {
+          total.add(stencil.template apply<false>(source.from(plane + rows[tap->at].at)),
+                    tap->weight);
+        }
+        total.write(bins + (i * item.columns + j) * kBlock);
+      }
+    }
+  });
 }
 
 // Reduces each map row that the item reads along x, into `partials` [reads, columns].
@@ -129,20 +170,24 @@ HWY_INLINE void reduce_across(const Source& source, const Sweep& sweep, const It
                                 partials, kBlock, item.columns * kBlock});
 }
 
-// Reduces `partials` along y, and gives the value `fill` to the bins that read nothing.
+// Reduces `partials` along y.
 template <bool kMax>
-HWY_INLINE void reduce_down(const float* partials, const Sweep& sweep, const Item& item, float fill,
-                            float* bins) {
+void reduce_down(const float* partials, const Sweep& sweep, const Item& item, float* bins) {
+  const Tap* const taps = sweep.taps.data() + item.taps + item.reads + item.columns * item.across;
+  if (item.reads == 0) return;
+  run_pass<kMax, false>(
+      Adjacent<float>{partials},
+      {taps, item.rows, item.down, nullptr, item.columns, bins, item.columns * kBlock, kBlock});
+}
+
+// Gives the value `fill` to a separable item's bins that read nothing.
+HWY_INLINE void fill_holes(const Sweep& sweep, const Item& item, float fill, float* bins) {
   const Total<Adjacent<float>> filler(fill);
   const int row_step = item.columns * kBlock;
-  if (item.reads == 0) {
-    for (int n = 0; n < item.rows * item.columns; ++n) filler.write(bins + n * kBlock);
-    return;
-  }
-  const Tap* const taps = sweep.taps.data() + item.taps + item.reads + item.columns * item.across;
-  run_pass<kMax, false>(Adjacent<float>{partials}, {taps, item.rows, item.down, nullptr,
-                                                    item.columns, bins, row_step, kBlock});
-  const Tap* const holes = taps + item.rows * item.down;
+  for (int n = 0; item.reads == 0 && n < item.rows * item.columns; ++n)
+    filler.write(bins + n * kBlock);
+  const Tap* const holes = sweep.taps.data() + item.taps + item.reads + item.columns * item.across +
+                           item.rows * item.down;
   for (int h = 0; h < item.holes; ++h) {
     const int hole = holes[h].at;
     for (int j = 0; hole >= 0 && j < item.columns; ++j)

@@ -30,7 +30,8 @@ HWY_INLINE Cells<T> cells_of(const Unit& unit, const View& view) {
 template <class T>
 void fill_row(const Unit& unit, int y, float* ring) {
   const View& view = unit.job.problem.levels[unit.sweep.level];
-  const auto map = cells_of<const T>(unit, view);
+  auto map = cells_of<const T>(unit, view);
+  map.ahead = view.row;
   float* const row = ring + unit.sweep.ring_row(y);
   for_each_touched(unit, y, [&](int x, int count) HWY_ATTR {
     gather(map.from(y * view.row + x * view.column), count, row + x * kBlock);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/scratch.h"
 #include "cpu/unit.h"

@@ -1,0 +1,42 @@
+// A growing array of plain values, for hot loops: it makes room first, and is then written
+// unchecked.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+namespace roideploy::cpu {
+
+template <class T>
+class Buffer {
+ public:
+  // Where the next `count` values, at most, may be written. `commit` then says where they ended.
+  T* room(size_t count) {
+    if (size_ + count > capacity_) {
+      const size_t capacity = std::max(size_ + count, 2 * capacity_);
+      std::unique_ptr<T[]> larger(new T[capacity]);
+      std::copy_n(values_.get(), size_, larger.get());
+      values_ = std::move(larger);
+      capacity_ = capacity;
+    }
+    return end();
+  }
+  void commit(const T* end) { size_ = size_t(end - values_.get()); }
+  void push(const T& value) {
+    *room(1) = value;
+    ++size_;
+  }
+  void clear() { size_ = 0; }
+
+  size_t size() const { return size_; }
+  T* data() const { return values_.get(); }
+  T* begin() const { return data(); }
+  T* end() const { return data() + size_; }
+  T& operator[](size_t index) const { return values_[index]; }
+
+ private:
+  std::unique_ptr<T[]> values_;
+  size_t size_ = 0, capacity_ = 0;
+};
+
+}  // namespace roideploy::cpu
