@@ -48,3 +48,10 @@ add_subdirectory(plugins/trt)
 if(ROIDEPLOY_TESTS)
   add_subdirectory(tests/native)
 endif()
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(roideploy-config-version.cmake COMPATIBILITY AnyNewerVersion)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/roideploy)
+install(EXPORT roideploy NAMESPACE roideploy:: FILE roideploy-targets.cmake DESTINATION ${package_folder})
+install(FILES cmake/roideploy-config.cmake "${PROJECT_BINARY_DIR}/roideploy-config-version.cmake"
+        DESTINATION ${package_folder})

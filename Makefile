@@ -1,58 +1,80 @@
 PYTHON ?= python3
+FUZZ_SECONDS ?= 1200
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-NATIVE_SOURCES = $(shell find kernels plugins tests examples -name '*.h' -o -name '*.cc' -o -name '*.cu')
+NATIVE_SOURCES = $(shell find kernels plugins tests examples -name '*.h' -o -name '*.c' -o -name '*.cc' -o -name '*.cu')
 # The test builds reuse the headers that the release build downloaded.
-CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DROIDEPLOY_TESTS=ON -DROIDEPLOY_WERROR=ON -DROIDEPLOY_CUDA=OFF \
+CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DROIDEPLOY_TESTS=ON -DROIDEPLOY_WERROR=ON \
+	-DROIDEPLOY_CUDA=OFF \
 	-DROIDEPLOY_HIGHWAY_ROOT=$(CURDIR)/build/release/headers/highway \
 	-DROIDEPLOY_ONNXRUNTIME_ROOT=$(CURDIR)/build/release/headers/onnxruntime
+MEMORY_CHECKS = address,undefined,float-cast-overflow
 PYTEST = OMP_WAIT_POLICY=passive pytest -n 2 --dist loadfile
 WITH_GPU_RUNTIME = PYTHONPATH=$(CURDIR)/.venv/runtimes/onnxruntime-gpu
+RUNTIMES = $(patsubst tests/runtimes/requirements/%.txt,.venv/runtimes/%,$(wildcard tests/runtimes/requirements/*.txt))
 
-.PHONY: demo test test-gpu install native runtimes lint format clean
+.PHONY: demo test test-gpu test-cpus fuzz bench-detectors install native lint format clean
 
 demo: install
 	python examples/demo.py build/demo
 	roideploy bench fpn-box
 
-test: lint native runtimes
+test: lint native $(RUNTIMES)
 	$(PYTEST) -m "not gpu"
 	$(WITH_GPU_RUNTIME) $(PYTEST) -k "gpu or onnxruntime or test_export.py"
 
-test-gpu: install runtimes
+test-gpu: install .venv/runtimes/onnxruntime-gpu
 	python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device was found.')"
 	$(WITH_GPU_RUNTIME) $(PYTEST) -m gpu
+
+# Needs Debian's qemu-user and g++-aarch64-linux-gnu.
+test-cpus: install
+	$(CONFIGURE) -B build/aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+		-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+	cmake --build build/aarch64 --target driver
+	ROIDEPLOY_TEST_QEMU=1 $(PYTEST) tests/operators -k qemu
+	qemu-x86_64 -cpu Nehalem .venv/bin/python tests/production/run_stored_models.py build/release/lib/libroideploy_ort.so
+
+# Needs Clang with libFuzzer: Debian's clang and libclang-rt-dev.
+fuzz: install
+	$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=clang++ -DROIDEPLOY_SANITIZE=fuzzer-no-link,$(MEMORY_CHECKS)
+	cmake --build build/fuzz --target fuzz
+	mkdir -p build/fuzz/corpus
+	cd build/fuzz && tests/native/fuzz corpus -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 -timeout=20
+
+bench-detectors: install
+	PYTHONPATH=tests python tests/detectors/benchmark.py
 
 .venv/ready: requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet -r requirements-dev.txt
 	touch $@
 
+# Other releases of the runtimes, each in a folder of its own, since they cannot share one.
+.venv/runtimes/%: tests/runtimes/requirements/%.txt | .venv/ready
+	rm -rf $@
+	.venv/bin/python -m pip install --quiet --no-deps --target $@ -r $<
+
 install: .venv/ready
 	.venv/bin/python -m pip install --quiet --no-build-isolation --editable . -Cbuild-dir=build/release \
 		-Ccmake.define.ROIDEPLOY_WERROR=ON -Ccmake.define.ROIDEPLOY_TESTS=ON
 
 native: install
-	$(CONFIGURE) -B build/asan -DROIDEPLOY_SANITIZE=address,undefined,float-cast-overflow
+	$(CONFIGURE) -B build/asan -DROIDEPLOY_SANITIZE=$(MEMORY_CHECKS)
 	cmake --build build/asan
-
-# Other releases of the runtimes, each in a folder of its own, since they cannot share one.
-runtimes: $(patsubst tests/runtimes/requirements/%.txt,.venv/runtimes/%,$(wildcard tests/runtimes/requirements/*.txt))
-
-.venv/runtimes/%: tests/runtimes/requirements/%.txt | .venv/ready
-	rm -rf $@
-	.venv/bin/python -m pip install --quiet --no-deps --target $@ -r $<
+	$(CONFIGURE) -B build/tsan -DROIDEPLOY_SANITIZE=thread
+	cmake --build build/tsan --target driver
 
 lint: install
 	ruff check
 	ruff format --check
 	mypy
-	clang-format --dry-run --Werror $(NATIVE_SOURCES)
+	@clang-format --dry-run --Werror $(NATIVE_SOURCES)
 
 format: .venv/ready
 	ruff check --fix-only
 	ruff format
-	clang-format -i $(NATIVE_SOURCES)
+	@clang-format -i $(NATIVE_SOURCES)
 
 clean:
 	rm -rf build dist

@@ -61,5 +61,6 @@ if(cuda_architectures)
 endif()
 
 roideploy_library(roideploy EXPORTS "roideploy_*" LINK roideploy_kernels)
-install(TARGETS roideploy)
+target_include_directories(roideploy INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+install(TARGETS roideploy EXPORT roideploy)
 install(DIRECTORY include/ TYPE INCLUDE)

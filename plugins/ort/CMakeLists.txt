@@ -4,4 +4,4 @@ roideploy_headers(onnxruntime onnxruntime_c_api.h ROIDEPLOY_ONNXRUNTIME_ROOT
 roideploy_library(roideploy_ort EXPORTS RegisterCustomOps
   SOURCES attributes.cc custom_op.cc kernel.cc shape_inference.cc
   LINK roideploy_kernels onnxruntime_headers)
-install(TARGETS roideploy_ort)
+install(TARGETS roideploy_ort EXPORT roideploy)

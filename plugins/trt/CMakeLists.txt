@@ -7,6 +7,6 @@ foreach(major IN LISTS tensorrt_majors)
     roideploy_library(${name} EXPORTS getCreators setLoggerFinder SOURCES dynamic.cc
                       LINK ${name}_plugin roideploy_kernels)
     roideploy_library(${name}_static SOURCES static.cc LINK ${name}_plugin roideploy_kernels ${CMAKE_DL_LIBS})
-    install(TARGETS ${name} ${name}_static)
+    install(TARGETS ${name} ${name}_static EXPORT roideploy)
   endif()
 endforeach()

@@ -1,5 +1,7 @@
 """The `host` fixture runs a test on every way to reach the kernels."""
 
+import os
+
 import pytest
 
 from roideploy import _native
@@ -36,6 +38,22 @@ TRAINING = {
     "gpu-torch": lambda: PyTorch("cuda"),
     "gpu-torch-channels-last": lambda: PyTorch("cuda", channels_last=True),
 }
+
+
+def under_qemu(isa, build, *qemu):
+    def start():
+        host = Native([*qemu, built(f"{build}/tests/native/driver")])
+        assert host.driver.greeting == isa
+        return host
+
+    return start
+
+
+if os.environ.get("ROIDEPLOY_TEST_QEMU"):  # by `make test-cpus`
+    TRAINING["qemu-nehalem"] = under_qemu("sse2", "release", "qemu-x86_64", "-cpu", "Nehalem")
+    TRAINING["qemu-aarch64"] = under_qemu(
+        "neon", "aarch64", "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.24)
+project(pool C)
+find_package(roideploy 0.1 REQUIRED)
+add_executable(pool pool.c)
+target_link_libraries(pool PRIVATE roideploy::roideploy)

@@ -1,0 +1,264 @@
+// A libFuzzer target over the C API and the TensorRT field parser. Most inputs make calls that are
+// nearly valid, since those reach the kernels. Some also run the CUDA kernels on the host, and the
+// two must agree.
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+
+#include "../../plugins/common/operator.h"
+#ifdef ROIDEPLOY_FUZZ_FIELDS
+#include "../../plugins/trt/fields.h"
+#endif
+
+namespace {
+
+using namespace roideploy::plugin;
+
+constexpr int64_t kMostElements = 1 << 15;
+
+class Bytes {
+ public:
+  Bytes(const uint8_t* data, size_t size) : data_(data), end_(data + size) {}
+
+  int below(int limit) { return (data_ < end_ ? *data_++ : 0) % limit; }
+  bool rarely() { return below(64) == 63; }
+
+  template <class T>
+  T raw() {
+    uint8_t bytes[sizeof(T)];
+    for (uint8_t& byte : bytes) byte = uint8_t(below(256));
+    T value;
+    std::memcpy(&value, bytes, sizeof value);
+    return value;
+  }
+
+  float number() {
+    constexpr float kEdges[] = {0,         -0.0f,         -1,   0.5f,  1e-40f, 8388608,
+                                -16777216, 2147483648.0f, 1e9f, -1e9f, 3e38f,  -3e38f};
+    const int kind = below(16);
+    if (kind == 15) return raw<float>();
+    return kind == 14 ? kEdges[below(int(std::size(kEdges)))]
+                      : float(below(256) - 32) / float(1 << kind % 7);
+  }
+
+ private:
+  const uint8_t *data_, *end_;
+};
+
+std::vector<Attribute> make_attributes(Bytes& bytes, const RoideployDescription& description,
+                                       int levels) {
+  std::vector<Attribute> attributes;
+  for (size_t i = 0; i < description.parameter_count; ++i) {
+    const RoideployAttribute& parameter = description.parameters[i].attribute;
+    Attribute a{parameter.name, bytes.rarely() ? bytes.below(5) : parameter.kind};
+    const bool flag = a.name == "aligned" || a.name == "clockwise";
+    a.integer = bytes.rarely() ? bytes.raw<int64_t>() >> bytes.below(64)
+                               : bytes.below(flag ? 2 : 6) + !(flag || a.name == "sampling_ratio");
+    a.text = bytes.below(2)   ? (parameter.text ? parameter.text : "")
+             : bytes.below(2) ? "max"
+                              : "nearest";
+    const int count = a.kind != ROIDEPLOY_FLOATS ? 1
+                      : bytes.rarely()           ? bytes.below(10)
+                                                 : levels - (a.name == "level_areas");
+    for (int n = 0; n < count; ++n)
+      a.numbers.push_back(bytes.below(8) == 7 ? bytes.number()
+                                              : float(n + 1) * float(1 + bytes.below(4)) / 4);
+    if (!bytes.rarely()) attributes.push_back(a);
+  }
+  return attributes;
+}
+
+// A tensor in an allocation of exactly its own size.
+struct Owned {
+  RoideployTensor view;
+  std::vector<char> memory;
+
+  size_t element() const {
+    return view.type == ROIDEPLOY_FLOAT64 ? 8 : view.type >= ROIDEPLOY_FLOAT16 ? 2 : 4;
+  }
+  size_t count() const { return memory.size() / element(); }
+
+  Owned(RoideployTensor shape, bool channels_last) : view(shape) {
+    roideploy_set_dense_strides(&view);
+    if (channels_last && view.rank == 4) {
+      view.strides[2] = view.shape[3] * (view.strides[3] = view.shape[1]);
+      view.strides[1] = 1;
+    }
+    double elements = 1;
+    for (int axis = 0; axis < view.rank; ++axis) elements *= double(view.shape[axis]);
+    if (elements > kMostElements) throw Failure("too large to be quick");
+    memory.resize(size_t(elements) * element());
+    view.data = memory.data();
+  }
+
+  void set(size_t at, float value) {
+    if (view.type == ROIDEPLOY_FLOAT64) static_cast<double*>(view.data)[at] = value;
+    if (view.type == ROIDEPLOY_FLOAT32) static_cast<float*>(view.data)[at] = value;
+    if (view.type == ROIDEPLOY_INT32)
+      static_cast<int32_t*>(view.data)[at] = std::fabs(value) < 1e9f ? int(value) : INT32_MIN;
+    if (element() != 2) return;
+    uint32_t bits;
+    std::memcpy(&bits, &value, sizeof bits);
+    static_cast<uint16_t*>(view.data)[at] = uint16_t(bits >> 16);
+  }
+};
+
+std::vector<Owned> make_inputs(Bytes& bytes, const RoideployDescription& description,
+                               const RoideployShape& rule, int levels) {
+  constexpr int kTypes[] = {ROIDEPLOY_FLOAT32, ROIDEPLOY_FLOAT32, ROIDEPLOY_FLOAT16,
+                            ROIDEPLOY_BFLOAT16, ROIDEPLOY_FLOAT64};
+  const bool pooling = has_features(description), hwc = bytes.below(2);
+  const int element = pooling ? kTypes[bytes.below(5)] : ROIDEPLOY_FLOAT32;
+  const int64_t images = 1 + bytes.below(2), boxes = bytes.below(pooling ? 6 : 70);
+  const int64_t channels = (1 + bytes.below(20)) * (pooling ? rule.axes[1].value : 1);
+  const std::string name = description.name;
+  const int columns = name == "CropAndResize" ? 4 : name == "RoIAlignRotated" ? 6 : 5;
+  const int arity = description.inputs[description.input_count - 1].arity;
+  const size_t count = description.input_count + size_t(arity == ROIDEPLOY_VARIADIC ? levels : 1) -
+                       1 - size_t(arity == ROIDEPLOY_OPTIONAL && bytes.below(2));
+
+  std::vector<Owned> inputs;
+  for (size_t i = 0; i < count; ++i) {
+    const int role = input_role(description, i);
+    RoideployTensor t{nullptr,
+                      element == ROIDEPLOY_FLOAT64 && role != ROIDEPLOY_ROLE_INDICES
+                          ? element
+                          : role_type(role, element),
+                      4,
+                      {},
+                      {}};
+    const auto shape = [&](std::initializer_list<int64_t> axes) {
+      t.rank = int(std::copy(axes.begin(), axes.end(), t.shape) - t.shape);
+    };
+    if (!pooling)
+      i == 0 ? shape({images, boxes, 4}) : shape({images, boxes});
+    else if (role == ROIDEPLOY_ROLE_FEATURES)
+      shape({images, channels, 1 + bytes.below(24), 1 + bytes.below(70)});
+    else if (role == ROIDEPLOY_ROLE_VALUES)
+      shape(
+          {boxes + bytes.below(2), 2 + 2 * bytes.below(2), 1 + bytes.below(4), 1 + bytes.below(4)});
+    else
+      role == ROIDEPLOY_ROLE_INDICES ? shape({boxes}) : shape({boxes, columns});
+    if (bytes.rarely()) t.shape[bytes.below(4)] = bytes.below(9);
+    if (bytes.rarely()) t.rank = bytes.below(5);
+    if (bytes.rarely()) t.type = kTypes[bytes.below(5)];
+
+    Owned& tensor = inputs.emplace_back(t, hwc);
+    for (size_t at = 0; at < tensor.count(); ++at) {
+      const bool index =
+          role == ROIDEPLOY_ROLE_INDICES || (pooling && role == ROIDEPLOY_ROLE_COORDINATES &&
+                                             columns > 4 && at % size_t(columns) == 0);
+      if (role == ROIDEPLOY_ROLE_FEATURES)
+        tensor.set(at, float(at * 7 % 13) / 8 - 0.75f);
+      else
+        tensor.set(at, index && !bytes.rarely() ? float((bytes.below(8) + 1) % int(images + 1) - 1)
+                                                : bytes.number());
+    }
+  }
+  return inputs;
+}
+
+void expect_close(const Owned& cpu, const Owned& cuda) {
+  if (cpu.view.type == ROIDEPLOY_INT32 && cpu.memory != cuda.memory) std::abort();
+  for (size_t at = 0; cpu.view.type == ROIDEPLOY_FLOAT32 && at < cpu.count(); ++at) {
+    const float a = static_cast<float*>(cpu.view.data)[at],
+                b = static_cast<float*>(cuda.view.data)[at];
+    if (std::isnan(a) != std::isnan(b) || std::fabs(a - b) > 5e-3f) std::abort();
+  }
+}
+
+void fuzz_call(Bytes& bytes, const RoideployDescription& description) {
+  const int levels = 1 + bytes.below(3);
+  const bool also_cuda = bytes.below(8) == 7, backward = bytes.below(2);
+  const std::vector<Attribute> attributes = make_attributes(bytes, description, levels);
+  const Operator op = create(description, attributes);
+  int64_t samples = 1;
+  for (const Attribute& a : attributes) {
+    if (a.name.find("sampl") == 0 && a.integer > 0) samples = a.integer * a.integer;
+  }
+  RoideployShape rule;
+  roideploy_output_shape(op.get(), &rule);
+  const std::vector<Owned> inputs = make_inputs(bytes, description, rule, levels);
+  std::vector<RoideployTensor> views, targets;
+  for (const Owned& input : inputs) views.push_back(input.view);
+
+  RoideployTensor shape;
+  RoideployContext context{};
+  call(roideploy_infer, op.get(), views.data(), views.size(), &shape);
+  const Owned output(shape, false), other(shape, false);
+  if (int64_t(output.count()) * samples > 64 * kMostElements) return;
+  call(roideploy_workspace, op.get(), views.data(), views.size(), &context.workspace_bytes);
+  std::vector<char> workspace(context.workspace_bytes);
+  context.workspace = workspace.data();
+  std::vector<Owned> gradients;
+  for (RoideployTensor like : views) {
+    like.type = like.type == ROIDEPLOY_FLOAT64 ? like.type : ROIDEPLOY_FLOAT32;
+    targets.push_back(gradients.emplace_back(like, bytes.below(2)).view);
+  }
+  const auto run = [&](int device, const Owned& result) {
+    context.device = device;
+    call(roideploy_forward, op.get(), views.data(), views.size(), &result.view, &context);
+    if (backward)
+      call(roideploy_backward, op.get(), views.data(), views.size(), &result.view, targets.data(),
+           &context);
+  };
+  if (also_cuda) run(ROIDEPLOY_CUDA, other);  // first, since it also takes bad rows
+  run(ROIDEPLOY_CPU, output);
+  if (also_cuda) expect_close(output, other);
+}
+
+#ifdef ROIDEPLOY_FUZZ_FIELDS
+// Whatever makes an operator must also be stored, and read back.
+void fuzz_fields(Bytes& bytes, const RoideployDescription& description) {
+  using namespace roideploy::trt;
+  using Type = nvinfer1::PluginFieldType;
+  constexpr std::pair<Type, int> kTypes[] = {{Type::kINT32, 4},   {Type::kFLOAT32, 4},
+                                             {Type::kCHAR, 1},    {Type::kINT64, 8},
+                                             {Type::kFLOAT64, 8}, {Type::kINT8, 1}};
+  std::vector<nvinfer1::PluginField> fields;
+  std::vector<std::vector<uint8_t>> memory;
+  for (int left = bytes.below(9); left > 0; --left) {
+    const size_t which = size_t(bytes.below(int(description.parameter_count) + 2));
+    const char* name = which < description.parameter_count
+                           ? description.parameters[which].attribute.name
+                       : which % 2 ? "format_version"
+                                   : nullptr;
+    const auto [type, size] = kTypes[bytes.below(6)];
+    const int length = bytes.below(4) ? 1 : bytes.below(11) - 1;
+    for (uint8_t& byte : memory.emplace_back(std::max(length, 0) * size))
+      byte = uint8_t(bytes.below(256));
+    fields.emplace_back(name, bytes.rarely() ? nullptr : memory.back().data(), type, length);
+  }
+  const nvinfer1::PluginFieldCollection collection{int(fields.size()), fields.data()};
+  const std::vector<Attribute> attributes = read_fields(description, &collection, bytes.below(2));
+  create(description, attributes);
+  try {
+    create(description,
+           read_fields(description, Fields(description, attributes).collection(), true));
+  } catch (const Failure&) {
+    std::abort();
+  }
+}
+#endif
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  size_t operators = 0;
+  while (roideploy_describe(operators)) ++operators;
+  Bytes bytes(data, size);
+  const RoideployDescription& description =
+      *roideploy_describe(size_t(bytes.below(int(operators))));
+  try {
+    if (bytes.below(8) != 7) {
+      fuzz_call(bytes, description);
+    } else {
+#ifdef ROIDEPLOY_FUZZ_FIELDS
+      fuzz_fields(bytes, description);
+#endif
+    }
+  } catch (const Failure& failure) {
+    if (failure.status != ROIDEPLOY_INVALID) std::abort();
+  }
+  return 0;
+}

@@ -1,0 +1,128 @@
+"""What users stored, and the programs that they wrote, keep working. Add to this data; never change it."""
+
+import argparse
+import dataclasses
+import inspect
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+import tensorrt_rtx as trt
+from numpy.testing import assert_allclose
+
+import roideploy
+import roideploy_export
+from roideploy import _native, nn, ops
+from roideploy._detector.settings import Settings
+from roideploy._tensorrt.fields import read_fields
+from roideploy._tensorrt.metadata import unpack_metadata
+from roideploy_export._cli import make_parser
+from roideploy_export._engine import EngineReport
+from roideploy_export._export import Report
+from support.paths import DATA, ROOT
+from support.tensorrt import CppPlugin, PythonPlugin, stored_fields
+
+STORED = DATA / "version-1"
+OPERATORS = sorted(path.stem for path in STORED.glob("*.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("folder", "version"), [("onnxruntime-1.18", "1.18.0"), ("", onnxruntime.__version__)]
+)
+def test_one_library_runs_the_stored_models_on_the_oldest_and_the_newest_runtime(folder, version):
+    assert sorted(_native.operators()) == OPERATORS
+    environment = os.environ | (
+        {"PYTHONPATH": str(ROOT / ".venv/runtimes" / folder)} if folder else {}
+    )
+    command = [
+        sys.executable,
+        ROOT / "tests/production/run_stored_models.py",
+        roideploy.ort_library_path(),
+    ]
+    assert (
+        subprocess.check_output(command, env=environment, text=True)
+        == f"{len(OPERATORS)} models on {version}\n"
+    )
+
+
+@pytest.mark.parametrize("kind", ["python", "c++"])
+@pytest.mark.parametrize("op", OPERATORS)
+def test_stored_plugin_fields(op, kind, tmp_path):
+    host = PythonPlugin(False) if kind == "python" else CppPlugin(11, False)
+    stored = json.loads((STORED / f"{op}.fields.json").read_text())
+    dtypes = {
+        trt.PluginFieldType.INT32: np.int32,
+        trt.PluginFieldType.FLOAT32: np.float32,
+        trt.PluginFieldType.CHAR: np.int8,
+    }
+    arrays = [
+        np.frombuffer(bytes.fromhex(data), dtypes[trt.PluginFieldType(number)])
+        for _, number, data in stored
+    ]
+    fields = [
+        trt.PluginField(name, array, trt.PluginFieldType(number))
+        for (name, number, _), array in zip(stored, arrays, strict=True)
+    ]
+    *inputs, output = np.load(STORED / f"{op}.npz").values()
+    attributes = read_fields(_native.operators()[op], fields, stored=True)
+    assert_allclose(
+        host.forward(op, attributes | ({"format_version": 1} if kind == "c++" else {}), inputs),
+        output,
+        atol=1e-4,
+    )
+    host.close()
+    engine = tmp_path / "m.engine"
+    roideploy_export.build_engine(
+        STORED / f"{op}.onnx", engine, plugins=kind, timing_cache=tmp_path / "cache"
+    )
+    assert stored_fields(engine.read_bytes(), op) == stored
+
+
+def test_stored_detector_metadata():
+    settings = Settings.from_metadata(
+        unpack_metadata((STORED / "detector-engine-name.txt").read_bytes())
+    )
+    assert settings == Settings(
+        800,
+        1333,
+        None,
+        32,
+        [0.485, 0.456, 0.406],
+        [0.229, 0.224, 0.225],
+        ["__background__", "cat"],
+        2,
+    )
+
+
+def parameters_of(thing):
+    return [
+        f"{p.kind.name.lower()} {p.name}" + ("" if p.default is p.empty else f"={p.default!r}")
+        for p in inspect.signature(thing).parameters.values()
+    ]
+
+
+def public_interface():
+    found = {}
+    for module in (roideploy, ops, nn, roideploy_export):
+        for name in module.__all__:
+            thing = getattr(module, name)
+            found[f"{module.__name__}.{name}"] = parameters_of(thing)
+            if inspect.isclass(thing):
+                method = "forward" if module is nn else "__call__"
+                found[f"{module.__name__}.{name}.{method}"] = parameters_of(getattr(thing, method))
+    for report in (Report, EngineReport):
+        found[report.__name__] = [field.name for field in dataclasses.fields(report)]
+    (commands,) = (a for a in make_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    for name, parser in commands.choices.items():
+        found[f"roideploy {name}"] = sorted(
+            flag for action in parser._actions for flag in action.option_strings or [action.dest]
+        )
+    return found
+
+
+def test_public_names_and_flags():
+    assert public_interface() == json.loads((STORED / "interface.json").read_text())

@@ -1,0 +1,146 @@
+"""Each way to install, into a clean environment outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+
+from support.paths import ROOT, built
+
+QUICK = "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1"
+MODEL = """
+import torch, torchvision
+
+def build():
+    return torchvision.ops.RoIAlign(2, 1.0, 1, True), (torch.zeros(1, 1, 4, 4), torch.zeros(1, 5))
+"""
+INFER = """
+import numpy as np, roideploy
+feeds = {"input": np.arange(16, dtype="f").reshape(1, 1, 4, 4), "rois": np.float32([[0, 1, 1, 3, 3]])}
+print(roideploy.__file__, roideploy.session("m.onnx").run(None, feeds)[0].ravel().tolist())
+"""
+
+
+def run(*command, cwd=None, **environment):
+    result = subprocess.run(
+        command,
+        cwd=cwd,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout[-3000:]
+    return result.stdout
+
+
+def install_and_use(folder, *requirement, **environment):
+    """Returns what `roideploy info` says with only the base install."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "env")
+    python, command = folder / "env/bin/python", folder / "env/bin/roideploy"
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-compile",
+        *requirement,
+        cwd=folder,
+        **environment,
+    )
+    facts = json.loads(run(command, "info", "--json"))
+    assert facts["packages"]["torch"] is None
+
+    # PyTorch is gigabytes, so it and ONNX Runtime are borrowed.
+    (packages,) = folder.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (folder / "model.py").write_text(MODEL)
+    assert "1 RoIAlign" in run(
+        command, "export", "model.py:build", "-o", "m.onnx", "--exporter", "torchscript", cwd=folder
+    )
+    assert (
+        run(python, "-c", INFER, cwd=folder)
+        == f"{packages}/roideploy/__init__.py [5.0, 6.0, 9.0, 10.0]\n"
+    )
+    return facts
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "-o", folder, ROOT)
+    return next(folder.glob("*.tar.gz"))
+
+
+def test_a_wheel_built_with_no_nvcc(sdist, tmp_path):
+    hidden = [
+        f"-Ccmake.define.CMAKE_IGNORE_PATH={os.path.dirname(shutil.which('nvcc') or '/')};/usr/local/cuda;/usr/local/cuda/bin"
+    ]
+    log = run(
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "-v",
+        "--no-deps",
+        "--no-cache-dir",
+        QUICK,
+        *hidden,
+        sdist,
+        cwd=tmp_path,
+    )
+    assert "nvcc was not found, so only the CPU kernels are built" in " ".join(log.split())
+    (wheel,) = tmp_path.glob("roideploy-*-py3-none-*.whl")
+    assert {"roideploy/py.typed", "roideploy_export/py.typed"} <= {
+        *zipfile.ZipFile(wheel).namelist()
+    }
+    assert install_and_use(tmp_path, wheel)["cuda_architectures"] == []
+
+
+def test_an_sdist_with_local_headers(sdist, tmp_path):
+    local = {
+        f"ROIDEPLOY_{name.upper()}_ROOT": str(built(f"release/headers/{name}"))
+        for name in ("highway", "onnxruntime")
+    }
+    install_and_use(
+        tmp_path,
+        "--no-cache-dir",
+        QUICK,
+        f"-Cbuild-dir={tmp_path}/build",
+        sdist,
+        ROIDEPLOY_CUDA="OFF",
+        **local,
+    )
+    assert (tmp_path / "build/CMakeCache.txt").exists()
+    assert not (tmp_path / "build/headers").exists()  # nothing was downloaded
+
+
+def test_a_git_url_for_one_architecture(tmp_path):
+    facts = install_and_use(
+        tmp_path, "--no-cache-dir", QUICK, f"git+{ROOT.as_uri()}", ROIDEPLOY_CUDA_ARCHITECTURES="86"
+    )
+    assert facts["cuda_architectures"] == ["sm_86"]
+
+
+def test_cmake_install(tmp_path):
+    run("cmake", "--install", built("asan"), "--prefix", tmp_path / "prefix")
+    assert list(tmp_path.glob("prefix/lib*/libroideploy_ort.so"))
+    flags = "-DCMAKE_C_FLAGS=-std=c99 -Wall -Wextra -Werror -pedantic -fsanitize=address"
+    run(
+        "cmake",
+        "-S",
+        ROOT / "examples/c",
+        "-B",
+        tmp_path / "build",
+        f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix",
+        flags,
+    )
+    run("cmake", "--build", tmp_path / "build")
+    assert run(tmp_path / "build/pool") == "5 6 9 10\n"

@@ -1,0 +1,55 @@
+"""tests/operators also runs under the address and undefined-behaviour sanitizers."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from numpy.testing import assert_array_equal
+
+from support import cases, nms
+from support.hosts import Native
+from support.paths import ROOT, built
+
+
+@pytest.mark.parametrize("op", [*cases.POOLINGS, "PaddedNMS"])
+def test_no_data_race(op):
+    case = (
+        nms.make(0, images=8, count=2000)
+        if op == "PaddedNMS"
+        else cases.make(op, channels=20, size=(90, 110), boxes=200)
+    )
+    # ThreadSanitizer needs a fixed address space on kernels that randomise much of it.
+    many, one = (
+        Native(["setarch", "-R", built("tsan/tests/native/driver")], threads=n) for n in (6, 1)
+    )
+    output = many.forward(*case)
+    assert_array_equal(output, one.forward(*case))
+    if op != "PaddedNMS":
+        for pair in zip(
+            *(host.backward(*case, output).values() for host in (many, one)), strict=True
+        ):
+            assert_array_equal(*pair)
+    many.close()
+    one.close()
+
+
+def test_the_onnxruntime_adapter():
+    names = [
+        subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    environment = os.environ | {
+        "LD_PRELOAD": " ".join(names),
+        "ASAN_OPTIONS": "detect_leaks=0",
+    }  # Python leaks
+    command = [
+        sys.executable,
+        ROOT / "tests/production/run_stored_models.py",
+        built("asan/lib/libroideploy_ort.so"),
+    ]
+    assert subprocess.check_output(command, env=environment).startswith(b"9 models")
+
+
+def test_the_fuzz_target_on_seeded_inputs():
+    assert subprocess.check_output([built("asan/tests/native/fuzz"), "5000"]) == b"5000 inputs\n"
