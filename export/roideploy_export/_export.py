@@ -113,8 +113,8 @@ def export(
     may vary, as in `{"rois": [0]}`. With `check`, the file is run in ONNX Runtime first, and is not
     written if an output is further from PyTorch's than `tolerance` times its greatest magnitude.
 
-    A torchvision R-CNN is exported whole, for `roideploy.Detector`, and its `args` are images for the
-    check, or None. `trim` makes its heads skip the padding rows, which TensorRT cannot build.
+    A torchvision R-CNN is exported whole, for `roideploy.Detector`, and its `args` are images for
+    the check, or None. `trim` makes its heads skip the padding rows, which TensorRT cannot build.
     """
     if exporter not in EXPORTERS:
         raise ValueError(f"exporter is {exporter!r}, but must be 'dynamo' or 'torchscript'")

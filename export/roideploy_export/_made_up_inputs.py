@@ -1,4 +1,4 @@
-"""Sensible inputs for an ONNX model that comes with none: valid boxes and indices, and a picture."""
+"""Sensible inputs for a model that comes with none: valid boxes and indices, and a picture."""
 
 import math
 from typing import Any

@@ -45,7 +45,8 @@ def node_operator(node: ir.Node) -> _native.Operator:
     for name, attribute in node.attributes.items():
         if attribute.type not in ATTRIBUTE_TYPES.values():
             raise ValueError(
-                f"{node.op_type}: attribute {name} is of the type {attribute.type}, which no attribute has"
+                f"{node.op_type}: attribute {name} is of the type {attribute.type}, "
+                "which no attribute has"
             )
         if name not in _native.PLUGIN_ATTRIBUTES:
             given[name] = attribute.value
@@ -64,7 +65,7 @@ def count_ours(model: ir.Model) -> dict[str, int]:
 
 
 def check_ours(model: ir.Model) -> bool:
-    """Says whether it has nodes of ours, and refuses bad ones. A runtime ignores a misspelt attribute."""
+    """Whether it has nodes of ours. Bad ones are refused: runtimes ignore a misspelt attribute."""
     ours = [node for node in all_nodes(model) if node.domain == DOMAIN]
     for node in ours:
         if any(attribute.is_ref() for attribute in node.attributes.values()):

@@ -16,7 +16,7 @@ _MOST_UNPAIRED, _MOST_UNPAIRED_IF_STRICT = 0.25, 0.05
 def pair(
     expected: Detections, found: Detections, pixels: float, score: float
 ) -> tuple[Array, Array]:
-    """The indices of the rows that have a partner with the same label, box and score, and of those partners."""
+    """The rows that have a partner with the same label, box and score, and those partners."""
     if not len(expected["boxes"]) or not len(found["boxes"]):
         return np.zeros(0, int), np.zeros(0, int)
     gaps = np.abs(expected["boxes"][:, None] - found["boxes"]).max(2)

@@ -8,7 +8,7 @@ from typing import Any
 Clock = Callable[[Callable[[], Any]], float]
 
 _ROUNDS = 3
-_LONG = 2.0  # seconds; a call this slow is timed once
+_LONG = 5.0  # seconds; a call this slow is timed once
 
 
 def wall_clock(run: Callable[[], Any]) -> float:

@@ -38,9 +38,8 @@ def _config(name: str, platform: str, inputs: Tensors, outputs: Tensors) -> list
     for side, tensors in (("input", inputs), ("output", outputs)):
         for key, (dtype, shape) in tensors.items():
             dims = f"dims: {list(shape)}" if shape else "dims: [1] reshape { }"
-            lines.append(
-                f"{side} {{ name: {_quoted(key)} data_type: TYPE_{_TYPES.get(dtype, dtype.upper())} {dims} }}"
-            )
+            kind = _TYPES.get(dtype, dtype.upper())
+            lines.append(f"{side} {{ name: {_quoted(key)} data_type: TYPE_{kind} {dims} }}")
     return lines
 
 

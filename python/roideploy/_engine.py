@@ -43,7 +43,7 @@ class Engine:
             _tensorrt.register(trt)
             self._log.take()
             self._engine = self._runtime.deserialize_cuda_engine(Path(path).read_bytes())
-            self._context = (
+            self._context: Any = (
                 None if self._engine is None else self._engine.create_execution_context()
             )
         if self._context is None:
@@ -62,8 +62,8 @@ class Engine:
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
         """Takes the inputs in order or by name, and returns the outputs by name.
 
-        NumPy arrays give NumPy arrays. PyTorch's CUDA tensors are not copied, and give CUDA tensors,
-        in the order of the current stream.
+        NumPy arrays give NumPy arrays. PyTorch's CUDA tensors are not copied, and give CUDA
+        tensors, in the order of the current stream.
         """
         given = dict(zip(self.inputs, inputs, strict=False)) | named
         if given.keys() != self.inputs.keys() or len(inputs) + len(named) != len(given):
@@ -87,7 +87,8 @@ class Engine:
             limits = zip(least, shape, most, strict=False)
             if len(shape) != len(declared) or not all(a <= n <= b for a, n, b in limits):
                 raise ValueError(
-                    f"{name} has shape {list(shape)}, but the engine takes {list(least)} to {list(most)}"
+                    f"{name} has shape {list(shape)}, "
+                    f"but the engine takes {list(least)} to {list(most)}"
                 )
             if not self._context.set_input_shape(name, shape):
                 raise ValueError(

@@ -159,7 +159,8 @@ def test_none_of_this_needs_pytorch():
     onnx.save(model, "in.onnx")
     code = (
         "import sys; sys.modules['torch'] = None; from roideploy_export._cli import main;"
-        "sys.exit(main('convert in.onnx -o out.onnx'.split()) or main('verify in.onnx out.onnx'.split())"
+        "sys.exit(main('convert in.onnx -o out.onnx'.split()) or main('verify in.onnx "
+        "out.onnx'.split())"
         " or main('triton out.onnx -o repository'.split()))"
     )
     assert b"tritonserver" in subprocess.check_output([sys.executable, "-c", code])

@@ -175,7 +175,9 @@ NESTED = """
 <ir_version: 9, opset_import: ["" : 18, "local" : 1]>
 main (float[2,5,13,19] input_0, float[K,5] input_1, bool input_2) => (float[K,5,3,4] output) {
     a = If (input_2) <
-        then_branch = yes () => (float[K,5,3,4] y) { y = MaxRoiPool <pooled_shape = [3, 4]> (input_0, input_1) },
+        then_branch = yes () => (float[K,5,3,4] y) {
+            y = MaxRoiPool <pooled_shape = [3, 4]> (input_0, input_1)
+        },
         else_branch = no () => (float[K,5,3,4] n) { n = local.Fixed (input_0, input_1) }
     >
     b = local.Scaled <scale = 0.5> (input_0, input_1)
@@ -184,7 +186,9 @@ main (float[2,5,13,19] input_0, float[K,5] input_1, bool input_2) => (float[K,5,
 <domain: "local", opset_import: ["" : 18]>
 Fixed (x, r) => (z) { z = MaxRoiPool <pooled_shape = [3, 4], spatial_scale = 0.25> (x, r) }
 <domain: "local", opset_import: ["" : 18]>
-Scaled <scale> (x, r) => (z) { z = MaxRoiPool <pooled_shape = [3, 4], spatial_scale: float = @scale> (x, r) }
+Scaled <scale> (x, r) => (z) {
+    z = MaxRoiPool <pooled_shape = [3, 4], spatial_scale: float = @scale> (x, r)
+}
 """
 
 

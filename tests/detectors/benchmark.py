@@ -4,6 +4,7 @@ Each time is from a 400×600 photo to detections in its pixels, with the masks p
 """
 
 import json
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -33,7 +34,10 @@ def pooling_share(path, feeds):
         for event in json.loads(Path(session.end_profiling()).read_text())
         if event["cat"] == "Node"
     ]
-    pooling = sum(event["dur"] for event in nodes if "roialign" in event["args"]["op_name"].lower())
+    # In torchvision's export, that is also the level maths and the scatters.
+    pooling = sum(
+        event["dur"] for event in nodes if re.search("_roi_pool|MultiScaleRoIAlign", event["name"])
+    )
     return f"{pooling / sum(event['dur'] for event in nodes):.1%}"
 
 
@@ -57,7 +61,7 @@ def measure(model, folder):
     runs = {name: lambda s=session: s.run(None, feeds)[1] for name, session in sessions.items()}
     runs |= {name: lambda d=detector: d(PHOTO)["labels"] for name, detector in ours.items()}
     (labels,) = {tuple(sorted(run())) for run in runs.values()}
-    times = median_times(runs, seconds=2.5, pause=0.1)
+    times = median_times(runs, seconds=3, pause=0.5)
     return [
         str(len(labels)),
         *(

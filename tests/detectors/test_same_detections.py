@@ -1,4 +1,4 @@
-"""One exported file against the stock model, on real photos. The weights are seeded, not trained."""
+"""One exported file against the stock model, on real photos. The weights are seeded."""
 
 import functools
 import subprocess

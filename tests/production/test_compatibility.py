@@ -1,4 +1,4 @@
-"""What users stored, and the programs that they wrote, keep working. Add to this data; never change it."""
+"""What users stored, and the programs that they wrote, keep working."""
 
 import argparse
 import dataclasses

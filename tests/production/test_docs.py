@@ -1,4 +1,4 @@
-"""Runs the manual's examples: each `python` block, and each `console` block's commands, page by page."""
+"""Runs the manual's examples: the `python` and `console` blocks of each page, in order."""
 
 import re
 import shlex

@@ -32,7 +32,7 @@ def prepared(workload):
     operator = _native.Operator(workload.op, workload.attributes)
     output = np.ones(operator.output_shape([a.shape for a in arrays]), np.float32)
     views = [_native.tensor(1, a.shape, a.ctypes.data) for a in (*arrays, output)]
-    return lambda keep=(arrays, output): operator.forward(views[:-1], views[-1], _abi.Context()) or output
+    return lambda _=arrays: operator.forward(views[:-1], views[-1], _abi.Context()) or output
 """
 
 
@@ -82,7 +82,8 @@ def test_memory_does_not_grow_over_ten_thousand_calls():
             if call == 2000:
                 before = megabytes("VmRSS")
             boxes, height, width = random.integers((0, 1, 1), (31, 41, 41))
-            inputs = [a[:, :, :height, :width] if a.ndim == 4 else a[:boxes] for a in made[call % len(made)].inputs]
+            whole = made[call % len(made)].inputs
+            inputs = [a[:, :, :height, :width] if a.ndim == 4 else a[:boxes] for a in whole]
             sessions[call % len(made)].run(None, graphs.feeds(inputs))
         print(megabytes("VmRSS") - before)
     """)
@@ -106,7 +107,8 @@ def test_scratch_memory(name):
 def test_running_out_of_memory_is_an_error():
     printed = in_a_new_process("""
         import dataclasses
-        run = prepared(dataclasses.replace(WORKLOADS["upright"], channels=1, boxes=1_500_000, output=1))
+        many = dataclasses.replace(WORKLOADS["upright"], channels=1, boxes=1_500_000, output=1)
+        run = prepared(many)
         case = cases.make("RoIAlign", channels=64, boxes=500, output=(4096, 4096))
         session = roideploy.session(graphs.one_node(*case, dynamic=[(), (0,)]))
         limits = resource.getrlimit(resource.RLIMIT_AS)
@@ -117,7 +119,8 @@ def test_running_out_of_memory_is_an_error():
             except Exception as error:
                 print(type(error).__name__, error)
         resource.setrlimit(resource.RLIMIT_AS, limits)
-        print(run().shape, session.run(None, graphs.feeds([case.features, case.boxes[:0]]))[0].shape)
+        (empty,) = session.run(None, graphs.feeds([case.features, case.boxes[:0]]))
+        print(run().shape, empty.shape)
     """)
     assert re.match(r"MemoryError RoIAlign: out of memory\n.*(alloc|memory)", printed, re.DOTALL)
     assert printed.endswith("(1500000, 1, 1, 1) (0, 64, 4096, 4096)\n")

@@ -21,7 +21,8 @@ def build():
 """
 INFER = """
 import numpy as np, roideploy
-feeds = {"input": np.arange(16, dtype="f").reshape(1, 1, 4, 4), "rois": np.float32([[0, 1, 1, 3, 3]])}
+ramp = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
+feeds = {"input": ramp, "rois": np.float32([[0, 1, 1, 3, 3]])}
 print(roideploy.__file__, roideploy.session("m.onnx").run(None, feeds)[0].ravel().tolist())
 """
 
@@ -80,9 +81,8 @@ def sdist(tmp_path_factory):
 
 
 def test_a_wheel_built_with_no_nvcc(sdist, tmp_path):
-    hidden = [
-        f"-Ccmake.define.CMAKE_IGNORE_PATH={os.path.dirname(shutil.which('nvcc') or '/')};/usr/local/cuda;/usr/local/cuda/bin"
-    ]
+    folder = os.path.dirname(shutil.which("nvcc") or "/")
+    hidden = [f"-Ccmake.define.CMAKE_IGNORE_PATH={folder};/usr/local/cuda;/usr/local/cuda/bin"]
     log = run(
         sys.executable,
         "-m",

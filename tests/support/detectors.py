@@ -120,7 +120,7 @@ def assert_same(found, expected, pixels=0.1, score=1e-3):
     assert found["labels"].tolist() == expected["labels"].tolist()
     assert_allclose(found["boxes"], expected["boxes"], atol=pixels, rtol=0)
     assert_allclose(found["scores"], expected["scores"], atol=score, rtol=0)
-    # A box that rounds to the next pixel moves its mask, and a keypoint can jump between equal peaks.
+    # A box that rounds to the next pixel moves its mask, and a keypoint can jump between peaks.
     for name, limit in (("masks", 1e-2), ("keypoints", pixels), ("keypoints_scores", 1e-2)):
         if name in expected:
             errors = (

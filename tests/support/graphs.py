@@ -35,7 +35,7 @@ def feeds(inputs):
 
 
 def save_dynamic(case, path):
-    """Saves a pooling whose batch, map sizes and number of boxes are free, and returns their ranges."""
+    """Saves a pooling whose batch, map sizes and boxes are free, and returns their ranges."""
     free = [(0, 2, 3) if array.ndim == 4 else (0,) for array in case.inputs]
     onnx.save(one_node(*case, dynamic=free, output_type=case.features.dtype), path)
     return {

@@ -8,7 +8,7 @@ from support.cases import Case
 
 
 def make(seed, images=2, count=150, most=40, groups=3, threshold=0.375):
-    """Whole coordinates put many overlaps exactly on the threshold, and few scores make many ties."""
+    """With an odd seed, many overlaps lie exactly on the threshold, and many scores tie."""
     random = np.random.default_rng(seed)
     start = random.uniform(-10, 20, (images, count, 2))
     boxes = np.concatenate([start, start + random.uniform(-1, 16, start.shape)], 2)

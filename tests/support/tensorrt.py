@@ -101,7 +101,7 @@ class PythonPlugin(Host):
 
     def forward(self, op, attributes, inputs):
         creator, (fields, _arrays) = python_creators()[op], parsed_fields(attributes)
-        with mock.patch.object(_native, "library", lambda: self.kernels):
+        with mock.patch.object(_native, "library", return_value=self.kernels):
             building = creator.create_plugin("node", fields, trt.TensorRTPhase.BUILD).clone()
             loaded = creator.create_plugin(
                 "node", building.get_fields_to_serialize(), trt.TensorRTPhase.RUNTIME

@@ -1,4 +1,4 @@
-"""Times the CUDA provider, TensorRT and torchvision with CUDA events. All data stays on the device."""
+"""Times the CUDA provider, TensorRT and torchvision with CUDA events, on data on the device."""
 
 import tempfile
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Workloads that look for cliffs: each varies a modest one along one axis, or takes it to a corner."""
+"""Workloads that look for cliffs: a modest one, varied along one axis or taken to a corner."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def around(workload: Workload) -> Iterator[Workload]:
     for change in _CHANGES:
         if grouped and "output" in change:
             continue
-        fields = {"channels": 20, "size": (64, 64), "boxes": 100} | change
+        fields: dict[str, Any] = {"channels": 20, "size": (64, 64), "boxes": 100} | change
         if grouped:  # each output channel takes an input channel for each bin
             bins = workload.output**2
             room = min(2048, _MOST_ELEMENTS // (fields["size"][0] * fields["size"][1]))

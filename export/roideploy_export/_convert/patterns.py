@@ -17,13 +17,13 @@ def expect(condition: object) -> None:
 
 
 def is_op(value: Value, *ops: str) -> bool:
-    node = value and value.producer()
+    node = None if value is None else value.producer()
     return node is not None and node.domain == "" and node.op_type in ops
 
 
 def made_by(value: Value, *ops: str) -> ir.Node:
     expect(is_op(value, *ops))
-    node = value and value.producer()
+    node = None if value is None else value.producer()
     assert node is not None
     return node
 

@@ -5,6 +5,7 @@ RoiAlign, and a scatter of the results into zeros. Anything else raises UnequalE
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -92,12 +93,13 @@ def _boxes_of(area: ir.Value) -> ir.Value:
 
 
 def _level_function(levels: ir.Value, opset: int) -> tuple[Callable[[float], int], Value]:
-    """The graph's own arithmetic from an area to a level, as its runtime rounds it, and the areas."""
+    """The graph's arithmetic from an area to a level, as its runtime rounds it, and the areas."""
     chain = [made_by(levels, *_LEVEL_MATHS)]
     while chain[-1].op_type != "Sqrt":
         chain.append(made_by(chain[-1].inputs[0], *_LEVEL_MATHS))
     area = value = ir.val("area", ir.DataType.FLOAT, [_ROWS])
-    nodes, constants = [], []
+    nodes: list[ir.Node] = []
+    constants: list[ir.Value] = []
     for n, node in enumerate(reversed(chain)):
         given = [
             None
@@ -126,17 +128,17 @@ def _level_function(levels: ir.Value, opset: int) -> tuple[Callable[[float], int
 
     def level_of(given: float) -> int:
         with np.errstate(all="ignore"):
-            return int(
-                np.nan_to_num(
-                    runner.run(None, {"area": np.full(_ROWS, given, np.float32)})[0][0], nan=-1
-                )
-            )
+            found: Any = runner.run(None, {"area": np.full(_ROWS, given, np.float32)})
+        return int(np.nan_to_num(found[0][0], nan=-1))
 
     return level_of, chain[-1].inputs[0]
 
 
 def _level_areas(level_of: Callable[[float], int], count: int) -> list[float]:
-    areas = [_levels.least_area(lambda area, n=n: level_of(area) >= n) for n in range(1, count)]  # type: ignore[misc]
+    def least_on(level: int) -> float:
+        return _levels.least_area(lambda area: level_of(area) >= level)
+
+    areas = [least_on(level) for level in range(1, count)]
     probes = [
         0.0,
         *np.geomspace(1e-6, 1e30, 200).astype(np.float32).tolist(),
@@ -148,7 +150,7 @@ def _level_areas(level_of: Callable[[float], int], count: int) -> list[float]:
 
 
 def _expect_zeros(value: Value, rois: ir.Value, related: Sequence[Value]) -> None:
-    """They have a row for each box, so their shape is a constant or comes from the related values."""
+    """They have a row a box, so their shape is a constant or comes from the related values."""
     if not is_op(value, "ConstantOfShape", "Expand"):
         expect(not constant(value).any() and rois.shape and len(constant(value)) == rois.shape[0])
         return

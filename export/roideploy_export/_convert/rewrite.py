@@ -112,14 +112,14 @@ def _takes_attributes(function: ir.Function) -> bool:
 def rewrite(model: ir.Model) -> list[Change]:
     if not any(map(rule_for, _nodes.all_nodes(model))):
         return []
-    # Such a function's nodes have no attributes of their own until it is written out where it is called.
+    # Such a function's nodes have no attributes of their own until it is inlined.
     while any(map(_takes_attributes, model.functions.values())):
         if not passes.InlinePass(criteria=_takes_attributes)(model).modified:
             break
     if maybe_double := _has_doubles(model):
         passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
 
-    changes = []
+    changes: list[Change] = []
     owners: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
     for owner in owners:
         opset, before = owner.opset_imports.get("", 1), len(changes)

@@ -20,7 +20,6 @@ import onnx_ir as ir
 
 from roideploy import _native, _tensorrt
 from roideploy._detector.settings import Settings
-from roideploy._tensorrt.metadata import pack_metadata
 from roideploy_export import _files, _nodes
 from roideploy_export._engine.ranges import Range, Shape, check_ranges, detector_ranges
 
@@ -37,7 +36,7 @@ class EngineReport:
 
 
 def _environment(scratch: Path) -> dict[str, str]:
-    """TensorRT-RTX's parser opens libtensorrt_rtx.so, which its wheel lacks, and aborts without it."""
+    """RTX's parser opens libtensorrt_rtx.so, which its wheel lacks, and aborts without it."""
     environment = dict(os.environ)
     libraries = importlib.util.find_spec("tensorrt_rtx_libs")
     if libraries and libraries.origin:

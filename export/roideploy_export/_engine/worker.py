@@ -19,7 +19,7 @@ def _send(channel: TextIO, **message: Any) -> None:
 
 
 def _monitor(trt: Any, channel: TextIO) -> Any:
-    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+    class Monitor(trt.IProgressMonitor):
         def __init__(self) -> None:
             trt.IProgressMonitor.__init__(self)
             self._steps: dict[str, int] = {}
@@ -39,7 +39,7 @@ def _monitor(trt: Any, channel: TextIO) -> Any:
 
 
 def _cause(trt: Any, *others: str) -> str:
-    """A plugin's own message if there is one. Else the first errors, as the later ones only follow."""
+    """A plugin's own message if there is one, and else the first error: the rest only follow."""
     errors = _tensorrt.logger(trt).take()
     ours = [text for text in errors if text.partition(":")[0] in _native.operators()]
     # With no GPU, TensorRT-RTX logs this over and over, and builds all the same.

@@ -24,7 +24,7 @@ def decode(coder: Any, deltas: Tensor, boxes: Tensor) -> Tensor:
 
 
 def clip(boxes: Tensor, corner: Tensor, least: float) -> tuple[Tensor, Tensor]:
-    """The boxes [B,N,4] within their images, and whether both their sides are still `least` long."""
+    """The boxes [B,N,4] within their images, and whether both sides are still `least` long."""
     boxes = torch.minimum(boxes.clamp(min=0), corner)
     return boxes, (boxes[..., 2:] - boxes[..., :2]).amin(-1) >= least
 
@@ -35,7 +35,7 @@ def take(rows: Tensor, indices: Tensor) -> Tensor:
 
 
 def best(scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The `count` greatest of [B,N], where N may be less: their scores, indices and whether they exist."""
+    """The `count` greatest of [B,N], which may have fewer: scores, indices, and which exist."""
     scores = torch.nn.functional.pad(scores, (0, count), value=_NEVER)
     if count <= _MOST_TOP_K:
         scores, indices = scores.topk(count)

@@ -18,7 +18,7 @@ from roideploy_export._compare import MismatchError
 
 
 def example_images(args: Any, channels: int) -> list[Array]:
-    """From [C,H,W] tensors with values from 0 to 1, as the stock model takes them, or uint8 arrays."""
+    """From [C,H,W] tensors from 0 to 1, as the stock model takes them, or uint8 arrays."""
     images = []
     for leaf in tree_leaves(args):
         if isinstance(leaf, Tensor) and leaf.is_floating_point() and leaf.ndim in (3, 4):

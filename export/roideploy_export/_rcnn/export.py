@@ -26,13 +26,15 @@ def _settings(model: Any, class_names: Sequence[str] | None) -> Settings:
     transform, count = model.transform, class_count(model)
     if not isinstance(transform, GeneralizedRCNNTransform):
         raise ValueError(
-            f"the detector's transform is a {type(transform).__name__}, but must be torchvision's own"
+            f"the detector's transform is a {type(transform).__name__}, "
+            "but must be torchvision's own"
         )
     names = None if class_names is None else list(class_names)
     if names is not None and count is not None and len(names) != count:
         if len(names) != count - 1:
             raise ValueError(
-                f"got {len(names)} class names, but the model has {count - 1} classes and the background"
+                f"got {len(names)} class names, "
+                f"but the model has {count - 1} classes and the background"
             )
         names.insert(0, "__background__")
     mean, std = (

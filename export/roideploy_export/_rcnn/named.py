@@ -57,7 +57,10 @@ def _from_checkpoint(name: str, path: str, epsilon: float | None) -> nn.Module:
     _weights.load_weights(model, [state], path)
     variances = [m.running_var.min() for m in model.modules() if isinstance(m, FrozenBatchNorm2d)]
     if frozen and unsure and min(variances) < 1e-2:  # above that, the epsilon changes nothing
-        message = "frozen batch norm gets an epsilon of 1e-5; if training began from COCO_V1, add --norm-eps 0"
+        message = (
+            "frozen batch norm gets an epsilon of 1e-5; if training began from COCO_V1, "
+            "add --norm-eps 0"
+        )
         warnings.warn(message, stacklevel=1)
     return model
 
@@ -65,7 +68,7 @@ def _from_checkpoint(name: str, path: str, epsilon: float | None) -> nn.Module:
 def build_named(
     name: str, weights: str | None, epsilon: float | None
 ) -> tuple[nn.Module, list[str] | None]:
-    """The model, and its class names if they are known. `weights` is a file, or one of torchvision's names."""
+    """The model, and its class names if known. `weights` is a file, or a name of torchvision's."""
     names = models.list_models(include="*rcnn*")
     if name not in names:
         raise ValueError(f"torchvision has no R-CNN {name!r}; it has {', '.join(names)}")
@@ -85,7 +88,8 @@ def build_named(
             ) from None
     else:
         raise FileNotFoundError(
-            f"there is no weights file {weights}, and torchvision's are {', '.join(published.__members__)}"
+            f"there is no weights file {weights}, "
+            f"and torchvision's are {', '.join(published.__members__)}"
         )
     categories = list(published.DEFAULT.meta["categories"])
     return model, categories if class_count(model) == len(categories) else None

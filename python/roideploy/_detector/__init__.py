@@ -19,7 +19,8 @@ def _checked(image: Array, channels: int) -> Array:
     array = np.asarray(image)
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != channels or not array.size:
         raise ValueError(
-            f"the image is {array.dtype} of shape {list(array.shape)}, but must be uint8 [H,W,{channels}]"
+            f"the image is {array.dtype} of shape {list(array.shape)}, "
+            f"but must be uint8 [H,W,{channels}]"
         )
     return array
 

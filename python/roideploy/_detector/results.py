@@ -54,7 +54,7 @@ def finish(
     """The sizes are height and width."""
     ratio = (np.array(original, np.float32) / np.array(resized, np.float32))[::-1]
     boxes = rows["boxes"].astype(np.float32)
-    result = {
+    result: dict[str, Array] = {
         "boxes": boxes * np.tile(ratio, 2),
         "labels": rows["labels"].astype(np.int64),
         "scores": rows["scores"].astype(np.float32),

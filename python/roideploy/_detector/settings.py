@@ -47,5 +47,6 @@ class Settings:
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ValueError(f"the model's {_KEY} metadata is damaged: {error}") from None
         raise ValueError(
-            f"the detector has format version {version}, but this roideploy reads {FORMAT_VERSION}; upgrade it"
+            f"the detector has format version {version}, "
+            f"but this roideploy reads {FORMAT_VERSION}; upgrade it"
         )

@@ -41,7 +41,8 @@ def expect_installed(packages: tuple[str, ...] = RUNTIMES) -> str:
     name = installed(packages)
     if name is None:
         raise ModuleNotFoundError(
-            "TensorRT is not installed. Install roideploy with the 'tensorrt' or the 'tensorrt-rtx' extra."
+            "TensorRT is not installed. Install roideploy with the 'tensorrt' or the "
+            "'tensorrt-rtx' extra."
         )
     return name
 
@@ -51,7 +52,8 @@ def load(packages: tuple[str, ...] = RUNTIMES) -> ModuleType:
     least = (1, 7) if "rtx" in trt.__name__ else (10, 0)
     if tuple(map(int, trt.__version__.split(".")[:2])) < least:
         raise ImportError(
-            f"{trt.__name__} is release {trt.__version__}, but roideploy's plugins need {least[0]}.{least[1]} or later"
+            f"{trt.__name__} is release {trt.__version__}, "
+            f"but roideploy's plugins need {least[0]}.{least[1]} or later"
         )
     return trt
 
@@ -62,7 +64,7 @@ def major_version(package: str, version: str) -> int:
 
 
 def plugin_library(major: int, static: bool = False) -> Path | None:
-    """The C++ plugins, if they were built. The static ones register themselves when they are opened."""
+    """The C++ plugins, if they were built. The static ones register themselves when opened."""
     return find_library(f"roideploy_trt{major}{'_static' * static}")
 
 
@@ -80,7 +82,7 @@ def expect_library(major: int, static: bool = False) -> Path:
 def logger(trt: Any) -> Any:
     """Keeps TensorRT's errors, for an exception to quote. TensorRT takes one logger a process."""
 
-    class Logger(trt.ILogger):  # type: ignore[misc]
+    class Logger(trt.ILogger):
         def __init__(self) -> None:
             trt.ILogger.__init__(self)
             self.errors: list[str] = []

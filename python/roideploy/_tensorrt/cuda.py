@@ -51,7 +51,7 @@ class Stream:
         return _inside(self._context)
 
     def buffer(self, name: str, size: int) -> int:
-        """The address of memory that is kept under this name. It is never null, even for 0 bytes."""
+        """The address of memory that is kept under this name: never null, even for 0 bytes."""
         if name not in self._buffers or self._buffers[name][1] < size:
             if name in self._buffers:
                 _call("cuMemFree", self._buffers.pop(name)[0])

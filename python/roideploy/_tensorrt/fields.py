@@ -1,4 +1,4 @@
-"""An operator's attributes as TensorRT's plugin fields. plugins/trt/fields.h describes the format."""
+"""An operator's attributes as TensorRT's plugin fields. plugins/trt/fields.h has the format."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

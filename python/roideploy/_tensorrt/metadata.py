@@ -21,7 +21,7 @@ _LIMIT = 4095  # TensorRT's, for a name
 def pack_metadata(metadata: Mapping[str, str]) -> tuple[str, list[str]]:
     """The name, and the keys that did not fit. The longest entries go first."""
     ours = {key: value for key, value in metadata.items() if key.startswith("roideploy.")}
-    dropped = []
+    dropped: list[str] = []
     while True:
         packed = base64.b85encode(zlib.compress(json.dumps(ours).encode(), 9)).decode()
         if len(name := f"roideploy:1:{packed}.") <= _LIMIT:

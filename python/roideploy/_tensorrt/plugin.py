@@ -1,7 +1,7 @@
 """The plugins on TensorRT's Python API, for machines without its headers.
 
-They mirror plugins/trt/plugin.cc, call the same C API and store the same fields, so an engine is the
-same whichever of the two built it.
+They mirror plugins/trt/plugin.cc, call the same C API and store the same fields, so an engine is
+the same whichever of the two built it.
 """
 
 import contextlib
@@ -49,10 +49,10 @@ def make_creators(trt: Any) -> list[Any]:
 
     class Plugin(
         trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime
-    ):  # type: ignore[misc]
+    ):
         def __init__(self, description: Description, attributes: Mapping[str, Value]) -> None:
             for base in Plugin.__bases__:
-                base.__init__(self)  # type: ignore[misc]
+                base.__init__(self)
             self.plugin_name = description.name
             self.plugin_version = str(_native.VERSION)
             self.plugin_namespace = _native.DOMAIN
@@ -134,7 +134,7 @@ def make_creators(trt: Any) -> list[Any]:
                 views, _view(output_descs[0], output_descs[0].dims, outputs[0]), context
             )
 
-    class Creator(trt.IPluginCreatorV3One):  # type: ignore[misc]
+    class Creator(trt.IPluginCreatorV3One):
         def __init__(self, description: Description) -> None:
             trt.IPluginCreatorV3One.__init__(self)
             self._description = description
