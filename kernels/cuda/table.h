@@ -96,6 +96,8 @@ struct Table {
 
   // Where an output channel of bin b starts, in a tensor like the features of the box's level.
   __device__ int64_t plane(const Problem& problem, const View& view, int b, int channel) const {
+    if (region.state != State::kPooled)
+      return 0;  // it reads nothing, and an empty batch has no data
     return region.image * view.image +
            (int64_t(channel) * problem.groups() + groups[b]) * view.channel;
   }

@@ -28,6 +28,19 @@ def test_a_negative_index_is_a_padding_row(host, op):
 
 
 @every_operator
+def test_padding_rows_beside_an_empty_batch(host, op):
+    case = good(op)
+    case.indices[:] = -1
+    maps = [
+        n for n, a in enumerate(case.inputs) if a.ndim == 4 and (op, n) != ("DeformPSRoIPool", 2)
+    ]
+    inputs = [array[:0] if n in maps else array for n, array in enumerate(case.inputs)]
+    assert_array_equal(
+        host.forward(op, case.attributes, inputs), np.zeros((4, 6, 3, 4), F), strict=True
+    )
+
+
+@every_operator
 @pytest.mark.parametrize(
     ("column", "value"),
     [
