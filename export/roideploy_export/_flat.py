@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import torch
@@ -64,6 +65,12 @@ class Flat(nn.Module):
         named = isinstance(result, Mapping) or hasattr(result, "_fields")
         found, _ = pytree.tree_flatten_with_path(result if named else {"output": result})
         outputs = {_name(path): leaf for path, leaf in found if isinstance(leaf, Tensor)}
+        for path, leaf in found:
+            if not isinstance(leaf, Tensor | Number | str | None):
+                raise ValueError(
+                    f"{_name(path)} is a {type(leaf).__name__}, which cannot be exported: "
+                    "return tensors, in tuples, lists or dicts"
+                )
         if not outputs:
             raise ValueError(f"the model returns {type(result).__name__}, which holds no tensor")
         return {f"output_{n}" if n in self.input_names else n: t for n, t in outputs.items()}

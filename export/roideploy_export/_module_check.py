@@ -1,5 +1,7 @@
 """Runs an exported module against PyTorch."""
 
+import functools
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,22 +21,37 @@ def _array(tensor: Tensor) -> NDArray[Any]:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
+def _doubled(tensor: Tensor, axis: int) -> Tensor:
+    return torch.cat([tensor, tensor], axis)
+
+
+def _halved(tensor: Tensor, axis: int) -> Tensor:
+    return tensor.narrow(axis, 0, (tensor.shape[axis] + 1) // 2)
+
+
 def cases(
     flat: Flat, axes: Mapping[str, Mapping[int, str]]
 ) -> Iterator[tuple[str, Sequence[Tensor], dict[str, Tensor]]]:
-    """The example, and then a larger one, which shows whether a size was baked into the graph."""
+    """The example, and then one of other sizes, which shows whether a size was baked into the graph."""
     yield "", flat.example, flat.named_outputs(flat.example)
     if not any(axes.values()):
         return
-    grown = [
-        tensor.repeat([2 if axis in free else 1 for axis in range(tensor.ndim)])
-        for tensor, free in zip(flat.example, axes.values(), strict=True)
-    ]
-    try:
-        expected = flat.named_outputs(grown)
-    except Exception:
-        return  # the model itself does not take these sizes
-    yield " once the dynamic axes are doubled", grown, expected
+    for how, resize in (("doubled", _doubled), ("halved", _halved)):
+        tensors = [
+            functools.reduce(resize, free, t)
+            for t, free in zip(flat.example, axes.values(), strict=True)
+        ]
+        try:
+            expected = flat.named_outputs(tensors)
+        except Exception:
+            continue  # the model itself does not take these sizes
+        yield f" once the dynamic axes are {how}", tensors, expected
+        return
+    warnings.warn(
+        "the model takes its example neither doubled nor halved, "
+        "so the dynamic axes were not checked",
+        stacklevel=1,
+    )
 
 
 def check_module(path: Path, flat: Flat, runs: Sequence[Any], tolerance: float) -> float:

@@ -26,6 +26,16 @@ def pair(
     return rows, gaps.argmin(1)[rows]
 
 
+def _gap(name: str, expected: Array, found: Array) -> float:
+    """For one detection. That of a mask or a heat map is a share of its whole."""
+    gaps = np.abs(expected.astype(np.float32) - found)
+    if name in ("boxes", "scores"):
+        return float(gaps.max())
+    if name == "keypoints":  # one can jump between two equal peaks
+        return float(np.median(gaps.max(1)))
+    return float(gaps.sum() / max(np.abs(expected).sum(dtype=np.float32), 1))
+
+
 def compare_detections(
     expected: Detections, found: Detections, tolerance: float, strict: bool = False
 ) -> list[Difference]:
@@ -39,16 +49,16 @@ def compare_detections(
     differences = [Difference("labels", lone, spare, note)]
     for name in expected.keys() - {"labels"}:
         gaps = [
-            np.abs(expected[name][a] - found[name][b]) for a, b in zip(rows, partners, strict=True)
+            _gap(name, expected[name][a], found[name][b])
+            for a, b in zip(rows, partners, strict=True)
         ]
-        if name in ("boxes", "scores"):
-            largest = max((gap.max() for gap in gaps), default=0)
-        else:  # a mask's edge can move by a pixel, and a keypoint jump between two equal peaks
-            largest = np.median(
-                [gap.max() if name == "masks" else np.median(gap) for gap in gaps] or [0]
-            )
-        scale = max(np.abs(expected[name][rows]).max(initial=0), 1) if name != "masks" else 10
-        allowed = pixels if name == "boxes" else tolerance * scale
+        # A box that rounds to the next pixel moves its mask, so a tenth of the rest may be further off.
+        largest = np.quantile(
+            gaps or [0], 1 if name in ("boxes", "scores") else 0.9, method="lower"
+        )
+        allowed = {"boxes": pixels, "keypoints": pixels, "scores": tolerance}.get(
+            name, 10 * tolerance
+        )
         differences.append(Difference(name, float(largest), float(allowed)))
     return sorted(
         differences, key=lambda difference: (difference.name != "labels", difference.name)

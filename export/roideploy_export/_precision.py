@@ -58,8 +58,12 @@ class Precision:
         self._features = self._find_features()
         for node in ir.traversal.RecursiveGraphIterator(self._graph):
             for index, value in enumerate(node.inputs):
-                if value is not None and _role(node, index) == Role.COORDINATES:
+                stock = (node.op_type, index) == ("NonMaxSuppression", 0)
+                if value is not None and (stock or _role(node, index) == Role.COORDINATES):
                     self._spread(value)
+        for value in self._graph.outputs:
+            if is_float(value) and "box" in str(value.name).lower():
+                self._spread(value)
         for node in self._graph:
             if not self._runs_in_half(node):
                 self._wide.add(node)

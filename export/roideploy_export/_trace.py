@@ -24,11 +24,14 @@ def borrowed(model: nn.Module) -> Iterator[None]:
     """The model in evaluation mode. Whatever its modules then cache or set is undone."""
     before = [(module, dict(vars(module))) for module in model.modules()]
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    fast_attention = torch.backends.mha.get_fastpath_enabled()
     try:
+        torch.backends.mha.set_fastpath_enabled(False)  # that fused kernel does not export
         with torch.random.fork_rng(devices=[]):
             model.eval()
             yield
     finally:
+        torch.backends.mha.set_fastpath_enabled(fast_attention)
         for module, attributes in before:
             vars(module).clear()
             vars(module).update(attributes)
@@ -108,6 +111,11 @@ def trace(
             passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
             passes.DeduplicateInitializersPass()(model)
             passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    if model.opset_imports.get("", opset) != opset:  # it gives up on converting, and only logs that
+        raise ValueError(
+            f"the {exporter} exporter cannot write this model in opset {opset}: "
+            "try the torchscript one, or another opset"
+        )
     passes.RemoveUnusedNodesPass()(model)
     for node in all_nodes(model):
         node.metadata_props.pop(

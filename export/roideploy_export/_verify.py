@@ -80,6 +80,11 @@ def compare(first: Run, second: Run, tolerance: float) -> list[Difference]:
     expected, found = _as_detections(a), _as_detections(b)
     if all(difference.ok for difference in differences) or expected is None or found is None:
         return differences
+    if all(
+        _compare.difference(n, expected[n], found[n], tolerance).largest == 0
+        for n in ("boxes", "labels")
+    ):
+        return differences  # the rows are the same ones, so nothing excuses the rest
     # Detections whose scores all but tie may come in another order.
     return _pairing.compare_detections(
         expected, found, tolerance, strict=tolerance < _compare.HALF_TOLERANCE
@@ -95,8 +100,10 @@ def report(
         for d in differences
     ]
     print_rows(["output", "largest difference", "allowed", "verdict"], rows)
-    if not any(array.size for array in first.outputs.values()):
-        print("Every output is empty, so this shows little. Give real inputs with --example.")
+    if not any(array.size for array in (_as_detections(first.outputs) or first.outputs).values()):
+        print(
+            "Nothing was detected or returned, so this shows little. Give real inputs with --example."
+        )
     a, b = median_times({"a": first.again, "b": second.again}, seconds, pause=0.1).values()
     print(f"{first.name}: {a:.2f} ms\n{second.name}: {b:.2f} ms ({a / b:.2f}× as fast)")
     if faults := [difference for difference in differences if not difference.ok]:

@@ -28,7 +28,15 @@ def _harmless() -> list[Any]:
         for function, name in ((scalar, "scalar"), (rebuild, "_reconstruct"))
         for package in ("numpy.core", "numpy._core")
     ]
-    return [argparse.Namespace, type(Path()), np.dtype, np.ndarray, *dtypes, *renamed]
+    return [
+        argparse.Namespace,
+        type(torch.__version__),
+        type(Path()),
+        np.dtype,
+        np.ndarray,
+        *dtypes,
+        *renamed,
+    ]
 
 
 def _read(path: Path) -> Any:
@@ -47,6 +55,11 @@ def _read(path: Path) -> Any:
             if isinstance(error, pickle.UnpicklingError)
             else None
         )
+        if "Unsupported operand 149" in str(error):  # the frame that protocols 4 and 5 begin with
+            raise ValueError(
+                f"{path} uses a pickle protocol that PyTorch cannot read safely: "
+                "save it with torch.save's default"
+            ) from None
         if code:
             raise ValueError(
                 f"{path} holds the Python object {code[1]}, and loading that could run code. "

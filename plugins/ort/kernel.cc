@@ -22,15 +22,18 @@ RoideployTensor view(const OrtValue* value) {
 // Memory from the session's allocator for the device that holds `beside`.
 class Workspace {
  public:
-  Workspace(OrtKernelContext* context, const OrtValue* beside, size_t bytes) {
+  Workspace(OrtKernelContext* context, int device, const OrtValue* beside, size_t bytes) {
     if (bytes == 0) return;
     const OrtMemoryInfo* place = nullptr;
     OrtAllocator* allocator = nullptr;
     expect(api().GetTensorMemoryInfo(beside, &place));
-    // KernelContext_GetScratchBuffer crashes on the CPU provider of 1.18 and 1.20.
     expect(api().KernelContext_GetAllocator(context, place, &allocator));
     allocator_.reset(allocator);
-    expect(api().AllocatorAlloc(allocator, bytes, &data_));
+    // A scratch buffer belongs to the stream, so no other stream gets it while the kernel still
+    // runs. On the CPU provider of 1.18 and 1.20, asking for one crashes.
+    expect(device == ROIDEPLOY_CUDA
+               ? api().KernelContext_GetScratchBuffer(context, place, bytes, &data_)
+               : api().AllocatorAlloc(allocator, bytes, &data_));
   }
   Workspace(const Workspace&) = delete;
   ~Workspace() {
@@ -96,7 +99,7 @@ void Kernel::compute(OrtKernelContext* context) const {
   if (device_ == ROIDEPLOY_CUDA)
     expect(ort.KernelContext_GetGPUComputeStream(context, &host.stream));
   call(roideploy_workspace, op_.get(), inputs, count, &host.workspace_bytes);
-  const Workspace workspace(context, result, host.workspace_bytes);
+  const Workspace workspace(context, device_, result, host.workspace_bytes);
   host.workspace = workspace.data();
   call(roideploy_forward, op_.get(), inputs, count, &output, &host);
 }

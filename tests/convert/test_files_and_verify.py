@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from roideploy_export._files import load_model
 from roideploy_export._made_up_inputs import make_inputs
+from roideploy_export._verify import compare
 from support import cases, cli, graphs
 
 
@@ -164,3 +166,25 @@ def test_none_of_this_needs_pytorch():
         " or main('triton out.onnx -o repository'.split()))"
     )
     assert b"tritonserver" in subprocess.check_output([sys.executable, "-c", code])
+
+
+@pytest.mark.parametrize(
+    "order", [slice(None), slice(None, None, -1)], ids=["in order", "reversed"]
+)
+def test_detections_may_come_in_another_order_but_not_with_other_masks(order):
+    random = np.random.default_rng(0)
+    outputs = {
+        "a": random.uniform(0, 500, (10, 4)),
+        "b": np.arange(10),
+        "c": np.full(10, 0.9),
+        "d": random.random((10, 1, 9, 9)),
+    }
+    first, second = (
+        SimpleNamespace(name="", outputs={k: v[rows].copy() for k, v in outputs.items()})
+        for rows in (slice(None), order)
+    )
+    assert all(difference.ok for difference in compare(first, second, 1e-3))
+    second.outputs["d"][:2] = 0
+    assert [
+        difference.name for difference in compare(first, second, 1e-3) if not difference.ok
+    ] == ["d"]

@@ -1,4 +1,5 @@
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -213,6 +214,7 @@ def test_the_model_and_pytorch_are_left_as_they_were(exporter, tmp_path):
             "disagrees with PyTorch: output output differs by 1",
         ),
         (lambda f, r: tv.roi_align(f, r, 2) * len(r), "once the dynamic axes are doubled"),
+        (lambda f, r: tv.roi_align(f, r, 2) * len(r) * [0, 1, 1][len(r)], "axes are halved"),
     ],
 )
 def test_a_mismatch_is_a_failure_that_writes_nothing(function, message, tmp_path):
@@ -220,7 +222,7 @@ def test_a_mismatch_is_a_failure_that_writes_nothing(function, message, tmp_path
     path.write_text("precious")
     with pytest.raises(MismatchError, match=message):
         roideploy_export.export(
-            Function(function), inputs(), path, exporter="torchscript", dynamic=DYNAMIC
+            Function(function), inputs(boxes=2), path, exporter="torchscript", dynamic=DYNAMIC
         )
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
         ("model.onnx", "precious")
@@ -289,3 +291,46 @@ def test_fp16_keeps_boxes_and_what_computes_them_in_float32(exporter, tmp_path):
         expected = model(features, rois)
     assert_allclose(corners, expected["corners"], atol=2e-3, rtol=0)
     assert_allclose(pooled, expected["pooled"], atol=5e-3)
+
+
+def test_fp16_keeps_decoded_boxes_in_float32(tmp_path):
+    def decode(features, _rois):
+        return {
+            "boxes": torch.full((4,), 1200.3) + features.mean((2, 3))[:, :4],
+            "pooled": tv.roi_align(features, _rois, 2),
+        }
+
+    report = roideploy_export.export(
+        Function(decode), inputs(), tmp_path / "m.onnx", exporter="torchscript", fp16=True
+    )
+    assert [text.split()[0] for text in report.outputs.values()] == ["float32", "float16"]
+
+
+def test_attention_over_boxes(tmp_path):
+    class Attending(torch.nn.MultiheadAttention):
+        def forward(self, features, rois):
+            x = tv.roi_align(features, rois, 1).flatten(1)[None]
+            return super().forward(x, x, x)[0]
+
+    report = roideploy_export.export(
+        Attending(18, 2, batch_first=True),
+        inputs(boxes=3),
+        tmp_path / "m.onnx",
+        exporter="torchscript",
+    )
+    assert report.difference < 1e-5
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_nothing_is_dropped_or_changed_in_silence(tmp_path):
+    with pytest.raises(ValueError, match="output_1 is a SimpleNamespace"):
+        roideploy_export.export(
+            Function(lambda f, r: (f, SimpleNamespace(boxes=r))), inputs(), tmp_path / "m.onnx"
+        )
+    with pytest.raises(ValueError, match="cannot write this model in opset 11"):
+        roideploy_export.export(
+            Function(lambda f, r: tv.roi_align(f, r, 2).mean((2, 3)).softmax(1)),
+            inputs(),
+            tmp_path / "m.onnx",
+            opset=11,
+        )

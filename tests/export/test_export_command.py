@@ -74,6 +74,7 @@ def assert_has_the_weights():
                 "model": STATE,
                 "args": argparse.Namespace(rate=0.1),
                 "best": np.float64(0.3),
+                "version": torch.__version__,
             },
             path,
         ),
@@ -128,6 +129,7 @@ def test_code_in_a_checkpoint_is_never_run():
         (["head.py:build", "--weights", "head.py"], "is not a PyTorch checkpoint"),
         (["head.py:build", "--weights", "short.pt"], "it lacks conv.bias; it also has other"),
         (["head.py:build", "--weights", "wide.pt"], "conv.bias has shape [3] there, and [2] in"),
+        (["head.py:build", "--weights", "framed.pt"], "uses a pickle protocol"),
         (["head.py:build", "--example", "head.py"], "is not an .npz file"),
         (["head.py:build", "--example", "names.npz"], "do not fit forward(image, rois)"),
         (["head.py:build", "-o", "head.py"], "is also an input"),
@@ -138,6 +140,7 @@ def test_code_in_a_checkpoint_is_never_run():
 def test_errors(arguments, message, tmp_path):
     torch.save({"conv.weight": STATE["conv.weight"], "other": torch.ones(1)}, "short.pt")
     torch.save(STATE | {"conv.bias": torch.ones(3)}, "wide.pt")
+    torch.save(STATE, "framed.pt", pickle_protocol=4)
     np.savez("names.npz", x=np.ones(1))
     (tmp_path / "out.onnx").write_text("precious")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}

@@ -141,7 +141,7 @@ class PythonPlugin(Host):
 
 def stored_fields(plan, op):
     """The plugin's fields as they lie in a plan of TensorRT-RTX: name, type number, and bytes."""
-    stream = io.BytesIO(plan.partition(b"roideploy\01\0" + op.encode() + b"\0")[2])
+    stream = io.BytesIO(plan.partition("\0".join(["roideploy", "1", op, ""]).encode())[2])
     fields = []
     for _ in range(struct.unpack("<I8x", stream.read(12))[0]):
         name = stream.read(struct.unpack("<I", stream.read(4))[0])[:-1].decode()

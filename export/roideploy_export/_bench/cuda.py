@@ -34,7 +34,9 @@ def _event_clock(run: Callable[[], Any]) -> float:
 def _in_session(model: onnx.ModelProto, arrays: Sequence[Array]) -> Runner:
     ort = require("onnxruntime")
     stream = {"user_compute_stream": str(torch.cuda.current_stream().cuda_stream)}
-    session = roideploy.session(model, providers=[(CUDA, stream)])
+    settings = ort.SessionOptions()
+    settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    session = roideploy.session(model, settings, [(CUDA, stream)])
     binding, options = session.io_binding(), ort.RunOptions()
     options.add_run_config_entry("disable_synchronize_execution_providers", "1")
     values = [ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(a), "cuda") for a in arrays]
@@ -52,7 +54,10 @@ def _in_session(model: onnx.ModelProto, arrays: Sequence[Array]) -> Runner:
 def _stock(op: str, a: runners.Attributes, inputs: Sequence[Array], _threads: int) -> Runner | None:
     # Of ONNX Runtime's own nodes, only RoiAlign has a CUDA kernel.
     stock = runners.stock_model(op, a, inputs) if op == "RoIAlign" else None
-    return stock and _in_session(*stock)
+    try:
+        return stock and _in_session(*stock)
+    except require("onnxruntime.capi.onnxruntime_pybind11_state").Fail:
+        return None  # older releases have none for this opset
 
 
 def _in_engine(model: onnx.ModelProto, tensors: Sequence[Tensor]) -> Runner:

@@ -163,6 +163,8 @@ def with_pyramids(make: Maker) -> Maker:
             return make(op, a, inputs, threads)
         split = split_by_level(a, inputs)
         parts = [part for _, own, given in split if (part := make("RoIAlign", own, given, threads))]
+        if not parts:
+            return None
         order = np.argsort(np.concatenate([rows for rows, _, _ in split]))
         return Runner(
             lambda: [part.run() for part in parts],

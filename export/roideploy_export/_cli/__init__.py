@@ -1,6 +1,7 @@
 """The `roideploy` command. Each command imports what it needs only when it runs."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -58,6 +59,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file name may be in any encoding
     # Unwinding removes scratch files, which the default handler would leave behind.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
