@@ -32,7 +32,7 @@ def _halved(tensor: Tensor, axis: int) -> Tensor:
 def cases(
     flat: Flat, axes: Mapping[str, Mapping[int, str]]
 ) -> Iterator[tuple[str, Sequence[Tensor], dict[str, Tensor]]]:
-    """The example, and then one of other sizes, which shows whether a size was baked into the graph."""
+    """The example, and then one of other sizes, which shows whether a size was baked in."""
     yield "", flat.example, flat.named_outputs(flat.example)
     if not any(axes.values()):
         return

@@ -52,7 +52,7 @@ def compare_detections(
             _gap(name, expected[name][a], found[name][b])
             for a, b in zip(rows, partners, strict=True)
         ]
-        # A box that rounds to the next pixel moves its mask, so a tenth of the rest may be further off.
+        # A box that rounds to the next pixel moves its mask, so a tenth may be further off.
         largest = np.quantile(
             gaps or [0], 1 if name in ("boxes", "scores") else 0.9, method="lower"
         )

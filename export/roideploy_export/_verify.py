@@ -101,9 +101,7 @@ def report(
     ]
     print_rows(["output", "largest difference", "allowed", "verdict"], rows)
     if not any(array.size for array in (_as_detections(first.outputs) or first.outputs).values()):
-        print(
-            "Nothing was detected or returned, so this shows little. Give real inputs with --example."
-        )
+        print("Nothing was detected or returned, so this shows little. Try --example.")
     a, b = median_times({"a": first.again, "b": second.again}, seconds, pause=0.1).values()
     print(f"{first.name}: {a:.2f} ms\n{second.name}: {b:.2f} ms ({a / b:.2f}× as fast)")
     if faults := [difference for difference in differences if not difference.ok]:
