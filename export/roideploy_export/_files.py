@@ -19,21 +19,23 @@ _PROTOBUF_LIMIT = 2**31 - 2**26
 
 @contextlib.contextmanager
 def staged(path: StrPath) -> Iterator[Path]:
-    """Yields a path of the same name in a scratch folder beside `path`.
+    """Yields a path of the same name in a scratch folder near `path`.
 
     If the block ends well, that file and any others in the folder move into place, that file last.
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise IsADirectoryError(f"cannot write {path}: it is not a regular file")
+    # Folders that are missing are made only at the end, so that a failure leaves none behind.
+    nearest = next(folder for folder in target.parents if folder.exists())
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".roideploy-", dir=target.parent)
+        scratch = tempfile.TemporaryDirectory(prefix=".roideploy-", dir=nearest)
     except OSError as error:
         raise type(error)(f"cannot write {path}: {error.strerror}") from None
     with scratch as folder:
         draft = Path(folder, target.name)
         yield draft
+        target.parent.mkdir(parents=True, exist_ok=True)
         for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
             if file.is_file():
                 with file.open("rb") as written:

@@ -213,8 +213,8 @@ def test_the_model_and_pytorch_are_left_as_they_were(exporter, tmp_path):
             lambda f, r: tv.roi_align(f, r, 2) + int(torch.jit.is_tracing()),
             "disagrees with PyTorch: output output differs by 1",
         ),
-        (lambda f, r: tv.roi_align(f, r, 2) * len(r), "once the dynamic axes are doubled"),
-        (lambda f, r: tv.roi_align(f, r, 2) * len(r) * [0, 1, 1][len(r)], "axes are halved"),
+        (lambda f, r: tv.roi_align(f, r, 2) + len(r), "once the dynamic axes are doubled"),
+        (lambda f, r: tv.roi_align(f, r, 2) + [0, 1, 2][len(r)], "axes are halved"),
     ],
 )
 def test_a_mismatch_is_a_failure_that_writes_nothing(function, message, tmp_path):

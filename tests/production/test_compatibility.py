@@ -70,11 +70,12 @@ def test_stored_plugin_fields(op, kind, tmp_path):
     *inputs, output = np.load(STORED / f"{op}.npz").values()
     attributes = read_fields(_native.operators()[op], fields, stored=True)
     assert_allclose(
-        host.forward(op, attributes | ({"format_version": 1} if kind == "c++" else {}), inputs),
+        host.forward(op, attributes, inputs),
         output,
         atol=1e-4,
     )
     host.close()
+    # That run read back what the plugin wrote, and what it writes is still what was stored.
     engine = tmp_path / "m.engine"
     roideploy_export.build_engine(
         STORED / f"{op}.onnx", engine, plugins=kind, timing_cache=tmp_path / "cache"

@@ -5,7 +5,6 @@ import shlex
 import sys
 
 import pytest
-import torch
 import torchvision
 from PIL import Image
 
@@ -31,20 +30,18 @@ def commands(text):
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     Image.fromarray(detectors.WIDE).save("photo.jpg")
     # Pretrained detectors cannot be downloaded everywhere, so a small seeded one stands in.
     monkeypatch.setattr(torchvision.models, "get_model", lambda *_, **__: detectors.small("mask"))
     names, ran = {}, 0
-    with torch.no_grad():
-        for language, text in blocks(page, "python", "console"):
-            if language == "python":
-                exec(compile(text, str(page), "exec"), names)
-                ran += 1
-            else:
-                ran += len([cli.succeeds(*arguments) for arguments in commands(text)])
+    for language, text in blocks(page, "python", "console"):
+        if language == "python":
+            exec(compile(text, str(page), "exec"), names)
+            ran += 1
+        else:
+            ran += len([cli.succeeds(*arguments) for arguments in commands(text)])
     assert ran >= len(blocks(page, "python", "console"))
 
 

@@ -107,7 +107,7 @@ def test_scratch_memory(name):
 def test_running_out_of_memory_is_an_error():
     printed = in_a_new_process("""
         import dataclasses
-        many = dataclasses.replace(WORKLOADS["upright"], channels=1, boxes=1_500_000, output=1)
+        many = dataclasses.replace(WORKLOADS["upright"], channels=1, boxes=3_500_000, output=1)
         run = prepared(many)
         case = cases.make("RoIAlign", channels=64, boxes=500, output=(4096, 4096))
         session = roideploy.session(graphs.one_node(*case, dynamic=[(), (0,)]))
@@ -123,7 +123,7 @@ def test_running_out_of_memory_is_an_error():
         print(run().shape, empty.shape)
     """)
     assert re.match(r"MemoryError RoIAlign: out of memory\n.*(alloc|memory)", printed, re.DOTALL)
-    assert printed.endswith("(1500000, 1, 1, 1) (0, 64, 4096, 4096)\n")
+    assert printed.endswith("(3500000, 1, 1, 1) (0, 64, 4096, 4096)\n")
 
 
 @pytest.mark.filterwarnings("ignore")
