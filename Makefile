@@ -33,7 +33,8 @@ test-cpus: install
 		-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
 	cmake --build build/aarch64 --target driver
 	ROIDEPLOY_TEST_QEMU=1 $(PYTEST) tests/operators -k qemu
-	qemu-x86_64 -cpu Nehalem .venv/bin/python tests/production/run_stored_models.py build/release/lib/libroideploy_ort.so
+	cc examples/c/pool.c -Ikernels/include build/release/lib/libroideploy.so -o build/pool
+	LD_LIBRARY_PATH=build/release/lib qemu-x86_64 -cpu Nehalem build/pool | grep -x "5 6 9 10"
 
 # Needs Clang with libFuzzer: Debian's clang and libclang-rt-dev.
 fuzz: install
