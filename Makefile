@@ -71,8 +71,12 @@ shapes: .venv/ready
 	rm -rf $@
 	.venv/bin/python -m pip install --quiet --no-deps --target $@ -r $<
 
-.venv/oldest-pytorch/ready: tests/runtimes/install_oldest_pytorch.py pyproject.toml | .venv/ready
-	.venv/bin/python $< $(@D)
+.venv/oldest-pytorch/ready: tests/environments.py pyproject.toml | .venv/ready
+	.venv/bin/python $< oldest-pytorch $(@D)
+	touch $@
+
+.venv/frameworks/%/ready: tests/environments.py .venv/ready
+	.venv/bin/python $< $* $(@D)
 	touch $@
 
 install: .venv/ready

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 from roideploy._core.extras import is_installed, require
 
@@ -20,8 +19,8 @@ from torch.onnx._internal.torchscript_exporter.registration import registry
 from roideploy._core import native
 from roideploy._core.native import DOMAIN, VERSION, Arity, Description, Kind, Role
 from roideploy._torch.library import split_arguments
-from roideploy.nn._pyramid import pool_pyramid
 from roideploy_export._graph.nodes import ATTRIBUTE_TYPES, complete_attributes
+from roideploy_export._torch.layers import roi_layers
 
 _SIZE = ("spatial_scale", "output_height", "output_width")
 # The node for each of torchvision's operators, and the attributes that its arguments stand for.
@@ -180,9 +179,8 @@ def symbolics() -> Iterator[dict[Any, Callable[..., Any]]]:
     with contextlib.ExitStack() as stack:
         torchvision = is_installed("torchvision")
         if torchvision:
-            # It is many operators in Python, so it is replaced before they are traced.
-            stock = require("torchvision.ops").MultiScaleRoIAlign
-            stack.enter_context(mock.patch.object(stock, "forward", pool_pyramid))
+            require("torchvision.ops")  # which registers its operators
+        stack.enter_context(roi_layers())
         table = {}
         for mapping in _mappings(torchvision):
             stack.enter_context(
