@@ -20,11 +20,14 @@ target_link_libraries(roideploy_internal INTERFACE roideploy_options highway_hea
 
 add_library(roideploy_host OBJECT
   api/api.cc api/operator_list.cc api/threads.cc
+  ops/deform/deform_im2col.cc ops/deform/cpu/direct.cc ops/deform/cpu/schedule.cc
+  ops/deform/cpu/simd/backward.cc ops/deform/cpu/simd/forward.cc
   ops/nms/cpu/suppress.cc
   ops/pooling/operator.cc
-  ops/pooling/cpu/direct.cc ops/pooling/cpu/plan.cc ops/pooling/cpu/pooling.cc ops/pooling/cpu/schedule.cc
+  ops/pooling/cpu/direct.cc ops/pooling/cpu/listing.cc ops/pooling/cpu/plan.cc
+  ops/pooling/cpu/pooling.cc ops/pooling/cpu/schedule.cc
   ops/pooling/cpu/simd/backward.cc ops/pooling/cpu/simd/forward.cc
-  cpu/isa.cc cpu/scratch.cc
+  cpu/interrupt.cc cpu/isa.cc cpu/scratch.cc
   core/attributes.cc core/signature.cc core/tensor.cc)
 target_link_libraries(roideploy_host PRIVATE roideploy_internal)
 target_compile_definitions(roideploy_host PRIVATE HWY_BASELINE_TARGETS=${baseline}
@@ -39,12 +42,13 @@ target_sources(roideploy_cpu INTERFACE $<TARGET_OBJECTS:roideploy_host>)
 target_link_libraries(roideploy_cpu INTERFACE Threads::Threads)
 
 set(sources
+  ops/deform/cuda/backward.cu ops/deform/cuda/forward.cu
   ops/nms/cuda/one_block.cu ops/nms/cuda/order.cu ops/nms/cuda/settle.cu ops/nms/cuda/suppress.cu
   ops/pooling/cuda/backward.cu ops/pooling/cuda/forward.cc ops/pooling/cuda/forward_direct.cu
   ops/pooling/cuda/forward_lines.cu ops/pooling/cuda/forward_taps.cu ops/pooling/cuda/forward_vectors.cu)
 set(roideploy_cuda_sources ${sources} PARENT_SCOPE)
 if(NOT cuda_architectures)
-  set(sources ops/nms/cuda/absent.cc ops/pooling/cuda/absent.cc)
+  set(sources ops/deform/cuda/absent.cc ops/nms/cuda/absent.cc ops/pooling/cuda/absent.cc)
 endif()
 add_library(roideploy_cuda OBJECT ${sources})
 target_link_libraries(roideploy_cuda PRIVATE roideploy_internal)

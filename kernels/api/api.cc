@@ -7,6 +7,7 @@
 #include "api/operator_list.h"
 #include "core/error.h"
 #include "core/signature.h"
+#include "cpu/interrupt.h"
 #include "cpu/isa.h"
 
 struct RoideployOperator {
@@ -153,6 +154,11 @@ RoideployStatus roideploy_infer(const RoideployOperator* op, const Tensor* tenso
                                 Tensor* output, RoideployError* error) {
   return with_inputs(op, tensors, count, error,
                      [&](Inputs inputs) { required(output, "the output") = infer(*op, inputs); });
+}
+
+RoideployStatus roideploy_set_interrupt_check(RoideployInterruptCheck check, void* data,
+                                              RoideployError* error) {
+  return guarded("roideploy", error, [&] { cpu::set_interrupt_check(check, data); });
 }
 
 RoideployStatus roideploy_workspace(const RoideployOperator* op, const Tensor* tensors,

@@ -1,5 +1,6 @@
 #include "api/operator_list.h"
 
+#include "ops/deform/deform_im2col.h"
 #include "ops/nms/padded_nms.h"
 #include "ops/pooling/operator.h"
 
@@ -40,6 +41,7 @@ const std::vector<Registration>& operator_list() {
     std::vector<Registration> all;
     add_poolings(all, Poolings{});
     all.push_back(registration<PaddedNMS>());
+    all.push_back(registration<DeformIm2Col>());
     return all;
   }();
   return list;

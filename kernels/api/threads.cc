@@ -12,11 +12,14 @@ struct Queue {
   size_t count;
   void (*task)(void*, size_t);
   void* data;
-  std::atomic<size_t> next{0};
+  std::thread::id caller = std::this_thread::get_id();
+  std::atomic<size_t> next{1};
 };
 
 void drain(void* pointer) {
   Queue& queue = *static_cast<Queue*>(pointer);
+  // The caller is sure of a task, since only a task of its own can ask the host's interrupt check.
+  if (queue.count > 0 && std::this_thread::get_id() == queue.caller) queue.task(queue.data, 0);
   for (size_t i; (i = queue.next++) < queue.count;) queue.task(queue.data, i);
 }
 

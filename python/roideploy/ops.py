@@ -16,11 +16,13 @@ import torch
 from torch import Tensor
 
 from roideploy._core.levels import level_threshold
+from roideploy._torch.deform_conv import deform_conv2d
 from roideploy._torch.kernels import real_dtype
 from roideploy._torch.library import OPS
 
 __all__ = [
     "crop_and_resize",
+    "deform_conv2d",
     "deform_ps_roi_pool",
     "level_areas",
     "multi_scale_roi_align",

@@ -8,7 +8,11 @@ import numpy as np
 from roideploy._core import native
 from support.paths import DATA
 
-POOLINGS = [name for name, op in native.operators().items() if op.features_index() is not None]
+POOLINGS = [
+    name
+    for name, op in native.operators().items()
+    if "output_height" in (parameter.name for parameter in op.parameters)
+]
 GOLDEN = sorted(path.stem for path in (DATA / "golden").glob("*.npz"))
 
 

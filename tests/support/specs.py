@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import pytest
 
-from support import cases, nms, reference
+from support import cases, deform, nms, reference
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,6 +47,15 @@ SPECS = {
         large=functools.partial(nms.make, images=8, count=2000),
         expect=lambda case: (nms.expect(case), None, {}),
         tolerance={"atol": 0, "rtol": 0},
+    ),
+    "DeformIm2Col": Spec(
+        make=deform.make,
+        sweep=deform.sweep_case,
+        large=functools.partial(deform.make, channels=40, size=(30, 41)),
+        expect=deform.expect,
+        tolerance={"atol": 1e-5, "rtol": 0},
+        gradient_tolerance={"atol": 5e-5, "rtol": 1e-5},
+        half_types=True,
     ),
 }
 

@@ -60,6 +60,23 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
         yield from ir.traversal.RecursiveGraphIterator(graph)
 
 
+def _is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def remove_if_unused(value: ir.Value) -> None:
+    """Removes its node or its initializer, and then whatever only that node used."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if (node := value.producer()) is None:
+            if value.graph and not (_is_used(value) or value.is_graph_input()):
+                value.graph.initializers.pop(value.name or "", None)
+        elif node.graph is not None and not any(map(_is_used, node.outputs)):
+            pending += [given for given in node.inputs if given is not None]
+            node.graph.remove(node, safe=True)
+
+
 def count_ours(model: ir.Model) -> dict[str, int]:
     return dict(Counter(node.op_type for node in all_nodes(model) if node.domain == DOMAIN))
 

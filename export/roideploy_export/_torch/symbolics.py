@@ -19,7 +19,10 @@ from torch.onnx._internal.torchscript_exporter.registration import registry
 from roideploy._core import native
 from roideploy._core.native import DOMAIN, VERSION, Arity, Description, Kind, Role
 from roideploy._torch.library import split_arguments
+from roideploy_export._graph.convolution import SAMPLER
 from roideploy_export._graph.nodes import ATTRIBUTE_TYPES, complete_attributes
+from roideploy_export._torch import deform_symbolics
+from roideploy_export._torch.deform_symbolics import Translation
 from roideploy_export._torch.layers import roi_layers
 
 _SIZE = ("spatial_scale", "output_height", "output_width")
@@ -107,8 +110,6 @@ def _dynamo(mapping: _Mapping) -> Callable[..., Any]:
             else output
         )
 
-    # PyTorch 2.9 prefers onnxscript's own translation, if ours names a parameter of its own.
-    vars(translate)["__signature__"] = inspect.Signature()
     return translate
 
 
@@ -155,6 +156,20 @@ def _torchscript(mapping: _Mapping) -> Callable[..., Any]:
     return translate
 
 
+def _translations(torchvision: bool) -> Iterator[tuple[Any, Translation, Translation]]:
+    """Each of PyTorch's operators, with its translations for dynamo and for TorchScript."""
+    mappings = list(_mappings(torchvision))
+    for mapping in mappings:
+        yield mapping.overload, _dynamo(mapping), _torchscript(mapping)
+    sampler = next(mapping for mapping in mappings if mapping.name == SAMPLER)
+    for namespace in dict.fromkeys(mapping.namespace for mapping in mappings):
+        yield (
+            getattr(torch.ops, namespace).deform_conv2d.default,
+            deform_symbolics.dynamo(namespace, _dynamo(sampler)),
+            deform_symbolics.torchscript(namespace, _torchscript(sampler)),
+        )
+
+
 @contextlib.contextmanager
 def _registered(name: str, symbolic: Callable[..., Any]) -> Iterator[None]:
     # Whatever was there is set aside whole. `unregister_custom_op_symbolic` would also remove
@@ -182,9 +197,9 @@ def symbolics() -> Iterator[dict[Any, Callable[..., Any]]]:
             require("torchvision.ops")  # which registers its operators
         stack.enter_context(roi_layers())
         table = {}
-        for mapping in _mappings(torchvision):
-            stack.enter_context(
-                _registered(f"{mapping.namespace}::{mapping.name}", _torchscript(mapping))
-            )
-            table[mapping.overload] = _dynamo(mapping)
+        for overload, for_dynamo, for_torchscript in _translations(torchvision):
+            stack.enter_context(_registered(overload.name(), for_torchscript))
+            # PyTorch 2.9 prefers onnxscript's own translation, if ours names a parameter itself.
+            vars(for_dynamo)["__signature__"] = inspect.Signature()
+            table[overload] = for_dynamo
         yield table

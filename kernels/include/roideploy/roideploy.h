@@ -23,7 +23,7 @@ extern "C" {
 /* ---- Versions ---- */
 
 /* Rises whenever something is added. What is not marked with a later version is in version 1. */
-#define ROIDEPLOY_API_VERSION 3
+#define ROIDEPLOY_API_VERSION 4
 
 /* That of the loaded library. Since version 2: a library that lacks the symbol has version 1. */
 ROIDEPLOY_API uint32_t roideploy_api_version(void);
@@ -34,7 +34,7 @@ typedef enum RoideployStatus {
   ROIDEPLOY_OK = 0,
   ROIDEPLOY_INVALID = 1, /* bad attributes or inputs */
   ROIDEPLOY_OUT_OF_MEMORY = 2,
-  ROIDEPLOY_FAILED = 3 /* the device or the host's thread pool failed */
+  ROIDEPLOY_FAILED = 3 /* the device or the host's thread pool failed, or it interrupted */
 } RoideployStatus;
 
 /* Filled in when a call does not return ROIDEPLOY_OK. A null pointer is accepted in its place. */
@@ -190,6 +190,15 @@ typedef struct RoideployThreads {
 /* A RoideployParallelFor whose `pool` is a RoideployThreads. */
 ROIDEPLOY_API void roideploy_threads_parallel_for(void* pool, size_t count,
                                                   void (*task)(void*, size_t), void* data);
+
+/* Returns 0 to let a call go on, and anything else to stop it. */
+typedef int (*RoideployInterruptCheck)(void* data);
+
+/* From now on, this thread's calls on the CPU ask check(data) about ten times a second, on this
+ * thread. One that is stopped returns ROIDEPLOY_FAILED, with its results unfinished. Null removes
+ * the check. Inside a check this does nothing. Since version 4. */
+ROIDEPLOY_API RoideployStatus roideploy_set_interrupt_check(RoideployInterruptCheck check,
+                                                            void* data, RoideployError* error);
 
 /* The workspace that roideploy_forward needs. It never falls when an input grows. */
 ROIDEPLOY_API RoideployStatus roideploy_workspace(const RoideployOperator* op,

@@ -142,7 +142,8 @@ struct Problem {
   ROIDEPLOY_HD Bin<R> bin(const Line<R>& y, const Line<R>& x) const {
     if (y.empty() || x.empty()) return {{}, {}, R(method.fill)};
     const bool from_zero = method.reduce == Reduce::kSum || y.clipped || x.clipped;
-    return {y, x, from_zero ? R(0) : lowest<R>()};
+    const R least = method.reduce == Reduce::kCellMax ? lowest<R>() : R(-INFINITY);
+    return {y, x, from_zero ? R(0) : least};
   }
 
   template <class R>

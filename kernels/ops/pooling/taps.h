@@ -62,7 +62,8 @@ ROIDEPLOY_HD void for_each_tap(const Problem& problem, const Region<R>& region, 
   });
 }
 
-// Reduces the taps of one bin in one channel. The maxima pass over NaN, and keep the first winner.
+// Reduces the taps of one bin in one channel. The maxima keep the first winner. A NaN cell never
+// wins, and a NaN sample beats any number.
 template <class R>
 struct Reducer {
   R value;
@@ -81,7 +82,7 @@ struct Reducer {
       cell = sample;
       index /= kSampleTaps;
     }
-    if (cell > value) {
+    if (reduce == Reduce::kSampleMax ? !(cell <= value) && !std::isnan(value) : cell > value) {
       value = cell;
       winner = index;
     }

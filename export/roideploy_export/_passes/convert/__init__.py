@@ -8,7 +8,12 @@ from onnx_ir.passes import common as passes
 
 from roideploy._core import native
 from roideploy._core.native import DOMAIN, VERSION, Role
-from roideploy_export._graph.nodes import all_nodes, complete_attributes, make_node
+from roideploy_export._graph.nodes import (
+    all_nodes,
+    complete_attributes,
+    make_node,
+    remove_if_unused,
+)
 from roideploy_export._passes.convert.foreign import Equal, UnequalError, rule_for, why_unknown
 from roideploy_export._passes.convert.pyramid import SCATTERS, match_pyramid
 
@@ -21,23 +26,6 @@ class Change:
     was: str
     became: str | None  # None if it was left
     reason: str = ""
-
-
-def _remove_if_unused(node: ir.Node) -> None:
-    pending = [node]
-    while pending:
-        node = pending.pop()
-        if node.graph is None or any(v.uses() or v.is_graph_output() for v in node.outputs):
-            continue
-        inputs = [value for value in node.inputs if value is not None]
-        node.graph.remove(node, safe=True)
-        for value in inputs:
-            if (producer := value.producer()) is not None:
-                pending.append(producer)
-            elif value.graph and not (
-                value.uses() or value.is_graph_input() or value.is_graph_output()
-            ):
-                value.graph.initializers.pop(value.name or "", None)
 
 
 def _replace(old: ir.Node, equal: Equal, maybe_double: bool) -> None:
@@ -85,7 +73,7 @@ def _replace(old: ir.Node, equal: Equal, maybe_double: bool) -> None:
     assert old.graph is not None
     old.graph.insert_before(old, [*added, new])
     result.replace_all_uses_with(output, replace_graph_outputs=True)
-    _remove_if_unused(old)
+    remove_if_unused(result)
 
 
 def _has_doubles(model: ir.Model) -> bool:

@@ -10,7 +10,7 @@ using namespace nms;
 
 constexpr int kChains = 256;
 
-void suppress_image(const Problem& problem, int image) {
+void suppress_image(const Problem& problem, int image, Interrupt& interrupt) {
   Key* const keys = problem.keys(image);
   Key* end = keys;
   for (int index = 0; index < problem.count; ++index) {
@@ -31,6 +31,7 @@ void suppress_image(const Problem& problem, int image) {
   std::fill_n(latest, kChains, -1);
   int kept_count = 0;
   while (end != keys && kept_count < problem.max_output) {
+    if ((end - keys) % 256 == 0) interrupt.poll();
     std::pop_heap(keys, end--);
     Candidate candidate = problem.candidate(image, index_of(*end));
     int32_t& chain = latest[candidate.group % kChains];
@@ -50,8 +51,9 @@ void suppress_image(const Problem& problem, int image) {
 
 void suppress(const Problem& problem, const RoideployContext& context) {
   const double cycles = 100.0 * problem.images * problem.count;
-  parallel(context, size_t(problem.images), cycles,
-           [&](size_t image) { suppress_image(problem, int(image)); });
+  parallel(context, size_t(problem.images), cycles, [&](size_t image, Interrupt& interrupt) {
+    suppress_image(problem, int(image), interrupt);
+  });
 }
 
 }  // namespace roideploy::cpu

@@ -57,6 +57,7 @@ class Direct {
       const Region<R> region = problem_.region<R>(item->box);
       for (int i = 0; i < item->rows; ++i) {
         for (int j = 0; j < item->columns; ++j) {
+          unit_.interrupt.poll();
           fn(region,
              problem_.bin(region, item->box, unit_.sweep.klass, item->row + i, item->column + j),
              problem_.group(item->row + i, item->column + j),

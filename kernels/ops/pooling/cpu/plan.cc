@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "cpu/parallel.h"
+#include "ops/pooling/cpu/listing.h"
+
 namespace roideploy::cpu {
 namespace {
 
@@ -10,6 +13,7 @@ namespace {
 constexpr double kTileCycles = 60;        // transposing kBlock cells of kBlock channels
 constexpr double kPlaneLoadCycles = 2.5;  // gathering four channels of a cell
 constexpr double kPixelLoadCycles = 2;    // cells a power of two apart crowd the same cache sets
+constexpr double kListCycles = 12, kResolveCycles = 2;  // for each tap
 constexpr double kBinCycles = 6;
 constexpr double kDirectBinCycles = 600;
 
@@ -19,224 +23,100 @@ constexpr int kPixelChannels = 16 * kBlock, kGroupedChannels = 4;
 
 constexpr size_t kCachedRingBytes = 384 << 10;  // a map this small needs no order among its items
 
-int ring_pitch(Size map) {
-  // The spare cell keeps rows from all falling into the same cache sets.
-  return (divide_up(map.width, kBlock) * kBlock + 1) * kBlock;
-}
+constexpr double kPartTaps = 1 << 13;
 
-int ring_capacity(Size map) { return int(kRingBytes / sizeof(float) / size_t(ring_pitch(map))); }
-
-// Upper estimates for one bin along one axis.
-double cells_of(const Span<float>& span) {
-  return std::min({double(span.size), std::fabs(span.bin) + 2.0, 2.0 * span.samples});
-}
-
-double samples_of(const Span<float>& span) {
-  return std::min<double>(span.samples, 2.0 * span.size);
-}
-
+// Plans one sweep: each part is listed, the source is chosen, and each part's taps are resolved.
 class Planner {
  public:
   Planner(const Job& job, Sweep& sweep)
       : job_(job), problem_(job.problem), sweep_(sweep), map_(problem_.maps[sweep.level]) {
-    const Size grid = sweep_groups(job), output = problem_.output;
-    row_ = first_bin(sweep.group_row, grid.height, output.height);
-    row_end_ = first_bin(sweep.group_row + 1, grid.height, output.height);
-    column_ = first_bin(sweep.group_column, grid.width, output.width);
-    columns_ = first_bin(sweep.group_column + 1, grid.width, output.width) - column_;
     sweep.separable = is_separable(job);
-    grouped_ = sweep.separable && problem_.groups() > 1;
     sweep.strip_shift = 4;
     while ((map_.width - 1) >> sweep.strip_shift >= 64) ++sweep.strip_shift;
+    cut_into_parts();
   }
 
-  void run() {
-    sweep_.items.reserve(size_t(sweep_.box_count));
-    if (!sweep_.direct) sweep_.taps.room(size_t(sweep_.expected_taps));
-    if (!sweep_.direct && !sweep_.separable) tap_rows_.room(size_t(sweep_.expected_taps));
-    for (int n = 0; n < sweep_.box_count; ++n) add_box(sweep_.boxes[n]);
+  size_t parts() const { return listings_.size(); }
+
+  void list(size_t part) { list_taps(job_, listings_[part]); }
+
+  // Once every part is listed.
+  void merge() {
+    sweep_.items = listings_[0].items;
+    for (const Listing& listing : listings_) {
+      if (listing.part > 0)
+        sweep_.items.insert(sweep_.items.end(), listing.items.begin(), listing.items.end());
+      sweep_.max_bins = std::max(sweep_.max_bins, listing.max_bins);
+      sweep_.max_partials = std::max(sweep_.max_partials, listing.max_partials);
+      bins_ += double(listing.bins);
+      loads_ += listing.loads;
+    }
     if (!sweep_.direct) choose_source();
-    if (sweep_.source == Source::kDirect) {
-      sweep_.cycles = double(bins_) * kDirectBinCycles;
-    } else {
-      resolve_taps();
+    if (sweep_.source == Source::kDirect) sweep_.cycles = bins_ * kDirectBinCycles;
+    if (sweep_.source != Source::kRing) return;
+    ring_rows_.resize(sweep_.touched.size());
+    for (size_t r = 0; r < ring_rows_.size(); ++r)
+      ring_rows_[r] = sweep_.ring_row(sweep_.top + int(r));
+  }
+
+  // Turns a part's rows and columns of the map into offsets in the chosen source.
+  void resolve(size_t part) {
+    const Listing listing = std::move(listings_[part]);  // so that the next may have its memory
+    if (sweep_.source == Source::kDirect) return;
+    const View& view = problem_.levels[sweep_.level];
+    const bool ring = sweep_.source == Source::kRing;
+    const int top = sweep_.top;
+    const auto row = [&](int y) {
+      return ring ? ring_rows_[size_t(y - top)] : int32_t(y * view.row);
+    };
+    const int32_t column = ring ? kBlock : int32_t(view.column);
+    Tap* const listed = sweep_.parts[part].taps.data();
+    for (size_t t = 0; t < listing.tap_rows.size(); ++t) {
+      listed[t].at = row(listing.tap_rows[t]) + listed[t].at * column;
+    }
+    for (const Item& item : listing.items) {
+      Tap* taps = sweep_.taps_of(item);
+      for (int r = 0; r < item.reads; ++r) taps[r].at = row(taps[r].at);
+      for (int t = 0; t < item.across * item.columns; ++t) taps[item.reads + t].at *= column;
     }
   }
 
  private:
-  void add_box(int box) {
-    const Region<float> region = sweep_.direct ? Region<float>{} : problem_.region<float>(box);
-    const int rows = sweep_.direct ? 1 : rows_of_item(region);
-    for (int row = row_; row < row_end_; row += rows) {
-      Item item{};
-      item.box = box;
-      item.row = int16_t(row);
-      item.rows = int16_t(std::min(rows, row_end_ - row));
-      item.column = int16_t(column_);
-      item.columns = int16_t(columns_);
-      item.top = map_.height;
-      item.bottom = -1;
-      item.taps = uint32_t(sweep_.taps.size());
-      item.runs = uint32_t(sweep_.runs.size());
-      if (!sweep_.direct) sweep_.separable ? add_separable(region, item) : add_listed(region, item);
-      bins_ += item.rows * item.columns;
-      sweep_.max_bins = std::max(sweep_.max_bins, item.rows * item.columns);
-      sweep_.items.push_back(item);
+  void cut_into_parts() {
+    if (sweep_.direct || sweep_.expected_taps < 2 * kPartTaps) {
+      listings_.push_back({&sweep_, 0, 0, sweep_.box_count, size_t(sweep_.expected_taps)});
+      sweep_.parts.resize(1);
+      return;
+    }
+    double box_taps = 0;
+    for (int n = 0; n < sweep_.box_count; ++n) box_taps += sweep_.boxes[n].taps;
+    const double share = sweep_.expected_taps / box_taps;  // other sweeps may have the same boxes
+    size_t total = 0;
+    for (int first = 0, end = 0; first < sweep_.box_count; first = end) {
+      double taps = 0;
+      while (end < sweep_.box_count && taps < kPartTaps) taps += sweep_.boxes[end++].taps * share;
+      listings_.push_back({&sweep_, uint32_t(listings_.size()), first, end, size_t(taps)});
+      total += size_t(taps);
+    }
+    // malloc keeps one large block for the next call, but gives many small ones back to the system.
+    Tap* taps = sweep_.tap_memory.room(total);
+    int32_t* rows = sweep_.separable ? nullptr : row_memory_.room(total);
+    for (Listing& listing : listings_) {
+      sweep_.parts.push_back({{taps, listing.expected_taps}, {}});
+      taps += listing.expected_taps;
+      if (!rows) continue;
+      listing.tap_rows = {rows, listing.expected_taps};
+      rows += listing.expected_taps;
     }
   }
 
-  // Tall boxes and large outputs are cut into bands that fit the ring and the scratch.
-  int rows_of_item(const Region<float>& region) const {
-    if (row_end_ - row_ == 1) return 1;
-    const double fit_ring = (ring_capacity(map_) - 3) / (std::fabs(region.y.bin) + 1e-3);
-    const double fit_partials = kItemPartials / (columns_ * (cells_of(region.y) + 1));
-    return int(std::max(1.0, std::min({double(kItemBins / columns_), fit_ring, fit_partials})));
-  }
-
-  uint64_t strip_bit(int x) const { return uint64_t(1) << (x >> sweep_.strip_shift); }
-
-  void add_listed(const Region<float>& region, Item& item) {
-    for (int i = item.row; i < item.row + item.rows; ++i) {
-      for (int j = column_; j < column_ + columns_; ++j) {
-        const Bin<float> bin = problem_.bin(region, item.box, sweep_.klass, i, j);
-        reads_by_sample(problem_.method) ? list_samples(region, bin, item)
-                                         : list_product(bin, item);
-        sweep_.runs.push({uint32_t(sweep_.taps.size()), bin.initial});
-      }
-    }
-    loads_ += double(sweep_.taps.size() - item.taps);
-  }
-
-  void list_samples(const Region<float>& region, const Bin<float>& bin, Item& item) {
-    const size_t max_taps =
-        kSampleTaps * size_t(bin.y.end - bin.y.first) * size_t(bin.x.end - bin.x.first);
-    Tap* tap = sweep_.taps.room(max_taps);
-    int32_t* row = tap_rows_.room(max_taps);
-    int top = item.top, bottom = item.bottom;
-    for_each_tap(problem_, region, bin, Slope::kNone, [&](int y, int x, float weight) {
-      *tap++ = {x, weight};
-      *row++ = y;
-      top = std::min(top, y);
-      bottom = std::max(bottom, y);
-    });
-    item.top = top;
-    item.bottom = bottom;
-    sweep_.taps.commit(tap);
-    tap_rows_.commit(row);
-  }
-
-  // The same taps as for_each_tap gives, with those along x worked out only once.
-  void list_product(const Bin<float>& bin, Item& item) {
-    across_.taps.clear();
-    down_.taps.clear();
-    append_taps(bin.x, map_.width, job_.slope == Slope::kAlongX, across_.taps);
-    append_taps(bin.y, map_.height, job_.slope == Slope::kAlongY, down_.taps);
-    const size_t count = across_.taps.size() * down_.taps.size();
-    if (count == 0) return;
-    Tap* tap = sweep_.taps.room(count);
-    int32_t* row = tap_rows_.room(count);
-    // One flat loop: nested ones, whose lengths change with every bin, mispredict more.
-    const Tap *x = across_.taps.begin(), *y = down_.taps.begin();
-    for (size_t n = 0; n < count; ++n) {
-      tap[n] = {x->at, y->weight * x->weight};
-      row[n] = y->at;
-      const bool wraps = ++x == across_.taps.end();
-      x -= wraps * across_.taps.size();
-      y += wraps;
-    }
-    item.top = std::min(item.top, row[0]);
-    item.bottom = std::max(item.bottom, row[count - 1]);
-    sweep_.taps.commit(tap + count);
-    tap_rows_.commit(row + count);
-  }
-
-  static void append_taps(const Line<float>& line, int size, bool slope, Buffer<Tap>& taps) {
-    Tap* tap = taps.room(2 * size_t(line.end - line.first));
-    for_each_tap(line, size, slope, [&](int cell, float weight) { *tap++ = {cell, weight}; });
-    taps.commit(tap);
-  }
-
-  // The taps of a run of bins along one axis, before they are padded to one length.
-  struct Axis {
-    Buffer<Tap> taps;
-    Buffer<uint32_t> ends;
-    int max_taps;
-  };
-
-  void trace(const Span<float>& span, int first, int count, Axis& axis) const {
-    axis.taps.clear();
-    axis.ends.clear();
-    axis.max_taps = 0;
-    for (int bin = first; bin < first + count; ++bin) {
-      const size_t before = axis.taps.size();
-      append_taps(problem_.line(span, bin), span.size, false, axis.taps);
-      axis.ends.push(uint32_t(axis.taps.size()));
-      axis.max_taps = std::max(axis.max_taps, int(axis.taps.size() - before));
-    }
-  }
-
-  // Gives each bin the same number of taps, so that the executor's loops unroll and never
-  // mispredict. Spare taps share the last one's weight: a weight of 0 would turn infinity into NaN.
-  void append_padded(const Axis& axis, bool columns) {
-    Tap* out = sweep_.taps.room(axis.ends.size() * size_t(axis.max_taps));
-    uint32_t begin = 0;
-    for (size_t bin = 0; bin < axis.ends.size(); ++bin, out += axis.max_taps) {
-      int count = int(axis.ends[bin] - begin);
-      if (count == 0) {
-        holes_.push_back({columns ? ~int(bin) : int(bin), 0});
-        std::fill_n(out, axis.max_taps, axis.taps[0]);
-        continue;
-      }
-      for (int t = 0; t < count; ++t) out[t] = axis.taps[begin + uint32_t(t)];
-      const int spare = axis.max_taps - count;
-      if (spare > 0) {
-        const Tap share{out[count - 1].at, out[count - 1].weight / float(spare + 1)};
-        std::fill_n(out + count - 1, spare + 1, share);
-      }
-      begin = axis.ends[bin];
-    }
-    sweep_.taps.commit(out);
-  }
-
-  void add_separable(const Region<float>& region, Item& item) {
-    if (item.row == row_) trace(region.x, column_, columns_, across_);
-    trace(region.y, item.row, item.rows, down_);
-    if (across_.max_taps == 0 || down_.max_taps == 0) return;
-
-    // Neighbouring bins share rows, which are read once. A repeat that is missed only costs time.
-    Buffer<Tap>& taps = sweep_.taps;
-    for (Tap& tap : down_.taps) {
-      const int y = tap.at;
-      int index = item.reads > 0 ? item.reads - 1 - (taps.end()[-1].at - y) : -1;
-      if (index < 0 || index >= item.reads || taps[item.taps + size_t(index)].at != y) {
-        index = item.reads++;
-        taps.push({y, 0});
-        item.top = std::min(item.top, y);
-        item.bottom = std::max(item.bottom, y);
-      }
-      tap.at = grouped_ ? index : index * columns_ * kBlock;
-    }
-    holes_.clear();
-    append_padded(across_, true);
-    append_padded(down_, false);
-    for (const Tap& hole : holes_) taps.push(hole);
-    item.across = across_.max_taps;
-    item.down = down_.max_taps;
-    item.holes = int(holes_.size());
-    if (!grouped_) sweep_.max_partials = std::max(sweep_.max_partials, item.reads * columns_);
-    loads_ += double(grouped_ ? item.rows * item.down : item.reads) * columns_ * item.across;
-  }
-
-  // Marks the strips of each row that are read, and returns how many tiles they hold.
-  double mark_touched(int bottom) {
+  // Joins the parts' strips that are read, and returns how many tiles they hold.
+  double merge_touched(int bottom) {
     sweep_.touched.assign(size_t(bottom - sweep_.top + 1), 0);
-    const auto row = [&](int y) -> uint64_t& { return sweep_.touched[size_t(y - sweep_.top)]; };
-    for (size_t t = 0; t < tap_rows_.size(); ++t) row(tap_rows_[t]) |= strip_bit(sweep_.taps[t].at);
-    for (const Item& item : sweep_.items) {
-      const Tap* rows = sweep_.taps.data() + item.taps;
-      uint64_t strips = 0;
-      for (int t = 0; t < item.across * columns_; ++t) strips |= strip_bit(rows[item.reads + t].at);
-      for (int r = 0; r < item.reads; ++r) row(rows[r].at) |= strips;
+    for (const Listing& listing : listings_) {
+      for (size_t r = 0; r < listing.touched.size(); ++r) {
+        sweep_.touched[size_t(listing.top - sweep_.top) + r] |= listing.touched[r];
+      }
     }
     double strips = 0;
     for (const uint64_t bits : sweep_.touched) strips += __builtin_popcountll(bits);
@@ -244,6 +124,7 @@ class Planner {
   }
 
   void choose_source() {
+    const bool grouped = is_grouped(job_);
     int top = map_.height, bottom = -1, tallest = 1;
     for (const Item& item : sweep_.items) {
       top = std::min(top, item.top);
@@ -255,7 +136,7 @@ class Planner {
     sweep_.ring_pitch = ring_pitch(map_);
     sweep_.ring_rows = bottom - top + 1;
     if (size_t(sweep_.ring_rows) * size_t(sweep_.ring_pitch) * sizeof(float) >
-        kCachedRingBytes / size_t(grouped_ ? problem_.groups() : 1)) {
+        kCachedRingBytes / size_t(grouped ? problem_.groups() : 1)) {
       sweep_.ring_rows = tallest;
       std::sort(sweep_.items.begin(), sweep_.items.end(),
                 [](const Item& a, const Item& b) { return a.bottom < b.bottom; });
@@ -269,9 +150,9 @@ class Planner {
         (map_.height - 1) * view.row + (map_.width - 1) * view.column <= INT32_MAX;
     const bool pixels = in_place && view.channel * problem_.groups() == 1 && lanes == kBlock;
     const bool ring =
-        !grouped_ && sweep_.ring_rows <= ring_capacity(map_) && bottom - top < 1 << 17;
+        !grouped && sweep_.ring_rows <= ring_capacity(map_) && bottom - top < kMaxTouchedRows;
     const double tile = view.column == 1 || pixels ? kTileCycles : kTileCycles * lanes / 2;
-    const double by_ring = ring ? mark_touched(bottom) * tile + loads_ : kNever;
+    const double by_ring = ring ? merge_touched(bottom) * tile + loads_ : kNever;
     const double load = pixels ? kPixelLoadCycles : divide_up(lanes, 4) * kPlaneLoadCycles;
     const double by_place = in_place ? loads_ * load : kNever;
     if (ring || in_place) {
@@ -280,68 +161,53 @@ class Planner {
                                          : Source::kPlanes;
     }
     sweep_.channels = sweep_.source == Source::kPixels ? kPixelChannels
-                      : grouped_                       ? kGroupedChannels
+                      : grouped                        ? kGroupedChannels
                                                        : kBlock;
-    sweep_.cycles = std::min(by_ring, by_place) + double(bins_) * kBinCycles;
-  }
-
-  // Turns rows and columns of the map into offsets in the chosen source.
-  void resolve_taps() {
-    const View& view = problem_.levels[sweep_.level];
-    const bool ring = !grouped_ && sweep_.source == Source::kRing;
-    std::vector<int32_t> ring_rows(ring ? sweep_.touched.size() : 0);
-    for (size_t r = 0; r < ring_rows.size(); ++r)
-      ring_rows[r] = sweep_.ring_row(sweep_.top + int(r));
-    const auto row = [&](int y) {
-      return ring ? ring_rows[size_t(y - sweep_.top)] : int32_t(y * view.row);
-    };
-    const int32_t column = ring ? kBlock : int32_t(view.column);
-    for (size_t t = 0; t < tap_rows_.size(); ++t) {
-      sweep_.taps[t].at = row(tap_rows_[t]) + sweep_.taps[t].at * column;
-    }
-    for (const Item& item : sweep_.items) {
-      Tap* taps = sweep_.taps.data() + item.taps;
-      for (int r = 0; r < item.reads; ++r) taps[r].at = row(taps[r].at);
-      for (int t = 0; t < item.across * columns_; ++t) taps[item.reads + t].at *= column;
-    }
+    sweep_.cycles = std::min(by_ring, by_place) + bins_ * kBinCycles;
   }
 
   const Job& job_;
   const Problem& problem_;
   Sweep& sweep_;
   const Size map_;
-  int row_, row_end_, column_, columns_;  // the sweep's bins
-  bool grouped_;  // each bin of an item reads other channels, so no ring can serve it
-  int64_t bins_ = 0;
-  double loads_ = 0;
-  Buffer<int32_t> tap_rows_;  // of listed taps
-  std::vector<Tap> holes_;
-  Axis across_{}, down_{};
+  std::vector<Listing> listings_;
+  Buffer<int32_t> row_memory_;      // which the listings borrow
+  std::vector<int32_t> ring_rows_;  // the offset in the ring of each row from the sweep's top on
+  double bins_ = 0, loads_ = 0;
 };
 
 }  // namespace
 
-bool is_separable(const Job& job) {
-  const Problem& problem = job.problem;
-  return !job.gradients && !problem.offsets.data && !reads_by_sample(problem.method);
-}
-
-double estimate_taps(const Job& job, const Region<float>& region) {
-  const Problem& problem = job.problem;
-  const double down = cells_of(region.y), across = cells_of(region.x);
-  const Size output = problem.output;
-  if (is_separable(job)) {
-    if (down * output.width > kItemPartials) return std::numeric_limits<double>::infinity();
-    const double bands = std::min<double>(output.height, 1 + problem.bins() / (kItemBins / 2.0));
-    return 2 * output.height * down + bands * (output.width * across + sizeof(Item) / sizeof(Tap));
+void plan(const Job& job, std::vector<Sweep>& sweeps, const RoideployContext& context) {
+  struct Task {
+    Planner* planner;
+    size_t part;
+  };
+  std::vector<Planner> planners;
+  planners.reserve(sweeps.size());
+  std::vector<Task> tasks;
+  double taps = 0, unresolved_taps = 0;
+  for (Sweep& sweep : sweeps) {
+    Planner& planner = planners.emplace_back(job, sweep);
+    for (size_t part = 0; part < planner.parts(); ++part) tasks.push_back({&planner, part});
+    taps += sweep.expected_taps;
+    if (planner.parts() > 1) unresolved_taps += sweep.expected_taps;
   }
-  const double taps = reads_by_sample(problem.method)
-                          ? kSampleTaps * samples_of(region.y) * samples_of(region.x)
-                          : down * across;
-  const double items = double(problem.groups()) * sizeof(Item) / sizeof(Tap);
-  return (problem.bins() * (taps + 1) + items) * problem.classes;
+  // A sweep of one part is finished at once, while its taps are cached.
+  const auto is_whole = [](const Task& task) { return task.planner->parts() == 1; };
+  parallel(context, tasks.size(), taps * kListCycles, [&](size_t n) {
+    Planner& planner = *tasks[n].planner;
+    planner.list(tasks[n].part);
+    if (!is_whole(tasks[n])) return;
+    planner.merge();
+    planner.resolve(0);
+  });
+  tasks.erase(std::remove_if(tasks.begin(), tasks.end(), is_whole), tasks.end());
+  for (const Task& task : tasks) {
+    if (task.part == 0) task.planner->merge();
+  }
+  parallel(context, tasks.size(), unresolved_taps * kResolveCycles,
+           [&](size_t n) { tasks[n].planner->resolve(tasks[n].part); });
 }
-
-void plan(const Job& job, Sweep& sweep) { Planner(job, sweep).run(); }
 
 }  // namespace roideploy::cpu

@@ -44,7 +44,8 @@ struct Item {
   int32_t box;
   int16_t row, rows, column, columns;
   int32_t top, bottom;  // the first and last map row that it reads
-  uint32_t taps, runs;
+  uint32_t part;
+  uint32_t taps, runs;  // where its own start, in that part of the sweep
   int32_t reads, across, down, holes;
 };
 
@@ -56,11 +57,23 @@ enum class Source {
   kDirect   // nowhere: the scalar executor works from the geometry, with no taps
 };
 
+// A box to plan, with its estimate_taps.
+struct Box {
+  int32_t index;
+  float taps;
+};
+
+// The taps of some of a sweep's boxes. Each part may be listed by another thread.
+struct Part {
+  Buffer<Tap> taps;
+  Buffer<Run> runs;
+};
+
 // The items that read the same channels of the same image, in the order of their bottom rows.
 struct Sweep {
   int level, image, klass;
   int group_row, group_column;
-  const int32_t* boxes;
+  const Box* boxes;
   int box_count;
   double expected_taps;
   bool direct;  // its boxes have too many taps to list
@@ -69,8 +82,8 @@ struct Sweep {
   bool separable = false;
   int channels = kBlock;  // of a unit
   std::vector<Item> items{};
-  Buffer<Tap> taps{};
-  Buffer<Run> runs{};
+  std::vector<Part> parts{};
+  Buffer<Tap> tap_memory{};            // which the parts borrow
   int max_bins = 0, max_partials = 0;  // of an item
   double cycles = 0;                   // an estimate, for one block
 
@@ -79,6 +92,7 @@ struct Sweep {
   int strip_shift = 0;              // a strip is 1 << strip_shift cells wide
   int ring_rows = 0, ring_pitch = 0;
 
+  Tap* taps_of(const Item& item) const { return parts[item.part].taps.data() + item.taps; }
   size_t ring_floats() const {
     return source == Source::kRing ? size_t(ring_rows) * ring_pitch : 0;
   }
@@ -98,7 +112,7 @@ inline Size sweep_groups(const Job& job) {
 // An upper estimate of the taps that planning a box stores, or infinity if it cannot be planned.
 double estimate_taps(const Job& job, const Region<float>& region);
 
-// Fills in a sweep whose members up to `direct` are set.
-void plan(const Job& job, Sweep& sweep);
+// Fills in sweeps whose members up to `direct` are set. The result is the same on any threads.
+void plan(const Job& job, std::vector<Sweep>& sweeps, const RoideployContext& context);
 
 }  // namespace roideploy::cpu

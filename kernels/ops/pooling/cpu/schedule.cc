@@ -10,8 +10,7 @@ namespace roideploy::cpu {
 namespace {
 
 constexpr double kWaveTaps = 1 << 19;
-constexpr double kPlanCycles = 12;  // for each tap
-constexpr double kMaxTasks = 512;   // enough to keep 64 threads evenly busy
+constexpr double kMaxTasks = 512;  // enough to keep 64 threads evenly busy
 
 // A box, with what decides its sweep.
 struct Entry {
@@ -62,7 +61,7 @@ class Wave {
   Wave(const Job& job, const RoideployContext& context) : job_(job), context_(context) {}
 
   // Adds the sweeps of boxes that share a level and an image.
-  void add(const Entry& first, const int32_t* boxes, int count, double taps) {
+  void add(const Entry& first, const Box* boxes, int count, double taps) {
     // Two sweeps must not add to the same gradient at once.
     const bool clash = job_.gradients && !sweeps_.empty() && sweeps_.back().level == first.level &&
                        sweeps_.back().image == first.image;
@@ -85,8 +84,7 @@ class Wave {
   }
 
   void run() {
-    parallel(context_, sweeps_.size(), taps_ * kPlanCycles,
-             [&](size_t n) { plan(job_, sweeps_[n]); });
+    plan(job_, sweeps_, context_);
     execute();
     sweeps_.clear();
     taps_ = 0;
@@ -137,7 +135,7 @@ class Wave {
 
     const Executor simd = job_.gradients ? simd_backward : simd_forward;
     const Executor direct = job_.gradients ? direct_backward : direct_forward;
-    parallel(context_, tasks.size() << max_bits, cycles, [&](size_t n) {
+    parallel(context_, tasks.size() << max_bits, cycles, [&](size_t n, Interrupt& interrupt) {
       const size_t round = n / tasks.size(), index = n % tasks.size();
       const Task& task = tasks[index];
       if (round >> task.slice_bits) return;
@@ -145,7 +143,7 @@ class Wave {
       for (int bit = 0; bit < task.slice_bits; ++bit) first = first << 1 | int(round >> bit & 1);
       Slices slices(*task.sweep, claimed[index], first, 1 << task.slice_bits);
       if (!slices.available()) return;
-      const Unit unit{job_, *task.sweep, task.channel, task.channels};
+      const Unit unit{job_, *task.sweep, task.channel, task.channels, interrupt};
       (task.sweep->source == Source::kDirect ? direct : simd)(unit, slices);
     });
   }
@@ -169,11 +167,11 @@ void run(const Job& job, const RoideployContext& context) {
     return std::tie(a.level, a.image, a.direct, a.middle, a.box) <
            std::tie(b.level, b.image, b.direct, b.middle, b.box);
   });
-  std::vector<int32_t> boxes(entries.size());
+  std::vector<Box> boxes(entries.size());
   std::transform(entries.begin(), entries.end(), boxes.begin(),
-                 [](const Entry& e) { return e.box; });
+                 [](const Entry& e) { return Box{e.box, e.taps}; });
 
-  // With few channels, planning is most of the work, and threads share it by the sweep.
+  // With few channels, planning is most of the work, and is fastest in sweeps that stay cached.
   const size_t groups = is_separable(job) ? 1 : size_t(job.problem.groups());
   const size_t planes = size_t(job.problem.channels) * groups;
   const size_t max_boxes =

@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "cpu/interrupt.h"
 #include "ops/pooling/cpu/plan.h"
 
 namespace roideploy::cpu {
@@ -39,6 +40,7 @@ struct Unit {
   const Job& job;
   const Sweep& sweep;
   int channel, channels;  // of the output; more than kBlock only from Source::kPixels
+  Interrupt& interrupt;
 
   // Where the first channel starts in a tensor like the features, and how far apart the next are.
   int64_t offset(const View& view, int group) const {

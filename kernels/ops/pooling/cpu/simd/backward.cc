@@ -29,7 +29,7 @@ void spread_sum(const Tap* tap, const Tap* end, const float* incoming, float* gr
 }
 
 // Finds each lane's maximum again, and gives its gradient to the first cell or sample that equals
-// it.
+// it, or to the first NaN sample.
 template <Reduce kReduce>
 void spread_max(const Tap* begin, const Tap* end, float initial, const float* features,
                 const float* incoming, float* gradients) {
@@ -38,13 +38,13 @@ void spread_max(const Tap* begin, const Tap* end, float initial, const float* fe
   const auto maximum = reduce_run<kReduce>(source, begin, end, initial);
   Vector waiting[kParts];
   for (int p = 0; p < kParts; ++p) {
-    waiting[p] = hn::IfThenElseZero(hn::Gt(maximum.parts[p], hn::Set(Tag(), initial)),
+    waiting[p] = hn::IfThenZeroElse(hn::Eq(maximum.parts[p], hn::Set(Tag(), initial)),
                                     load(incoming + p * kLanes));
   }
   for (const Tap* tap = begin; tap < end; tap += kTaps) {
     const auto value = reduce_run<kReduce>(source, tap, tap + kTaps, initial);
     for (int p = 0; p < kParts; ++p) {
-      const auto wins = hn::Eq(value.parts[p], maximum.parts[p]);
+      const auto wins = hn::Or(hn::Eq(value.parts[p], maximum.parts[p]), hn::IsNaN(value.parts[p]));
       const Vector share = hn::IfThenElseZero(wins, waiting[p]);
       waiting[p] = hn::IfThenZeroElse(wins, waiting[p]);
       for (int t = 0; t < kTaps; ++t) {
@@ -91,10 +91,11 @@ void run(const Unit& unit, Slices& slices) {
     for (int i = 0; i < rows; ++i) {
       gather(incoming.from(i * width), count / rows, bins + i * item->columns * kBlock);
     }
-    const Tap* begin = sweep.taps.data() + item->taps;
+    const Part& part = sweep.parts[item->part];
+    const Tap* begin = sweep.taps_of(*item);
     for (int n = 0; n < count; ++n) {
-      const Run& bin = sweep.runs[item->runs + size_t(n)];
-      const Tap* const end = sweep.taps.data() + bin.end;
+      const Run& bin = part.runs[item->runs + size_t(n)];
+      const Tap* const end = part.taps.data() + bin.end;
       const float* const lanes = bins + n * kBlock;
       if (reduce == Reduce::kSum) {
         spread_sum(begin, end, lanes, gradients);

@@ -62,8 +62,11 @@ HWY_INLINE Total<Source> reduce_run(const Source& source, const Tap* tap, const 
   if constexpr (kReduce == Reduce::kSampleMax) {
     for (; tap < end; tap += kSampleTaps) {
       const auto sample = Total<Source>::of_sample(source, tap);
-      for (int p = 0; p < Source::kCount; ++p)
-        total.parts[p] = keep_greater(sample.parts[p], total.parts[p]);
+      for (int p = 0; p < Source::kCount; ++p) {
+        const auto value = sample.parts[p];
+        total.parts[p] =
+            hn::IfThenElse(hn::IsNaN(value), value, keep_greater(value, total.parts[p]));
+      }
     }
   } else {
     for (; tap < end; ++tap) total.template add<kReduce == Reduce::kCellMax>(source, *tap);
@@ -73,8 +76,9 @@ HWY_INLINE Total<Source> reduce_run(const Source& source, const Tap* tap, const 
 
 template <Reduce kReduce, class Source>
 void reduce_listed(const Source source, const Sweep& sweep, const Item& item, float* bins) {
-  const Tap* const taps = sweep.taps.data();
-  const Run* run = sweep.runs.data() + item.runs;
+  const Part& part = sweep.parts[item.part];
+  const Tap* const taps = part.taps.data();
+  const Run* run = part.runs.data() + item.runs;
   const Run* const last = run + item.rows * item.columns;
   for (uint32_t begin = item.taps; run < last; begin = run++->end, bins += kBlock) {
     reduce_run<kReduce>(source, taps + begin, taps + run->end, run->initial).write(bins);
@@ -146,7 +150,7 @@ void run_pass(const Source source, const Pass pass) {
 template <class Source>
 void reduce_grouped(const Source source, const Sweep& sweep, const Item item, const int64_t* down,
                     const int64_t* across, float* bins) {
-  const Tap* const rows = sweep.taps.data() + item.taps;
+  const Tap* const rows = sweep.taps_of(item);
   const Tap* const x_taps = rows + item.reads;
   if (item.reads == 0) return;
   with_width(item.across, [=](auto width) HWY_ATTR {
@@ -170,7 +174,7 @@ void reduce_grouped(const Source source, const Sweep& sweep, const Item item, co
 template <bool kMax, class Source>
 HWY_INLINE void reduce_across(const Source& source, const Sweep& sweep, const Item& item,
                               float* partials) {
-  const Tap* const rows = sweep.taps.data() + item.taps;
+  const Tap* const rows = sweep.taps_of(item);
   if (item.reads == 0) return;
   run_pass<kMax, true>(source, {rows + item.reads, item.columns, item.across, rows, item.reads,
                                 partials, kBlock, item.columns * kBlock});
@@ -179,7 +183,7 @@ HWY_INLINE void reduce_across(const Source& source, const Sweep& sweep, const It
 // Reduces `partials` along y.
 template <bool kMax>
 void reduce_down(const float* partials, const Sweep& sweep, const Item& item, float* bins) {
-  const Tap* const taps = sweep.taps.data() + item.taps + item.reads + item.columns * item.across;
+  const Tap* const taps = sweep.taps_of(item) + item.reads + item.columns * item.across;
   if (item.reads == 0) return;
   run_pass<kMax, false>(
       Adjacent<float>{partials},
@@ -192,8 +196,8 @@ HWY_INLINE void fill_holes(const Sweep& sweep, const Item& item, float fill, flo
   const int row_step = item.columns * kBlock;
   for (int n = 0; item.reads == 0 && n < item.rows * item.columns; ++n)
     filler.write(bins + n * kBlock);
-  const Tap* const holes = sweep.taps.data() + item.taps + item.reads + item.columns * item.across +
-                           item.rows * item.down;
+  const Tap* const holes =
+      sweep.taps_of(item) + item.reads + item.columns * item.across + item.rows * item.down;
   for (int h = 0; h < item.holes; ++h) {
     const int hole = holes[h].at;
     for (int j = 0; hole >= 0 && j < item.columns; ++j)
