@@ -73,7 +73,8 @@ def test_the_kernels_call_nothing_that_a_cuda_graph_cannot_capture():
 def test_the_libraries_export_their_entry_points_and_nothing_else():
     header = (ROOT / "kernels/include/roideploy/roideploy.h").read_text()
     declared = set(re.findall(r"^ROIDEPLOY_API [^(]*?(\w+)\(", header, re.MULTILINE))
-    for name, wanted in {"roideploy": declared, "roideploy_ort": {"RegisterCustomOps"}}.items():
+    for_onnxruntime = {"RegisterCustomOps", "roideploy_set_interrupt_check"}
+    for name, wanted in {"roideploy": declared, "roideploy_ort": for_onnxruntime}.items():
         path = libraries.library_path(name)
         assert {
             line.split()[-1] for line in tool("nm", "-D", "--defined-only", path).splitlines()
