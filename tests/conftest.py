@@ -22,7 +22,6 @@ if importlib.util.find_spec("hypothesis"):  # which `make test-gpu` does without
 QUICK = [
     r"operators/.*\[(onnxruntime|torch)(-[A-Z][^]]*)?]",
     r"convert/test_foreign_nodes\.py",
-    r"detectors/test_descriptions\.py",
     r"detectors/test_same_detections\.py::test_any_photo_and_batch\[mask-torchscript",
     r"export/test_export\.py::.*torchscript",
     r"production/test_c_api\.py",

@@ -72,7 +72,7 @@ def make_oldest_pytorch(folder):
 
 
 def make_framework(name, folder):
-    """roideploy is the editable install of the environment that runs this, which fits any Python."""
+    """roideploy is this environment's editable install, which fits any Python."""
     specs, bare = FRAMEWORKS[name]
     packages = from_conda(folder, specs + FRAMEWORK_TOOLS)
     pinned = [f"{package}=={version(package)}" for package in SHARED]

@@ -92,8 +92,8 @@ def folder(tmp_path_factory):
 
 
 def check(model, path):
-    reference = functools.partial(adapter.run_reference, model)
-    return check_detector(adapter.describe(model, None), reference, [PHOTO], path, 1e-3)
+    reference = functools.partial(adapter.run_reference, model, None)
+    return check_detector(adapter.describe(model, None, None), reference, [PHOTO], path, 1e-3)
 
 
 def test_the_file_that_is_not_spoilt_passes(folder):

@@ -27,7 +27,7 @@ def assert_same_detections(model, images):
     with full_precision():
         maps = model.backbone(batch.tensors)
         stock, _ = model.roi_heads(maps, model.rpn(batch, maps)[0], batch.image_sizes)
-        ours = DetectorGraph(describe(model, None), trim=False)(batch.tensors, sizes)
+        ours = DetectorGraph(describe(model, None, None), trim=False)(batch.tensors, sizes)
     for expected, boxes, scores, labels, count, masks in zip(stock, *ours, strict=True):
         assert abs(count - len(expected["boxes"])) <= 1 < count
         gaps = (expected["boxes"][:, None] - boxes).abs().amax(2)

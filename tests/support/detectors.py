@@ -5,9 +5,10 @@ import skimage.data
 import torch
 import torchvision
 from numpy.testing import assert_allclose
-from torch import nn
 from torchvision.models import detection
 from torchvision.ops import FrozenBatchNorm2d
+
+from support.seeding import seeding
 
 WIDE, SQUARE = skimage.data.coffee(), skimage.data.astronaut()
 TALL = np.ascontiguousarray(skimage.data.chelsea()[:, 120:290])
@@ -26,40 +27,10 @@ def stock_detections(model, *photos):
 
 
 def seed_weights(model, photo=WIDE):
-    """Scales each layer so that its output has a useful spread on a photo, as after training."""
     rpn, predictor = model.rpn.head, model.roi_heads.box_predictor
     spreads = {rpn.cls_logits: 1.5, rpn.bbox_pred: 0.2, predictor.cls_score: 2.0}
-    done = set()
-
-    def rescale(module, inputs, output):
-        if module in done or not output.numel():
-            return None
-        done.add(module)
-        if isinstance(module, nn.BatchNorm2d | FrozenBatchNorm2d):
-            module.running_mean.copy_(inputs[0].mean((0, 2, 3)))
-            module.running_var.copy_(inputs[0].var((0, 2, 3)) + 0.5)
-        else:
-            if module.bias is not None:  # so that no class or anchor wins everywhere
-                channels = -1 if isinstance(module, nn.Linear) else 1
-                module.bias -= output.movedim(channels, 0).flatten(1).mean(1)
-            factor = spreads.get(module, 1.0) / module.forward(*inputs).std().nan_to_num(1).clamp(
-                min=1e-6
-            )
-            for parameter in module.parameters():
-                parameter *= factor
-        return module.forward(*inputs)
-
-    layers = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear, nn.BatchNorm2d, FrozenBatchNorm2d)
-    # Squeeze-and-excitation layers see one value a channel, which has no spread to go by.
-    chosen = [
-        m
-        for name, m in model.named_modules()
-        if isinstance(m, layers) and ".fc1" not in name and ".fc2" not in name
-    ]
-    hooks = [module.register_forward_hook(rescale) for module in chosen]
-    stock_detections(model.eval(), photo)
-    for hook in hooks:
-        hook.remove()
+    with seeding(model, spreads):
+        stock_detections(model.eval(), photo)
     return model
 
 

@@ -78,7 +78,8 @@ def find_breach(candidates: Candidates, rules: Selection, selected: Detections) 
         kept = options[candidates.scores[options].argmax()]
         if (must & (least_scores > candidates.scores[kept] + candidates.score_slack[kept])).any():
             return f"passes over {best_left()}"
-        rivals = np.flatnonzero(may & (candidates.groups == candidates.groups[kept]))
+        in_group = candidates.groups == candidates.groups[kept]
+        rivals = np.flatnonzero(may & (in_group | rules.across_groups))
         boxes = (
             candidates.boxes[rivals],
             candidates.box_slack[rivals],

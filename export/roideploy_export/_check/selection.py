@@ -1,5 +1,6 @@
 """The rules by which a detector selects among candidate boxes."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,9 @@ class Threshold:
         return values >= self.value if self.inclusive else values > self.value
 
 
+ANY_NUMBER = Threshold(-math.inf, inclusive=True)
+
+
 @dataclass(frozen=True)
 class Selection:
     """Filters, then non-maximum suppression within each group, then the best of all groups."""
@@ -22,3 +26,5 @@ class Selection:
     min_side: Threshold
     iou_threshold: float
     max_output: int
+    across_groups: bool = False  # whether a box also suppresses those of other groups
+    finite_only: bool = False  # whether all that comes from a box with NaN or infinity is dropped

@@ -28,14 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "model",
         metavar="MODEL",
-        help="torchvision:NAME for an R-CNN; or file.py:name or package.module:name, a callable "
-        "that returns a module, or a module and its example inputs",
+        help="for an R-CNN, torchvision:NAME, detectron2:CONFIG or mmdet:CONFIG, where CONFIG is "
+        "a file or a name in the framework's zoo; or file.py:name or package.module:name, a "
+        "callable that returns a module, or a module and its example inputs",
     )
     add("-o", "--output", required=True, metavar="OUT.onnx")
     add(
         "--weights",
         metavar="FILE",
-        help="a state dict, a training checkpoint or safetensors; or a name such as DEFAULT",
+        help="a state dict, a checkpoint, a .pkl or safetensors; or a name such as DEFAULT",
     )
     add("--weights-key", metavar="KEY", help="which of a checkpoint's sets of weights, such as ema")
     options.add_examples(
@@ -74,6 +75,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="export a detector whose subclass or hook replaces logic that the file has its own of",
     )
+    add = parser.add_argument_group("for detectron2 and mmdetection").add_argument
+    add(
+        "--opts",
+        "--cfg-options",
+        dest="settings",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="changes to the configuration, which may also stand last with no flag",
+    )
+    add(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="FILE[:FUNCTION]",
+        help="a Python file or module that registers your own backbones or heads, "
+        "and the function in it that adds their keys to detectron2's configuration",
+    )
+    add("--config", metavar="FILE", help="the configuration of a model from file.py:name")
     add = parser.add_argument_group("a detector's settings (default: the model's own)").add_argument
     add(
         "--min-size", type=options.count, metavar="PIXELS", help="of a resized image's shorter side"
@@ -94,8 +116,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.fixed_size and (arguments.min_size or arguments.max_size):
         raise ValueError("give --fixed-size, or --min-size and --max-size, but not both")
-    inputs = (arguments.weights, arguments.classes, *arguments.example)
-    expect_distinct(arguments.output, arguments.model.rpartition(":")[0], *inputs)
+    named = [part for name in (arguments.model, *arguments.imports) for part in name.split(":")]
+    inputs = (arguments.weights, arguments.classes, arguments.config, *arguments.example)
+    expect_distinct(arguments.output, *named, *inputs)
     source = load_source(
         arguments.model,
         weights=arguments.weights,
@@ -103,6 +126,9 @@ def run(arguments: argparse.Namespace) -> None:
         examples=arguments.example,
         classes=arguments.classes,
         norm_eps=arguments.norm_eps,
+        settings=arguments.settings,
+        imports=arguments.imports,
+        config=arguments.config,
         limits=Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)}),
     )
     dynamic: dict[str, list[int]] = {}
@@ -125,6 +151,7 @@ def run(arguments: argparse.Namespace) -> None:
             check=not arguments.no_check,
             tolerance=arguments.tolerance,
             allow_overrides=arguments.allow_overrides,
+            config=source.config,
         )
 
     print(f"Wrote {arguments.output}")

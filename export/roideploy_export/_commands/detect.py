@@ -67,7 +67,8 @@ def detect(
 ) -> Generator[Outcome, None, None]:
     """Yields after each photo, and writes the report after the last."""
     detector = Detector(model, tf32=tf32)
-    collection, pictures = Collection(detector.class_names), _picture_paths(photos, folder)
+    collection = Collection(detector.class_names, detector._settings.first_label)
+    pictures = _picture_paths(photos, folder)
     order: Sequence[int] = range(len(photos))
     if detector._plans_each_shape:
         order = by_input_shape(photos, detector._settings)

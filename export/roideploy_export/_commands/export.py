@@ -12,6 +12,7 @@ from roideploy._core.extras import require
 require("torch")
 
 import onnx_ir as ir
+import torch
 from torch import nn
 
 from roideploy._runtime.runner import SessionRunner
@@ -19,7 +20,7 @@ from roideploy._runtime.session import CPU
 from roideploy_export._check.modules import check_module
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import tolerance_for
-from roideploy_export._detectors.adapters import Adapter, adapter_for
+from roideploy_export._detectors.adapters import FRAMEWORKS, Adapter, Limits, adapter_for
 from roideploy_export._detectors.check import check_detector
 from roideploy_export._detectors.check.cases import example_photos
 from roideploy_export._detectors.export import trace_detector
@@ -99,17 +100,23 @@ def _trace_module(
 def _trace_detector(
     adapter: Adapter,
     model: nn.Module,
+    config: Any,
     args: Any,
     trim: bool,
     class_names: Sequence[str] | None,
     exporter: str,
     opset: int,
 ) -> tuple[ir.Model, Check]:
-    description = adapter.describe(model, class_names)
+    if (dtype := next(model.parameters()).dtype) != torch.float32:
+        raise ValueError(
+            f"the detector is {dtype}: give it in float32, and ask for fp16 in the export"
+        )
+    config = adapter.configure(model, config, Limits())
+    description = adapter.describe(model, config, class_names)
     examples = example_photos(args, len(description.settings.mean), description.white)
     with adapter.patches():
         graph = trace_detector(description, exporter, opset, trim)
-    reference = functools.partial(adapter.run_reference, model)
+    reference = functools.partial(adapter.run_reference, model, config)
     return graph, functools.partial(check_detector, description, reference, examples)
 
 
@@ -147,6 +154,7 @@ def export(
     check: bool = True,
     tolerance: float | None = None,
     allow_overrides: bool = False,
+    config: Any = None,
 ) -> Report:
     """Writes `model` as an ONNX file in which each RoI operator is one of roideploy's nodes.
 
@@ -154,10 +162,11 @@ def export(
     may vary, as in `{"rois": [0]}`. With `check`, the file is run in ONNX Runtime first, and is not
     written if an output differs from PyTorch's by more than `tolerance`, as a share of its size.
 
-    A torchvision R-CNN is exported whole, for `roideploy.Detector`, and its `args` are images for
-    the check, or None. `trim` makes its heads skip the padding rows, which TensorRT cannot build.
-    It is refused if a subclass or a hook replaces logic that the file does in its own way, unless
-    `allow_overrides`.
+    An R-CNN of torchvision, detectron2 or mmdetection is exported whole, for `roideploy.Detector`,
+    and its `args` are RGB images for the check, or None. The last two need their `config`, or its
+    file, which says how photos are prepared. `trim` makes the heads skip the padding rows, which
+    TensorRT cannot build. A detector is refused if a subclass or a hook replaces logic that the
+    file does in its own way, unless `allow_overrides`.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
@@ -180,14 +189,15 @@ def export(
         raise ValueError(
             "a detector's dynamic axes and output names are fixed, and cannot be given"
         )
-    if not adapter and (trim or class_names):
+    if not adapter and (trim or class_names or config is not None):
         raise ValueError(
-            "trim and class names are only for torchvision's Faster, Mask and Keypoint R-CNN"
+            f"trim, class names and a config are only for an R-CNN of {', '.join(FRAMEWORKS)}, "
+            f"and the model is a {type(model).__name__}"
         )
     with files.staged(path) as draft, borrowed(model):
         if adapter:
             graph, compare = _trace_detector(
-                adapter, model, args, trim, class_names, exporter, opset
+                adapter, model, config, args, trim, class_names, exporter, opset
             )
         else:
             graph, compare = _trace_module(

@@ -1,7 +1,7 @@
 """Builds what `roideploy export` is given as names and files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,20 +12,28 @@ require("torch")
 from torch import nn
 from torch.utils._pytree import tree_map
 
-from roideploy_export._detectors.adapters import FRAMEWORKS, Limits, adapter_for, load_adapter
+from roideploy_export._detectors.adapters import (
+    FRAMEWORKS,
+    Built,
+    Limits,
+    Request,
+    adapter_for,
+    load_adapter,
+)
 from roideploy_export._detectors.wrappers import explain_wrapper, unwrap
 from roideploy_export._io.arrays import is_archive, read_example
 from roideploy_export._io.class_names import read_class_names
 from roideploy_export._io.files import StrPath
 from roideploy_export._io.photos import photos_at, read_photo
 from roideploy_export._torch.flat import from_numpy
-from roideploy_export._torch.model_spec import build_model
+from roideploy_export._torch.model_spec import build_model, import_source, member_of
 from roideploy_export._torch.weights import Checkpoint, load_weights
 
 
 @dataclass(frozen=True)
 class Source:
     model: nn.Module
+    config: Any
     example: Any
     class_names: list[str] | None
 
@@ -53,33 +61,61 @@ def _load(model: nn.Module, checkpoint: Checkpoint) -> None:
     load_weights(model if is_whole else unwrap(model), checkpoint)
 
 
+def _import_all(sources: Sequence[str]) -> list[Callable[[Any], object]]:
+    """Returns the functions that are named after a colon."""
+    functions = []
+    for source in sources:
+        module, _, name = source.partition(":")
+        imported = import_source(module)
+        if name:
+            functions.append(member_of(imported, module, name))
+    return functions
+
+
+def _build(spec: str, request: Request, config: str | None) -> tuple[Built, Any]:
+    """Also the example inputs that a user's function gives, or None."""
+    framework = spec.partition(":")[0]
+    if request.weights_key is not None and not os.path.exists(request.weights or ""):
+        raise ValueError("--weights-key chooses among the weights in a file: give --weights FILE")
+    if request.norm_eps is not None and framework != "torchvision":
+        raise ValueError("--norm-eps is only for torchvision:NAME")
+    if request.settings and framework not in FRAMEWORKS[1:]:
+        names = " and ".join(f"{name}:CONFIG" for name in FRAMEWORKS[1:])
+        raise ValueError(f"settings such as {request.settings[0]} are only for {names}")
+    if request.config_functions and framework != "detectron2":
+        raise ValueError("--import FILE:FUNCTION is only for detectron2:CONFIG")
+    if framework in FRAMEWORKS:
+        if config:
+            raise ValueError(f"--config is only for file.py:name, and not for {spec}")
+        return load_adapter(framework).build(request), None
+    model, inputs = build_model(spec)
+    if request.weights:
+        _load(model, Checkpoint(request.weights, request.weights_key))
+    return Built(model, config), inputs
+
+
 def load_source(
     spec: str,
     *,
     weights: str | None,
     weights_key: str | None,
+    norm_eps: float | None,
+    settings: Sequence[str],
+    imports: Sequence[str],
+    config: str | None,
     examples: Sequence[str],
     classes: str | None,
-    norm_eps: float | None,
     limits: Limits,
 ) -> Source:
-    if weights_key is not None and not (weights and os.path.exists(weights)):
-        raise ValueError("--weights-key chooses among the weights in a file: give --weights FILE")
     given_names = read_class_names(classes) if classes else None
-    framework, _, name = spec.rpartition(":")
-    inputs = known_names = None
+    framework, _, name = spec.partition(":")
     if framework in FRAMEWORKS:
-        model, known_names = load_adapter(framework).build(name, weights, norm_eps, weights_key)
-    elif norm_eps is not None:
-        raise ValueError("--norm-eps is only for torchvision:NAME")
-    else:
-        model, inputs = build_model(spec)
-        if weights:
-            _load(model, Checkpoint(weights, weights_key))
-    detector = unwrap(model)
-    adapter = adapter_for(detector)
-    if adapter:
-        adapter.configure(detector, limits)
+        load_adapter(framework)  # before a user's file imports the framework
+    request = Request(name, weights, weights_key, norm_eps, settings, _import_all(imports))
+    built, inputs = _build(spec, request, config)
+    model, detector, configured = built.model, unwrap(built.model), built.config
+    if adapter := adapter_for(detector):
+        configured = adapter.configure(detector, built.config, limits)
     elif limits != Limits():
         raise ValueError(
             explain_wrapper(model) or "sizes, thresholds and counts can only be set for a detector"
@@ -94,4 +130,4 @@ def load_source(
             f"{spec} gives no example inputs: return (model, inputs) from it, "
             "or add --example FILE.npz"
         )
-    return Source(model, inputs, given_names or known_names)
+    return Source(model, configured, inputs, given_names or built.class_names)

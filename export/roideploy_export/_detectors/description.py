@@ -13,18 +13,9 @@ from torch import Tensor, nn
 from roideploy._detector.settings import Settings
 from roideploy_export._check.selection import Selection
 
-
-@dataclass(frozen=True)
-class Pooling:
-    """RoIAlign on some of the feature maps."""
-
-    maps: Sequence[int]  # their indices, finest first
-    scales: Sequence[float]
-    level_areas: Sequence[float]  # the box areas at which each coarser map takes over
-    output_size: tuple[int, int]
-    sampling_ratio: int  # 0 for a sample a cell
-    aligned: bool
-    max_area: float | None = None  # from which a box gets zeros
+# The heads pool these from the feature maps. They are [R,1+columns]: the image's index, or -1 for
+# padding, and the box.
+RoIs = Tensor
 
 
 class BoxKind(Protocol):
@@ -37,9 +28,6 @@ class BoxKind(Protocol):
         """[B,R,columns], by each image's height and width [B,2]."""
 
     def shorter_side(self, boxes: Tensor) -> Tensor: ...
-
-    def pool(self, pooling: Pooling, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
-        """`rois` is [R,1+columns]: the image's index, or -1 for padding, and the box."""
 
     def suppress(self, boxes: Tensor, scores: Tensor, groups: Tensor, rules: Selection) -> Tensor:
         """The indices of those kept, as `roideploy.ops.padded_nms` gives them."""
@@ -59,10 +47,9 @@ class ProposalNetwork:
 
 @dataclass(frozen=True)
 class BoxHead:
-    pooling: Pooling
-    # From pooled features to logits, and to deltas [R,C,D] or [R,1,D]. A head that another follows
-    # gives the second form.
-    predict: Callable[[Tensor], tuple[Tensor, Tensor]]
+    # From the feature maps and boxes to logits, and to deltas [R,C,D] or [R,1,D]. A head that
+    # follows this one gets each box of its best class.
+    predict: Callable[[list[Tensor], RoIs], tuple[Tensor, Tensor]]
     kind: BoxKind
 
 
@@ -71,8 +58,7 @@ class Branch:
     """What is predicted for each final detection, such as its mask."""
 
     output: str
-    pooling: Pooling
-    predict: Callable[[Tensor, Tensor], Tensor]  # from pooled features and labels [R]
+    predict: Callable[[list[Tensor], RoIs, Tensor], Tensor]  # from the maps, boxes and labels [R]
 
 
 @dataclass(frozen=True)
@@ -83,7 +69,6 @@ class Description:
     proposal_network: ProposalNetwork
     box_heads: Sequence[BoxHead]  # more than one make a cascade
     class_scores: Callable[[Sequence[Tensor]], Tensor]  # from every head's logits to [B,R,C]
-    first_label: int
     selection: Selection
     branches: Sequence[Branch] = ()
     white: float = 1.0  # a white pixel in the framework's own input, which `settings` allow for

@@ -15,7 +15,8 @@ def trace_detector(description: Description, exporter: str, opset: int, trim: bo
     images = torch.zeros(2, len(settings.mean), *size, device=device)
     sizes = torch.tensor([size] * 2, dtype=torch.int32, device=device)
     graph = DetectorGraph(description, trim).eval()
-    free_sides = {} if settings.fixed_size else {2: "height", 3: "width"}
+    least, greatest = settings.size_range()
+    free_sides = {} if least == greatest else {2: "height", 3: "width"}
     axes = {"images": {0: "batch", **free_sides}, "image_sizes": {0: "batch"}}
     model = trace(graph, (images, sizes), axes, output_names(description), exporter, opset)
     for value in model.graph.outputs:

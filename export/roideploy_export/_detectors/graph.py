@@ -1,21 +1,33 @@
 """The graph that runs any description, in stages. Nothing in it branches or loops on data."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from roideploy_export._check.selection import Selection
+from roideploy_export._check.selection import ANY_NUMBER, Selection
 from roideploy_export._detectors.boundaries import boundaries, boundary
-from roideploy_export._detectors.description import BoxHead, BoxKind, Branch, Description
+from roideploy_export._detectors.description import BoxKind, Branch, Description
 from roideploy_export._detectors.padded import Rows, for_each_box, gather, top_k, zero_padding
+
+
+def is_finite(*parts: Tensor) -> Tensor:
+    """[B,R], from tensors that are [B,R,...]."""
+    sums = [part.reshape(*part.shape[:2], -1).abs().sum(2) for part in parts]
+    return torch.stack(sums).sum(0) < math.inf
 
 
 def select(kind: BoxKind, rules: Selection, candidates: Rows) -> Rows:
     """Those that the rules keep, best first."""
     boxes, scores, groups = candidates
-    admitted = rules.min_score.admits(scores) & rules.min_side.admits(kind.shorter_side(boxes))
-    kept = kind.suppress(boxes, scores, torch.where(admitted, groups, -1), rules).long()
+    admitted = candidates.live
+    if rules.min_score != ANY_NUMBER:
+        admitted = admitted & rules.min_score.admits(scores)
+    if rules.min_side != ANY_NUMBER:
+        admitted = admitted & rules.min_side.admits(kind.shorter_side(boxes))
+    rivals = torch.where(admitted, torch.zeros_like(groups) if rules.across_groups else groups, -1)
+    kept = kind.suppress(boxes, scores, rivals, rules).long()
     boxes, scores, groups = (gather(values, kept.clamp(min=0)) for values in candidates)
     return Rows(boxes, scores, torch.where(kept >= 0, groups, -1))
 
@@ -60,23 +72,29 @@ class DetectorGraph(nn.Module):
             groups = torch.where(exists, level, -1).int()
             levels.append((best, gather(moves, indices), anchors, groups))
         best, moves, anchors, groups = (torch.cat(parts, 1) for parts in zip(*levels, strict=True))
-        boxes = network.kind.clip(network.kind.decode(moves, anchors), sizes)
-        return select(network.kind, network.selection, Rows(boxes, network.score(best), groups))
+        boxes = network.kind.decode(moves, anchors)
+        if network.selection.finite_only:
+            groups = torch.where(is_finite(boxes, best), groups, -1)
+        candidates = Rows(network.kind.clip(boxes, sizes), network.score(best), groups)
+        return select(network.kind, network.selection, candidates)
 
-    def run_box_head(
-        self, head: BoxHead, kind: BoxKind, maps: Sequence[Tensor], rows: Rows
-    ) -> list[Tensor]:
-        """The logits and the deltas of boxes of that kind."""
-        return for_each_box(
-            lambda rois, _: head.predict(kind.pool(head.pooling, maps, rois)), rows, self.trim
-        )
+    def _best_class(self, logits: Tensor, deltas: Tensor) -> Tensor:
+        """From deltas [B,R,C or 1,D] to [B,R,D]."""
+        if int(deltas.shape[2]) == 1:
+            return deltas[:, :, 0]
+        best = self.description.class_scores([logits]).argmax(2)
+        return deltas.gather(2, best[..., None, None].expand(-1, -1, 1, deltas.shape[3]))[:, :, 0]
 
     def detect(self, logits: Sequence[Tensor], boxes: Tensor, live: Tensor, sizes: Tensor) -> Rows:
         """From every head's logits, and the last one's boxes [B,R,C or 1,columns]."""
         description, kind = self.description, self.description.box_heads[-1].kind
         scores = description.class_scores(logits)
+        if description.selection.finite_only:
+            live = live & is_finite(boxes, scores)
         classes = scores.shape[2]
-        labels = torch.arange(classes, device=scores.device).int() + description.first_label
+        labels = (
+            torch.arange(classes, device=scores.device).int() + description.settings.first_label
+        )
         candidates = Rows(
             kind.clip(boxes.expand(-1, -1, classes, -1).flatten(1, 2), sizes),
             scores.flatten(1),
@@ -84,14 +102,16 @@ class DetectorGraph(nn.Module):
         )
         return select(kind, description.selection, candidates)
 
-    def run_branch(self, branch: Branch, maps: Sequence[Tensor], detections: Rows) -> Tensor:
-        kind = self.description.box_heads[-1].kind
-
-        def predict(rois: Tensor, labels: Tensor) -> list[Tensor]:
-            return [branch.predict(kind.pool(branch.pooling, maps, rois), labels)]
-
-        (result,) = for_each_box(predict, detections, self.trim)
+    def run_branch(self, branch: Branch, maps: list[Tensor], detections: Rows) -> Tensor:
+        (result,) = for_each_box(
+            lambda rois, labels: [branch.predict(maps, rois, labels)], detections, self.trim
+        )
         return zero_padding(result, detections.live)
+
+    def run_box_head(self, n: int, maps: list[Tensor], rows: Rows) -> tuple[Tensor, Tensor]:
+        head = self.description.box_heads[n]
+        logits, deltas = for_each_box(lambda rois, _: head.predict(maps, rois), rows, self.trim)
+        return boundary(f"logits.{n}", logits), boundary(f"deltas.{n}", deltas)
 
     def forward(self, images: Tensor, sizes: Tensor) -> tuple[Tensor, ...]:
         description = self.description
@@ -101,14 +121,16 @@ class DetectorGraph(nn.Module):
         anchor_deltas = boundaries("anchor_deltas", anchor_deltas)
         rows = _marked("proposals", self.propose(images, sizes, objectness, anchor_deltas))
 
-        kind, all_logits = description.proposal_network.kind, []
-        for n, head in enumerate(description.box_heads):
-            logits, deltas = self.run_box_head(head, kind, maps, rows)
-            all_logits.append(boundary(f"logits.{n}", logits))
-            kind = head.kind
-            boxes = kind.decode(boundary(f"deltas.{n}", deltas), rows.boxes[:, :, None])
-            if len(all_logits) < len(description.box_heads):
-                rows = rows._replace(boxes=kind.clip(boxes[:, :, 0], sizes))
+        *earlier_heads, last_head = description.box_heads
+        all_logits = []
+        for n, head in enumerate(earlier_heads):
+            logits, deltas = self.run_box_head(n, maps, rows)
+            all_logits.append(logits)
+            boxes = head.kind.decode(self._best_class(logits, deltas), rows.boxes)
+            rows = rows._replace(boxes=boundary(f"refined.{n}", head.kind.clip(boxes, sizes)))
+        logits, deltas = self.run_box_head(len(earlier_heads), maps, rows)
+        all_logits.append(logits)
+        boxes = last_head.kind.decode(deltas, rows.boxes[:, :, None])
         detections = _marked("detections", self.detect(all_logits, boxes, rows.live, sizes))
 
         outputs = [zero_padding(values, detections.live) for values in detections]

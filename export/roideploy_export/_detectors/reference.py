@@ -8,8 +8,9 @@ from roideploy._detector.resize import Array
 
 # What passes between stages, named and padded as in `DetectorGraph`:
 #   images, image_sizes, maps.N, objectness.N, anchor_deltas.N, proposals.boxes, proposals.groups,
-#   logits.N, deltas.N, detections.boxes, detections.scores, detections.groups, and each branch's
-#   output. A proposal's group need only say whether it is padding.
+#   logits.N, deltas.N, refined.N (the boxes that head N hands on), detections.boxes,
+#   detections.scores, detections.groups, and each branch's output. A proposal's group need only
+#   say whether it is padding.
 Stages = Mapping[str, Array]
 
 
@@ -23,5 +24,5 @@ class Reference(Protocol):
     def __call__(self, photos: Sequence[Array], given: Stages) -> Recording:
         """Runs the framework's own code on a batch of uint8 [H,W,C] photos.
 
-        Where `given` has the proposals, the logits or the detections, the next stage reads those.
+        The next stage reads any proposals, logits, refined boxes or detections that are `given`.
         """

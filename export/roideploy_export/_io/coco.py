@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from roideploy._detector.masks import covered
 from roideploy._detector.resize import Array
 
 
@@ -25,8 +26,9 @@ def _run_lengths(mask: Array) -> dict[str, Any]:
 
 
 class Collection:
-    def __init__(self, class_names: list[str] | None) -> None:
+    def __init__(self, class_names: list[str] | None, first_label: int) -> None:
         self._names = class_names
+        self._first_label = first_label
         self._images: list[dict[str, Any]] = []
         self._annotations: list[dict[str, Any]] = []
 
@@ -54,7 +56,7 @@ class Collection:
                 "iscrowd": 0,
             }
             if "masks" in found:
-                mask = found["masks"][n, 0] > 0.5
+                mask = covered(found["masks"][n])
                 annotation |= {
                     "segmentation": _run_lengths(mask),
                     "area": int(np.count_nonzero(mask)),
@@ -68,7 +70,8 @@ class Collection:
             self._annotations.append(annotation)
 
     def to_json(self) -> dict[str, Any]:
-        labels = {*range(1, len(self._names or ())), *(a["category_id"] for a in self._annotations)}
+        named = range(self._first_label, len(self._names or ()))
+        labels = {*named, *(annotation["category_id"] for annotation in self._annotations)}
         categories = [{"id": label, "name": self.name_of(label)} for label in sorted(labels)]
         return {
             "info": {},

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from roideploy._detector.masks import covered
 from roideploy._detector.resize import Array
 
 
@@ -20,9 +21,7 @@ def draw(
     picture = Image.fromarray(image)
     rows = np.flatnonzero(found["scores"] >= threshold)[::-1]  # the best one goes on top
     for n in rows if "masks" in found else ():
-        picture.paste(
-            _colour(n), mask=Image.fromarray((found["masks"][n, 0] > 0.5) * np.uint8(100))
-        )
+        picture.paste(_colour(n), mask=Image.fromarray(covered(found["masks"][n]) * np.uint8(100)))
     pen, line = ImageDraw.Draw(picture), max(2, max(picture.size) // 400)
     font = ImageFont.load_default(7 * line)
     for n in rows:

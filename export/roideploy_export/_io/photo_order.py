@@ -20,7 +20,7 @@ def _input_shape(photo: Path, settings: Settings) -> tuple[int, ...]:
             orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
             if orientation in _TURNED and image.format != "TIFF":
                 width, height = height, width
-        return tuple(map(settings.padded, settings.resized(height, width)))
+        return settings.padded(settings.resized(height, width))
     except Exception:  # reading the photo will say what is wrong
         return ()
 

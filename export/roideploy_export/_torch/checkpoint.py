@@ -1,19 +1,21 @@
-"""Reads the tensors of a checkpoint or a safetensors file, and never runs code from it."""
+"""Reads a checkpoint, a pickle of arrays or a safetensors file, and never runs code from it."""
 
 import collections
 import contextlib
+import io
 import pickle
 import types
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch import Tensor
 
 from roideploy._core.extras import require
 from roideploy_export._io.files import StrPath, expect_file
+from roideploy_export._torch.pickled_arrays import PickledArray, numpy_stand_in
 
 _REBUILDERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3")
 _MOST_DEPTH = 32
@@ -61,7 +63,9 @@ class _Unpickler(pickle.Unpickler):
             return collections.OrderedDict
         if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
             return vars(torch)[name]
-        return type("Inert", (_Inert,), {})
+        if (module, name) == ("torch.storage", "_load_from_bytes"):  # a tensor in a plain pickle
+            return lambda data: _load(io.BytesIO(data))
+        return numpy_stand_in(module, name) or type("Inert", (_Inert,), {})
 
 
 _INERT_PICKLE = types.SimpleNamespace(
@@ -71,30 +75,43 @@ _INERT_PICKLE = types.SimpleNamespace(
 )
 
 
-def _is_torchscript(path: Path) -> bool:
+def _is_torchscript(file: IO[bytes]) -> bool:
     """`torch.load` would hand such a file to TorchScript, which runs the code in it."""
-    with path.open("rb") as file:
-        if not torch.serialization._is_zipfile(file):
-            return False
-        return "constants.pkl" in torch._C.PyTorchFileReader(file).get_all_records()
+    if not torch.serialization._is_zipfile(file):
+        return False
+    records = torch._C.PyTorchFileReader(file).get_all_records()
+    file.seek(0)
+    return "constants.pkl" in records
+
+
+def _load(file: IO[bytes]) -> Any:
+    """What `torch.save` wrote."""
+    if _is_torchscript(file):
+        raise _TorchScriptError
+    # PyTorch's own safe reader knows more kinds of tensor, but refuses any other object.
+    with contextlib.suppress(pickle.UnpicklingError):
+        return torch.load(file, map_location="cpu", weights_only=True)
+    file.seek(0)
+    return torch.load(file, "cpu", _INERT_PICKLE, weights_only=False)
 
 
 def _read(path: Path) -> Any:
-    with path.open("rb") as file:
+    with path.open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         if file.read(9)[8:] == b"{":
             return require("safetensors.torch").load_file(path)
-    if _is_torchscript(path):
-        raise _TorchScriptError
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # PyTorch's own safe reader knows more kinds of tensor, but refuses any other object.
-        with contextlib.suppress(pickle.UnpicklingError), path.open("rb") as file:
-            return torch.load(file, map_location="cpu", weights_only=True)
-        with path.open("rb") as file:
-            return torch.load(file, "cpu", _INERT_PICKLE, weights_only=False)
+        file.seek(0)
+        if not torch.serialization._is_zipfile(file):
+            # PyTorch's older format is a series of pickles that starts with a number.
+            first = _Unpickler(file, encoding="latin1").load()
+            if not isinstance(first, int):
+                return first
+            file.seek(0)
+        return _load(file)
 
 
 def _entries(content: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Any]]:
+    content = content.tensor if isinstance(content, PickledArray) else content
     if isinstance(content, Tensor) or (path and path[-1].endswith("_extra_state")):
         yield ".".join(path), content
     elif isinstance(content, Mapping | list | tuple):
@@ -105,8 +122,8 @@ def _entries(content: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tu
             yield from _entries(value, (*path, str(key)), seen)
 
 
-def read_checkpoint(path: StrPath) -> dict[str, Any]:
-    """Each tensor by its whole path, such as `ema.module.conv.weight`."""
+def read_checkpoint(path: StrPath) -> tuple[Any, dict[str, Any]]:
+    """All that it holds, and each tensor by its whole path, such as `ema.module.conv.weight`."""
     try:
         content = _read(expect_file(path, "weights file"))
     except (ImportError, MemoryError, FileNotFoundError, PermissionError):
@@ -123,4 +140,4 @@ def read_checkpoint(path: StrPath) -> dict[str, Any]:
     entries = dict(_entries(content, (), set()))
     if not entries:
         raise ValueError(f"{path} holds no tensors")
-    return entries
+    return content, entries

@@ -13,7 +13,7 @@ from torch import nn
 from roideploy_export._io.files import expect_file
 
 
-def _import(source: str) -> ModuleType:
+def import_source(source: str) -> ModuleType:
     if not source.endswith(".py"):
         sys.path.insert(0, os.getcwd())
         return importlib.import_module(source)
@@ -28,15 +28,7 @@ def _import(source: str) -> ModuleType:
     return module
 
 
-def build_model(spec: str) -> tuple[nn.Module, Any]:
-    """The model, and its example inputs or None."""
-    source, _, name = spec.rpartition(":")
-    if not source or not name:
-        raise ValueError(
-            f"the model is {spec!r}, but must be file.py:name, "
-            "package.module:name or torchvision:NAME"
-        )
-    module = _import(source)
+def member_of(module: ModuleType, source: str, name: str) -> Any:
     if not hasattr(module, name):
         own = [
             key
@@ -44,7 +36,18 @@ def build_model(spec: str) -> tuple[nn.Module, Any]:
             if getattr(value, "__module__", "") == module.__name__
         ]
         raise ValueError(f"{source} has no {name!r}; it defines {', '.join(own[:12]) or 'nothing'}")
-    made = getattr(module, name)
+    return getattr(module, name)
+
+
+def build_model(spec: str) -> tuple[nn.Module, Any]:
+    """The model, and its example inputs or None."""
+    source, _, name = spec.rpartition(":")
+    if not source or not name:
+        raise ValueError(
+            f"the model is {spec!r}, but must be file.py:name, "
+            "package.module:name, torchvision:NAME or FRAMEWORK:CONFIG"
+        )
+    made = member_of(import_source(source), source, name)
     if callable(made) and not isinstance(made, nn.Module):
         try:
             inspect.signature(made).bind()

@@ -46,8 +46,16 @@ class Checkpoint:
 
     def __init__(self, path: StrPath, choice: str | None = None) -> None:
         self.path = os.fspath(path)
-        self._entries = read_checkpoint(path)
+        self._content, self._entries = read_checkpoint(path)
         self.choice = choice
+
+    def field(self, *keys: str) -> Any:
+        """What it holds under those nested keys, in upper or lower case, or None."""
+        found = self._content
+        for key in keys:
+            items = found.items() if isinstance(found, Mapping) else ()
+            found = next((value for name, value in items if str(name).lower() == key), None)
+        return found
 
     def _under(self, prefix: str) -> dict[str, Any]:
         start = f"{prefix}." if prefix else ""

@@ -28,5 +28,8 @@ def require(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != package:
             raise
-        message = f"{package} is not installed. Install roideploy with {_EXTRAS[package]}."
-        raise ModuleNotFoundError(message, name=package) from None
+        extra = _EXTRAS.get(package)
+        advice = (
+            f"Install roideploy with {extra}" if extra else "Export where the model was trained"
+        )
+        raise ModuleNotFoundError(f"{package} is not installed. {advice}.", name=package) from None

@@ -6,7 +6,7 @@ from typing import overload
 
 import numpy as np
 
-from roideploy._detector.resize import Array, resize_image
+from roideploy._detector.resize import RESIZES, Array
 from roideploy._detector.results import finish
 from roideploy._detector.settings import Settings
 from roideploy._runtime.runner import SessionRunner, open_model
@@ -29,12 +29,28 @@ def _checked(image: Array, channels: int) -> Array:
 def prepare(
     settings: Settings, images: Sequence[Array], dtype: np.dtype[np.generic]
 ) -> dict[str, Array]:
-    """The graph's inputs: the images resized, normalised and padded as torchvision does it."""
-    sizes = np.array([settings.resized(*image.shape[:2]) for image in images], np.int32)
-    mean, std = (np.array(v, np.float32)[:, None, None] for v in (settings.mean, settings.std))
-    batch = np.zeros((len(images), len(mean), *map(settings.padded, sizes.max(0).tolist())), dtype)
-    for target, image, (height, width) in zip(batch, images, sizes.tolist(), strict=True):
-        target[:, :height, :width] = (resize_image(image, height, width) / 255 - mean) / std
+    """The graph's inputs: the images resized, normalised and padded as their framework does it."""
+    resized = [settings.resized(*image.shape[:2]) for image in images]
+    sizes = np.array([settings.bordered(size) for size in resized], np.int32)
+    # Each framework normalises in its own range, and that decides the last bit.
+    white = 1 if settings.framework == "torchvision" else 255
+    mean, std = (
+        (white * np.array(v)[:, None, None]).astype(np.float32)
+        for v in (settings.mean, settings.std)
+    )
+
+    def normalised(planes: Array) -> Array:
+        return np.asarray((planes.astype(np.float32, copy=False) / (255 // white) - mean) / std)
+
+    shape = (len(images), len(mean), *settings.padded(np.max(resized, 0).tolist()))
+    batch = np.full(shape, settings.pad_value, dtype)
+    for target, image, (height, width), size in zip(batch, images, resized, sizes, strict=True):
+        if settings.border:
+            pixel = np.array(settings.border.pixel)[:, None, None]
+            target[:, : size[0], : size[1]] = normalised(pixel)
+        planes = RESIZES[settings.resize](image, height, width)
+        is_reversed = settings.channel_order == "BGR"
+        target[:, :height, :width] = normalised(planes[::-1] if is_reversed else planes)
     return {"images": batch, "image_sizes": sizes}
 
 
@@ -45,7 +61,7 @@ def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
 
 
 class Detector:
-    """A Faster, Mask or Keypoint R-CNN from `roideploy export`, as an ONNX file or an engine.
+    """A two-stage detector from `roideploy export`, as an ONNX file or an engine.
 
     `providers` and `tf32` are as for `roideploy.session`. `class_names` has a name for each label,
     or is None.
@@ -81,8 +97,8 @@ class Detector:
     ) -> Detections | list[Detections]:
         """Takes an RGB uint8 [H,W,3] array, or a list of them as a batch.
 
-        Each gets torchvision's `boxes`, `labels` and `scores`, and `masks` or `keypoints` and
-        `keypoints_scores` if the model has those, in the image's own pixels and best first.
+        Each gets `boxes`, `labels` and `scores`, and `masks` or `keypoints` if the model has those,
+        in the image's own pixels and best first. They are as the model's framework gives them.
         """
         if not isinstance(images, list | tuple):
             return self([images])[0]
@@ -95,13 +111,12 @@ class Detector:
         ]
 
     def _detect(self, images: Sequence[Array]) -> list[Detections]:
-        feeds = prepare(self._settings, images, self._dtype)
-        outputs = dict(self._runner(feeds))
+        outputs = dict(self._runner(prepare(self._settings, images, self._dtype)))
         counts = outputs.pop("count")
         return [
             finish(
+                self._settings,
                 {name: rows[n, : counts[n]] for name, rows in outputs.items()},
-                feeds["image_sizes"][n],
                 image.shape[:2],
             )
             for n, image in enumerate(images)

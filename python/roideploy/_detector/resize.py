@@ -1,15 +1,19 @@
-"""PyTorch's `interpolate` with `align_corners=False` and no antialiasing, in NumPy."""
+"""Each framework's bilinear resize, to the pixel, without the framework."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 Array = NDArray[Any]
 Taps = tuple[Array, Array]  # the source indices and their weights, each [taps, new length]
 
+_OPENCV_ONE = 1 << 11  # its weights are in fixed point
+
 
 def _positions(old: int, new: int) -> tuple[Array, Array]:
+    """As in PyTorch's `interpolate`, with `align_corners=False`."""
     at = np.float32(old) / np.float32(new) * (np.arange(new, dtype=np.float32) + 0.5) - 0.5
     return np.floor(at).astype(np.intp), at - np.floor(at)
 
@@ -37,10 +41,46 @@ def as_matrix(taps: Taps, old: int) -> Array:
 
 
 def resize_image(image: Array, height: int, width: int) -> Array:
-    """From [H,W,C] of any type to float32 [C,height,width], bilinearly."""
+    """From [H,W,C] of any type to float32 [C,height,width], as PyTorch does it."""
     planes = np.ascontiguousarray(image.transpose(2, 0, 1))
     (left, right), (stay, move) = linear(image.shape[1], width)
     wide = planes.take(left, 2) * stay + planes.take(right, 2) * move
     (top, bottom), (stay, move) = linear(image.shape[0], height)
     resized: Array = wide.take(top, 1) * stay[:, None] + wide.take(bottom, 1) * move[:, None]
     return resized
+
+
+def _resize_as_pillow(image: Array, height: int, width: int) -> Array:
+    """It antialiases when it shrinks."""
+    picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+    pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR))
+    return pixels.reshape(height, width, -1).transpose(2, 0, 1)
+
+
+def _opencv_taps(old: int, new: int, one_tap_at_edges: bool) -> Taps:
+    at = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
+    if one_tap_at_edges:
+        at = at.clip(0, old - 1)
+    cell, fraction = np.floor(at).astype(np.intp), at - np.floor(at)
+    weights = np.rint(np.stack([1 - fraction, fraction]) * _OPENCV_ONE).astype(np.int32)
+    return np.clip([cell, cell + 1], 0, old - 1), weights
+
+
+def _resize_as_opencv(image: Array, height: int, width: int) -> Array:
+    """INTER_LINEAR on uint8, which drops low bits so that each product fits 16 of them."""
+    planes = np.ascontiguousarray(image.transpose(2, 0, 1))
+    (left, right), (stay, move) = _opencv_taps(image.shape[1], width, one_tap_at_edges=True)
+    wide = (planes.take(left, 2) * stay + planes.take(right, 2) * move) >> 4
+    (top, bottom), (stay, move) = _opencv_taps(image.shape[0], height, one_tap_at_edges=False)
+    above, below = wide.take(top, 1) * stay[:, None], wide.take(bottom, 1) * move[:, None]
+    resized: Array = ((above >> 16) + (below >> 16) + 2) >> 2
+    return resized.astype(np.uint8)
+
+
+# From uint8 [H,W,C], a height and a width to [C,height,width], by `Settings.resize`.
+RESIZES = {
+    "pytorch": resize_image,
+    "pillow": _resize_as_pillow,
+    "opencv": _resize_as_opencv,
+    "none": lambda image, _height, _width: image.transpose(2, 0, 1),
+}

@@ -1,77 +1,50 @@
-"""Turns one image's rows of the graph's outputs into what torchvision returns."""
+"""Turns one image's rows of the graph's outputs into what its framework returns."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from roideploy._detector.resize import Array, as_matrix, cubic, linear
+from roideploy._detector.keypoints import find_keypoints, peak_probabilities
+from roideploy._detector.masks import paste_at_centres, paste_with_border
+from roideploy._detector.resize import Array
+from roideploy._detector.settings import Settings, Size
 
 
-def paste_masks(masks: Array, boxes: Array, height: int, width: int) -> Array:
-    """Each mask gets a border of zeros, and its box grows to match, as when it was trained."""
-    pasted = np.zeros((len(masks), 1, height, width), np.float32)
-    side = masks.shape[-1] + 2
-    centres, halves = (boxes[:, 2:] + boxes[:, :2]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
-    halves = halves * np.float32(side / masks.shape[-1])
-    corners = np.hstack([centres - halves, centres + halves]).astype(np.int64)
-
-    def axis(first: int, last: int, size: int, cells: int) -> tuple[slice, Array]:
-        start = max(first, 0)
-        stop = max(min(last + 1, size), start)
-        matrix = as_matrix(linear(cells + 2, max(last - first + 1, 1)), cells + 2)
-        return slice(start, stop), matrix[start - first : stop - first, 1:-1]
-
-    for target, mask, (x1, y1, x2, y2) in zip(pasted[:, 0], masks, corners.tolist(), strict=True):
-        (rows, down), (columns, across) = (
-            axis(y1, y2, height, len(mask)),
-            axis(x1, x2, width, side - 2),
-        )
-        target[rows, columns] = down @ mask @ across.T
-    return pasted
+def photo_ratio(settings: Settings, original: Size) -> Array:
+    """The photo's pixels for each of the resized image's, along x and y."""
+    resized = np.array(settings.resized(*original), np.float32)
+    return np.asarray(np.array(original, np.float32) / resized)[::-1]
 
 
-def enlarge_heatmaps(maps: Array, box: Array) -> Array:
-    """One detection's, to a cell for each pixel of its box."""
-    sides = np.ceil(np.maximum(box[2:] - box[:2], 1))
-    across, down = (
-        as_matrix(cubic(old, int(new)), old)
-        for old, new in zip(maps.shape[:0:-1], sides, strict=True)
-    )
-    enlarged: Array = down @ maps @ across.T
-    return enlarged
+def _masks(settings: Settings, masks: Array, boxes: Array, original: Size) -> Array:
+    if settings.framework == "torchvision":
+        return paste_with_border(masks, boxes, *original)
+    return paste_at_centres(masks, boxes, *original, settings.mask_threshold)
 
 
-def find_keypoints(heatmaps: Array, boxes: Array) -> tuple[Array, Array]:
-    """The peak of each heat map, enlarged to its box's pixels: x, y and 1, and its height."""
-    points = np.ones((*heatmaps.shape[:2], 3), np.float32)
-    scores = np.zeros(heatmaps.shape[:2], np.float32)
-    for n, (maps, box) in enumerate(zip(heatmaps, boxes, strict=True)):
-        size = np.maximum(box[2:] - box[:2], 1)
-        enlarged = enlarge_heatmaps(maps, box)
-        width = enlarged.shape[2]
-        enlarged = enlarged.reshape(len(maps), -1)
-        peaks = enlarged.argmax(1)
-        cells = np.stack(np.divmod(peaks, width)[::-1], 1)
-        points[n, :, :2] = (cells + 0.5) * (size / np.ceil(size)) + box[:2]
-        scores[n] = enlarged[np.arange(len(maps)), peaks]
-    return points, scores
+def _keypoints(settings: Settings, heatmaps: Array, boxes: Array, ratio: Array) -> dict[str, Array]:
+    points, peaks = find_keypoints(heatmaps, boxes)
+    points[..., :2] *= ratio
+    if settings.framework == "torchvision":
+        return {"keypoints": points, "keypoints_scores": peaks}
+    points[..., 2] = peak_probabilities(heatmaps, peaks)
+    return {"keypoints": points}
 
 
-def finish(
-    rows: Mapping[str, Array], resized: tuple[int, int], original: tuple[int, int]
-) -> dict[str, Array]:
-    """The sizes are height and width."""
-    ratio = (np.array(original, np.float32) / np.array(resized, np.float32))[::-1]
-    boxes = rows["boxes"].astype(np.float32)
-    result: dict[str, Array] = {
-        "boxes": boxes * np.tile(ratio, 2),
-        "labels": rows["labels"].astype(np.int64),
-        "scores": rows["scores"].astype(np.float32),
+def finish(settings: Settings, outputs: Mapping[str, Array], original: Size) -> dict[str, Array]:
+    rows = {
+        name: values.astype(np.int64 if name == "labels" else np.float32)
+        for name, values in outputs.items()
     }
+    ratio = photo_ratio(settings, original)
+    boxes = rows["boxes"] * np.tile(ratio, 2)
+    if settings.framework == "detectron2":  # which drops empty boxes last of all
+        boxes = boxes.clip(0, np.tile(np.array(original[::-1], np.float32), 2))
+        kept = (boxes[:, 2:] > boxes[:, :2]).all(1)
+        boxes, rows = boxes[kept], {name: values[kept] for name, values in rows.items()}
+    result = {"boxes": boxes, "labels": rows["labels"], "scores": rows["scores"]}
     if "masks" in rows:
-        result["masks"] = paste_masks(rows["masks"].astype(np.float32), result["boxes"], *original)
+        result["masks"] = _masks(settings, rows["masks"], boxes, original)
     if "keypoint_heatmaps" in rows:
-        points, scores = find_keypoints(rows["keypoint_heatmaps"].astype(np.float32), boxes)
-        points[..., :2] *= ratio
-        result |= {"keypoints": points, "keypoints_scores": scores}
+        result |= _keypoints(settings, rows["keypoint_heatmaps"], rows["boxes"], ratio)
     return result

@@ -5,9 +5,54 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY, _NAMES_KEY = "roideploy.detector", "roideploy.class_names"
+
+Size = tuple[int, int]  # height and width
+
+
+def _as_torchvision(height: int, width: int, min_size: int, max_size: int) -> Size:
+    scale = min(min_size / min(height, width), max_size / max(height, width))
+    return math.floor(height * scale), math.floor(width * scale)
+
+
+def _as_mmdet(height: int, width: int, min_size: int, max_size: int) -> Size:
+    scale = min(min_size / min(height, width), max_size / max(height, width))
+    return int(height * scale + 0.5), int(width * scale + 0.5)
+
+
+def _as_detectron2(height: int, width: int, min_size: int, max_size: int) -> Size:
+    """It scales in two steps, so a side that ends in a half may round the other way."""
+    long: float = min_size / min(height, width) * max(height, width)
+    short: float = min_size
+    if (longest := max(short, long)) > max_size:
+        short, long = short * (max_size / longest), long * (max_size / longest)
+    sides = int(short + 0.5), int(long + 0.5)
+    return sides if height < width else sides[::-1]
+
+
+_SIZE_RULES = {"torchvision": _as_torchvision, "detectron2": _as_detectron2, "mmdet": _as_mmdet}
+_CHOICES = {
+    "framework": tuple(_SIZE_RULES),
+    "channel_order": ("RGB", "BGR"),
+    "resize": ("pytorch", "pillow", "opencv", "none"),
+}
+
+
+def _rounded_up(size: Sequence[int], least: Sequence[int] | None, divisor: int) -> Size:
+    height, width = map(max, size, least or size)
+    return -(-height // divisor) * divisor, -(-width // divisor) * divisor
+
+
+@dataclass(frozen=True)
+class Border:
+    """Pixels that are added right of and below the resized photo, and count as part of it."""
+
+    size: Sequence[int] | None  # the least height and width
+    divisor: int
+    pixel: Sequence[int]  # in the graph's channel order
 
 
 @dataclass(frozen=True)
@@ -16,30 +61,65 @@ class Settings:
     max_size: int
     fixed_size: Sequence[int] | None  # height and width, in place of those two
     size_divisible: int
-    mean: Sequence[float]
+    mean: Sequence[float]  # of pixels from 0 to 1, in the graph's channel order
     std: Sequence[float]
-    class_names: Sequence[str] | None = None  # by label, so from the background on
+    class_names: Sequence[str] | None = None  # by label
     max_batch: int | None = None  # of an engine
+    # Format 1 has none of the rest, and means these defaults.
+    framework: str = "torchvision"  # whose way it is to round sizes and to finish results
+    channel_order: str = "RGB"
+    resize: str = "pytorch"  # whose bilinear one. With "none", the sizes above are only usual ones
+    border: Border | None = None
+    padded_size: Sequence[int] | None = None  # the least height and width of the graph's input
+    pad_value: float = 0.0  # after normalising
+    mask_threshold: float = 0.5  # a negative one asks for probabilities, as uint8
 
-    def resized(self, height: int, width: int) -> tuple[int, int]:
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(choices)}")
+
+    @property
+    def first_label(self) -> int:
+        """torchvision's label 0 is the background."""
+        return int(self.framework == "torchvision")
+
+    def _scaled(self, height: int, width: int) -> Size:
         if self.fixed_size is not None:
             return self.fixed_size[0], self.fixed_size[1]
-        scale = min(self.min_size / min(height, width), self.max_size / max(height, width))
-        return max(math.floor(height * scale), 1), max(math.floor(width * scale), 1)
+        height, width = _SIZE_RULES[self.framework](height, width, self.min_size, self.max_size)
+        return max(height, 1), max(width, 1)
 
-    def padded(self, side: int) -> int:
-        return -(-side // self.size_divisible) * self.size_divisible
+    def resized(self, height: int, width: int) -> Size:
+        return (height, width) if self.resize == "none" else self._scaled(height, width)
 
-    def usual_size(self) -> tuple[int, int]:
-        """The padded height and width that a wide 3:2 photo gets."""
-        height, width = self.resized(2000, 3000)
-        return self.padded(height), self.padded(width)
+    def bordered(self, resized: Sequence[int]) -> Size:
+        """What the graph gets as an image's size, and clips boxes to."""
+        border = self.border or Border(None, 1, ())
+        return _rounded_up(resized, border.size, border.divisor)
+
+    def padded(self, resized: Sequence[int]) -> Size:
+        """The sides of the graph's input."""
+        return _rounded_up(self.bordered(resized), self.padded_size, self.size_divisible)
+
+    def usual_size(self) -> Size:
+        """The graph's input for a wide 3:2 photo."""
+        return self.padded(self._scaled(2000, 3000))
+
+    def size_range(self) -> tuple[Size, Size]:
+        """The least and the greatest sides of the graph's input."""
+        least, greatest = self.fixed_size or (1, 1), self.fixed_size or (self.max_size,) * 2
+        return self.padded(least), self.padded(greatest)
 
     def to_metadata(self) -> dict[str, str]:
-        fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        fields = dataclasses.asdict(self)
         # The names are an entry of their own, which an engine can do without.
         names = fields.pop("class_names")
-        return {_KEY: json.dumps(fields)} | ({_NAMES_KEY: json.dumps(names)} if names else {})
+        version = FORMAT_VERSION
+        if fields.items() >= _FORMAT_1_DEFAULTS.items():  # which the first release reads, too
+            version, fields = 1, {k: v for k, v in fields.items() if k not in _FORMAT_1_DEFAULTS}
+        text = json.dumps({"format_version": version, **fields})
+        return {_KEY: text} | ({_NAMES_KEY: json.dumps(names)} if names else {})
 
     @staticmethod
     def from_metadata(metadata: Mapping[str, str]) -> "Settings | None":
@@ -47,11 +127,19 @@ class Settings:
             return None
         try:
             fields = json.loads(metadata[_KEY])
-            if (version := fields.pop("format_version")) == FORMAT_VERSION:
-                return Settings(**fields, class_names=json.loads(metadata.get(_NAMES_KEY, "null")))
+            if (version := fields.pop("format_version")) in range(1, FORMAT_VERSION + 1):
+                border = fields.pop("border", None)
+                names = json.loads(metadata.get(_NAMES_KEY, "null"))
+                return Settings(**fields, border=border and Border(**border), class_names=names)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ValueError(f"the model's {_KEY} metadata is damaged: {error}") from None
         raise ValueError(
             f"the detector has format version {version}, "
-            f"but this roideploy reads {FORMAT_VERSION}; upgrade it"
+            f"but this roideploy reads up to {FORMAT_VERSION}; upgrade it"
         )
+
+
+_FORMAT_1_FIELDS = 8
+_FORMAT_1_DEFAULTS: dict[str, Any] = {
+    field.name: field.default for field in dataclasses.fields(Settings)[_FORMAT_1_FIELDS:]
+}

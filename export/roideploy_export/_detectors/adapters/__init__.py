@@ -3,15 +3,18 @@
 import contextlib
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from torch import nn
 
 from roideploy._detector.resize import Array
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.reference import Recording, Stages
+
+WHITE = 255.0  # in the frameworks that take bytes as they are
+USUAL_SIZES = (800, 1333)  # stand for the photos of a model that does not resize them
 
 
 @dataclass(frozen=True)
@@ -26,33 +29,61 @@ class Limits:
     proposals: int | None = None
     detections: int | None = None
 
+    @property
+    def changes_size(self) -> bool:
+        return bool(self.min_size or self.max_size or self.fixed_size)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the command line names as FRAMEWORK:NAME."""
+
+    name: str
+    weights: str | None = None
+    weights_key: str | None = None
+    norm_eps: float | None = None
+    settings: Sequence[str] = ()  # KEY=VALUE, as the framework's own tools take them
+    config_functions: Sequence[Callable[[Any], object]] = ()  # add a user's keys to the defaults
+
+
+@dataclass(frozen=True)
+class Built:
+    model: nn.Module
+    config: Any = None
+    class_names: list[str] | None = None
+
 
 class Adapter(Protocol):
-    """A package in this folder, named for its framework."""
+    """A package in this folder, named for its framework.
 
-    def recognises(self, model: nn.Module) -> bool: ...
+    `config` is what the framework keeps outside the model, as a user or `configure` gives it.
+    """
 
-    def overrides(self, model: nn.Module) -> list[str]:
-        """The methods and hooks with which it replaces logic that a description stands for."""
+    def recognises(self, model: nn.Module, /) -> bool: ...
 
-    def configure(self, model: nn.Module, limits: Limits) -> None: ...
+    def overrides(self, model: nn.Module, /) -> list[str]:
+        """The methods and hooks with which a user replaces logic that a description stands for."""
 
-    def describe(self, model: nn.Module, class_names: Sequence[str] | None) -> Description:
+    def configure(self, model: nn.Module, config: Any, limits: Limits, /) -> Any:
+        """Changes the model, and returns the configuration that then goes with it."""
+
+    def describe(
+        self, model: nn.Module, config: Any, class_names: Sequence[str] | None, /
+    ) -> Description:
         """The model is in evaluation mode. What cannot be described is a ValueError."""
 
-    def run_reference(self, model: nn.Module, photos: Sequence[Array], given: Stages) -> Recording:
+    def run_reference(
+        self, model: nn.Module, config: Any, photos: Sequence[Array], given: Stages, /
+    ) -> Recording:
         """As `Reference` says."""
 
     def patches(self) -> contextlib.AbstractContextManager[object]:
         """Replaces those of the framework's layers that do not export well, during a trace."""
 
-    def build(
-        self, name: str, weights: str | None, norm_eps: float | None, weights_key: str | None
-    ) -> tuple[nn.Module, list[str] | None]:
-        """What the command line names as FRAMEWORK:NAME, and its class names if they are known."""
+    def build(self, request: Request, /) -> Built: ...
 
 
-FRAMEWORKS = ("torchvision",)
+FRAMEWORKS = ("torchvision", "detectron2", "mmdet")
 
 
 def load_adapter(framework: str) -> Adapter:

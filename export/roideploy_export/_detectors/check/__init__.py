@@ -16,13 +16,20 @@ from roideploy_export._check.tensors import TOLERANCE, Difference, MismatchError
 from roideploy_export._detectors.check.cases import Case, cases
 from roideploy_export._detectors.check.finishing import compare_finishing
 from roideploy_export._detectors.check.probe import Probe
-from roideploy_export._detectors.check.stages import BOX_HEAD, StageComparer, selected_rows
+from roideploy_export._detectors.check.stages import (
+    BOX_HEAD,
+    BOX_HEAD_VALUES,
+    StageComparer,
+    selected_rows,
+)
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.graph import output_names
 from roideploy_export._detectors.reference import Recording, Reference, Stages
 
 _FINAL = "the final detections"
 _RESIZED = "the resized image"
+# In a cascade, the logits choose the class whose box is handed on.
+_CHOICES = ("proposals.", "logits.", "refined.", "detections.")
 
 
 class _Check:
@@ -53,6 +60,15 @@ class _Check:
                 if not result.ok:
                     yield result
 
+    def _completed(self, recorded: Stages) -> Stages:
+        """With zeros for each head that the framework skipped, as it had no box to work on."""
+        needed = {"logits.0", *(branch.output for branch in self._description.branches)}
+        if needed <= recorded.keys():
+            return recorded
+        found = self._probe.run_exposed(recorded)
+        names = [name for name in found if name in needed or name.startswith(BOX_HEAD_VALUES)]
+        return {name: np.zeros(found[name].shape, np.float32) for name in names} | dict(recorded)
+
     def _by_stage(self, expected: Stages, given: Stages) -> Iterator[Difference]:
         inputs = {**expected, **given}
         found = self._probe.run_stages(inputs)
@@ -70,8 +86,8 @@ class _Check:
             for image in range(len(photos)):
                 if breach := self._stages.breach_by_file(name, found, found, image):
                     return f"among its {name}, {breach}"
-        choices = {k: v for k, v in found.items() if k.startswith(("proposals.", "detections."))}
-        expected = self._reference(photos, choices).stages
+        choices = {name: values for name, values in found.items() if name.startswith(_CHOICES)}
+        expected = self._completed(self._reference(photos, choices).stages)
         differences = [
             *self._stages.dense_maps(expected, found),
             *self._stages.box_heads(expected, found, found),
@@ -101,15 +117,15 @@ class _Check:
 
     def compare(self, photos: Sequence[Array], recording: Recording) -> Iterator[Difference]:
         # What happens outside the graph is float32, whatever the graph is.
-        expected, tolerance = recording.stages, TOLERANCE
+        expected, tolerance = self._completed(recording.stages), TOLERANCE
         feeds = prepare(self._probe.settings, photos, np.dtype(np.float32))
         for name, array in feeds.items():
             yield difference(_RESIZED, expected[name], array, tolerance)
         yield from self._by_stage(expected, {})
         yield from self._whole(photos, feeds, expected)
         for image, (photo, results) in enumerate(zip(photos, recording.results, strict=True)):
-            rows, resized = self._rows(expected, image), feeds["image_sizes"][image]
-            yield from compare_finishing(rows, results, resized, photo.shape, tolerance)
+            rows, size = self._rows(expected, image), (photo.shape[0], photo.shape[1])
+            yield from compare_finishing(self._probe.settings, rows, results, size, tolerance)
 
     def compare_on_random_logits(self, photo: Array, like: Stages) -> Iterator[Difference]:
         """So that the last stages have work, even if the model finds nothing in any picture."""
@@ -119,7 +135,7 @@ class _Check:
             for name, logits in like.items()
             if name.startswith("logits.")
         }
-        yield from self._by_stage(self._reference([photo], given).stages, given)
+        yield from self._by_stage(self._completed(self._reference([photo], given).stages), given)
 
 
 def _add(tally: Tally, differences: Iterable[Difference], where: str) -> None:

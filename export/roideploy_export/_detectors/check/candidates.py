@@ -1,5 +1,7 @@
 """The candidates among which a detector selects, from the values that reach that stage."""
 
+import dataclasses
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -52,12 +54,15 @@ def proposal_candidates(
         count = min(network.top_k, len(logits))
         last_in, first_out = ranked[count - 1], ranked[count]
         slack = precision * (last_in.abs() + 1)
-        near = logits >= last_in - slack
+        # A framework that ranks by score cannot tell apart the logits whose scores round alike.
+        ranks = network.score(logits)
+        near = (logits >= last_in - slack) | (ranks == network.score(last_in))
         anchors = network.anchors(level, images, grid)[near]
         deltas = deltas.reshape(len(logits), -1)[near]
         boxes, box_slack = _decoded(network.kind, deltas, anchors, sizes, precision)
-        scores = network.score(logits[near]).numpy()
-        optional = (logits[near] <= first_out + slack).numpy()
+        scores = ranks[near].numpy()
+        ties = (logits <= first_out + slack) | (ranks == network.score(first_out))
+        optional = ties[near].numpy()
         groups = np.full(len(scores), level)
         levels.append((boxes, scores, groups, box_slack, _score_slack(scores, precision), optional))
     return Candidates(*(np.concatenate(parts) for parts in zip(*levels, strict=True)))
@@ -68,17 +73,22 @@ def detection_candidates(
 ) -> Candidates:
     sizes, heads = _of_image(stages, "image_sizes", image), description.box_heads
     live = torch.tensor(stages["proposals.groups"][image] >= 0)
-    logits, deltas = (
-        [_of_image(stages, f"{name}.{n}", image)[:, live] for n in range(len(heads))]
-        for name in ("logits", "deltas")
-    )
-    references = _of_image(stages, "proposals.boxes", image)[:, live, None]
-    for head, moves in zip(heads[:-1], deltas, strict=False):
-        references = head.kind.clip(head.kind.decode(moves, references)[:, :, 0], sizes)[:, :, None]
+    last = len(heads) - 1
+    logits = [_of_image(stages, f"logits.{n}", image)[:, live] for n in range(len(heads))]
+    deltas = _of_image(stages, f"deltas.{last}", image)[:, live]
+    pooled = f"refined.{last - 1}" if last else "proposals.boxes"
+    references = _of_image(stages, pooled, image)[:, live, None]
     table = description.class_scores(logits)[0].numpy()
-    moves = deltas[-1].expand(-1, -1, table.shape[1], -1)
+    moves = deltas.expand(-1, -1, table.shape[1], -1)
     boxes, box_slack = _decoded(heads[-1].kind, moves, references, sizes, precision)
-    labels = np.tile(np.arange(table.shape[1]) + description.first_label, len(table))
+    labels = np.tile(np.arange(table.shape[1]) + description.settings.first_label, len(table))
     scores = table.ravel()
     optional = np.zeros(len(scores), bool)
     return Candidates(boxes, scores, labels, box_slack, _score_slack(scores, precision), optional)
+
+
+def with_groups_apart(candidates: Candidates) -> Candidates:
+    """The frameworks move each group far from the others for one NMS, which rounds its boxes."""
+    extent = np.abs(candidates.boxes).max(initial=0) + 1
+    rounding = np.spacing(((candidates.groups + 1) * extent).astype(np.float32))
+    return dataclasses.replace(candidates, box_slack=candidates.box_slack + rounding[:, None])

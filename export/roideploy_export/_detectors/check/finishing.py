@@ -1,15 +1,20 @@
 """Compares what `Detector` does after the graph with what the framework returns."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from roideploy._detector.keypoints import enlarge_heatmaps
 from roideploy._detector.resize import Array
-from roideploy._detector.results import enlarge_heatmaps, finish
-from roideploy_export._check.tensors import Difference, difference
+from roideploy._detector.results import finish, photo_ratio
+from roideploy._detector.settings import Settings, Size
+from roideploy_export._check.tensors import Difference, difference, is_exact
 
 Rows = Mapping[str, Array]
+
+_RESULTS = "the results in the photo's pixels"
 
 
 def _tied_keypoints(rows: Rows, expected: Rows, ratio: Array, tolerance: float) -> Array:
@@ -27,28 +32,55 @@ def _tied_keypoints(rows: Rows, expected: Rows, ratio: Array, tolerance: float) 
     return tied
 
 
-def compare_finishing(
-    rows: Rows, expected: Rows, resized: Array, original: tuple[int, ...], tolerance: float
+def _tied_pixels(
+    settings: Settings, row: Rows, masks: Array, expected: Array, original: Size, tolerance: float
+) -> Array:
+    """Those of a mask of booleans or bytes that a rounding may have changed."""
+    if masks.dtype == np.uint8:
+        return np.asarray(np.abs(masks.astype(np.int16) - expected) <= 1)
+    wider, narrower = (
+        finish(dataclasses.replace(settings, mask_threshold=threshold), row, original)["masks"]
+        for threshold in np.maximum(settings.mask_threshold + np.array([-tolerance, tolerance]), 0)
+    )
+    return np.asarray(wider != narrower)
+
+
+def _compare_row(
+    settings: Settings, row: Rows, expected: Rows, original: Size, tolerance: float
 ) -> Iterator[Difference]:
-    """`rows` are the framework's own, from before it finished them. The sizes are height, width."""
-    sizes = (int(resized[0]), int(resized[1])), (original[0], original[1])
-    names = finish({name: values[:0] for name, values in rows.items()}, *sizes).keys()
-    if names != expected.keys() or len(expected["boxes"]) != len(rows["boxes"]):
+    for name, found in finish(settings, row, original).items():
+        wanted, tied = expected[name], None
+        if name == "keypoints":
+            tied = _tied_keypoints(row, expected, photo_ratio(settings, original), tolerance)
+        if name == "masks" and found.shape == wanted.shape:
+            covered = (found != 0) | (wanted != 0)
+            if is_exact(found) and (found != wanted).any():
+                tied = _tied_pixels(settings, row, found, wanted, original, tolerance)[covered]
+            found, wanted = found[covered], wanted[covered]
+        yield difference(_RESULTS, wanted, found, tolerance, tied)
+
+
+def compare_finishing(
+    settings: Settings, rows: Rows, expected: Rows, original: Size, tolerance: float
+) -> Iterator[Difference]:
+    """`rows` are the framework's own, from before it finished them."""
+
+    def only(table: Rows, n: int) -> Rows:
+        return {name: values[n : n + 1] for name, values in table.items()}
+
+    plain = {name: rows[name] for name in ("boxes", "scores", "labels")}
+    kept = [
+        n
+        for n in range(len(rows["boxes"]))
+        if finish(settings, only(plain, n), original)["boxes"].size
+    ]
+    names = finish(settings, {name: values[:0] for name, values in rows.items()}, original).keys()
+    if names != expected.keys() or len(expected["boxes"]) != len(kept):
         fault = (
-            f"are {len(rows['boxes'])} rows of {', '.join(names)} from the file, and "
+            f"are {len(kept)} rows of {', '.join(names)} from the file, and "
             f"{len(next(iter(expected.values())))} of {', '.join(expected)} from PyTorch"
         )
         yield Difference("the results", 1, math.inf, fault=fault)
         return
-    ratio = (np.array(sizes[1]) / sizes[0])[::-1]
-    for n in range(len(rows["boxes"])):  # one at a time, since a pasted mask is a photo's size
-        row, wanted = ({k: v[n : n + 1] for k, v in each.items()} for each in (rows, expected))
-        for name, found in finish(row, *sizes).items():
-            wanted_part = wanted[name]
-            if name == "masks" and found.shape == wanted_part.shape:
-                covered = (found != 0) | (wanted_part != 0)
-                found, wanted_part = found[covered], wanted_part[covered]
-            tied = _tied_keypoints(row, wanted, ratio, tolerance) if name == "keypoints" else None
-            yield difference(
-                "the results in the photo's pixels", wanted_part, found, tolerance, tied
-            )
+    for place, n in enumerate(kept):  # one at a time, since a pasted mask is a photo's size
+        yield from _compare_row(settings, only(rows, n), only(expected, place), original, tolerance)

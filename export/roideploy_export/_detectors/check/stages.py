@@ -10,13 +10,18 @@ from roideploy._detector.resize import Array
 from roideploy_export._check.candidates import find_breach
 from roideploy_export._check.pairing import Detections, largest_gap, pair
 from roideploy_export._check.tensors import Difference, difference, is_finite
-from roideploy_export._detectors.check.candidates import detection_candidates, proposal_candidates
+from roideploy_export._detectors.check.candidates import (
+    detection_candidates,
+    proposal_candidates,
+    with_groups_apart,
+)
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.reference import Stages
 
 BACKBONE = "the backbone"
 PROPOSAL_HEAD = "the proposal head"
 BOX_HEAD = "the box head"
+BOX_HEAD_VALUES = ("logits.", "deltas.", "refined.")
 _SELECTIONS = {"proposals": "the choice of proposals", "detections": "the choice of detections"}
 # Selecting has no long sums, so it is held to this share of the tolerance.
 _SELECTION_SHARE = 1 / 4
@@ -70,7 +75,7 @@ class StageComparer:
 
     def box_heads(self, expected: Stages, found: Stages, inputs: Stages) -> Iterator[Difference]:
         live = inputs["proposals.groups"] >= 0
-        yield from self._family(BOX_HEAD, ("logits.", "deltas."), expected, found, live)
+        yield from self._family(BOX_HEAD, BOX_HEAD_VALUES, expected, found, live)
 
     def branches(self, expected: Stages, found: Stages, inputs: Stages) -> Iterator[Difference]:
         live = inputs["detections.groups"] >= 0
@@ -79,28 +84,31 @@ class StageComparer:
             yield self._values(stage, branch.output, expected, found, live)
 
     def _breach(
-        self, name: str, inputs: Stages, image: int, rows: Detections, precision: float
+        self, name: str, inputs: Stages, image: int, rows: Detections, by_pytorch: bool
     ) -> str | None:
         if not all(map(is_finite, rows.values())):
             return "has NaN or infinite values"
         description = self.description
+        precision = _FLOAT32_PRECISION if by_pytorch else self.tolerance * _SELECTION_SHARE
         if name == "proposals":
             candidates = proposal_candidates(description, inputs, image, precision)
-            return find_breach(candidates, description.proposal_network.selection, rows)
-        candidates = detection_candidates(description, inputs, image, precision)
-        return find_breach(candidates, description.selection, rows)
+            rules = description.proposal_network.selection
+        else:
+            candidates = detection_candidates(description, inputs, image, precision)
+            rules = description.selection
+        return find_breach(with_groups_apart(candidates) if by_pytorch else candidates, rules, rows)
 
     def breach_by_file(self, name: str, inputs: Stages, found: Stages, image: int) -> str | None:
         """How its proposals or detections break the rules, given what reached their stage."""
         groups = found[f"{name}.groups"][image]
         rows = selected_rows(found, name, image) | {"labels": groups[groups >= 0]}
-        breach = self._breach(name, inputs, image, rows, self.tolerance * _SELECTION_SHARE)
+        breach = self._breach(name, inputs, image, rows, by_pytorch=False)
         return breach and f"the file {breach}"
 
     def _breach_by_pytorch(
         self, name: str, inputs: Stages, rows: Detections, image: int
     ) -> str | None:
-        breach = self._breach(name, inputs, image, rows, _FLOAT32_PRECISION)
+        breach = self._breach(name, inputs, image, rows, by_pytorch=True)
         return breach and f"PyTorch {breach}"
 
     def selection(

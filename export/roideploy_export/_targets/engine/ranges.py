@@ -44,13 +44,9 @@ def _expect_fit(value: ir.Value, given: Range) -> None:
 
 def detector_ranges(settings: Settings, max_batch: int) -> dict[str, Sequence[Shape]]:
     """Every size that the detector's own resize can give."""
-    fixed, channels = settings.fixed_size, len(settings.mean)
-    sizes = (fixed or (1, 1), settings.usual_size(), fixed or (settings.max_size,) * 2)
-    batches = (1, 1, max_batch)
-    images = [
-        (batch, channels, *map(settings.padded, size))
-        for batch, size in zip(batches, sizes, strict=True)
-    ]
+    (least, greatest), channels = settings.size_range(), len(settings.mean)
+    sizes, batches = (least, settings.usual_size(), greatest), (1, 1, max_batch)
+    images = [(batch, channels, *size) for batch, size in zip(batches, sizes, strict=True)]
     return {"images": images, "image_sizes": [(batch, 2) for batch in batches]}
 
 

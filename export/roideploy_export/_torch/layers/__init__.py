@@ -14,7 +14,12 @@ from unittest import mock
 StandIn = tuple[Any, str, Any]
 
 # Each package's stand-ins, by the module without which no model can hold one of its layers.
-_PACKAGES = {"torchvision.ops": "torchvision"}
+_PACKAGES = {
+    "torchvision.ops": "torchvision",
+    "detectron2.layers": "detectron2",
+    "mmcv.ops": "mmcv",
+    "mmdet.models": "mmdet",
+}
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,20 @@ from torch import Tensor, nn
 from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
+from roideploy import ops
 from roideploy._detector.settings import Settings
-from roideploy.nn._pyramid import level_areas_of, scales_of
+from roideploy.nn._pyramid import level_areas_of, pad_large, scales_of
 from roideploy_export._check.selection import Selection, Threshold
 from roideploy_export._detectors.adapters import Limits
-from roideploy_export._detectors.boxes import GridAnchors, UprightBoxes
+from roideploy_export._detectors.anchors import GridAnchors
+from roideploy_export._detectors.boxes import Coding, UprightBoxes
 from roideploy_export._detectors.description import (
     BoxHead,
     Branch,
     Description,
-    Pooling,
     ProposalNetwork,
 )
+from roideploy_export._detectors.padded import of_label
 
 _MIN_DETECTION_SIDE = 1e-2  # a constant in RoIHeads.postprocess_detections
 _MOST_UNIT_MEAN = 16
@@ -102,7 +104,9 @@ def _settings(model: Any, class_names: Sequence[str] | None) -> Settings:
     return dataclasses.replace(settings, mean=mean, std=std)
 
 
-def configure(model: Any, limits: Limits) -> None:
+def configure(model: Any, config: None, limits: Limits) -> None:
+    if config is not None:
+        raise ValueError("a detector of torchvision holds all its settings, and takes no config")
     transform, heads = model.transform, model.roi_heads
     if limits.min_size or limits.max_size:
         transform.fixed_size = None
@@ -127,7 +131,9 @@ def named_maps(features: Tensor | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     return features if isinstance(features, Mapping) else {"0": features}
 
 
-def _pooling(pooler: Any, maps: Mapping[str, Tensor], image_size: Sequence[int]) -> Pooling:
+def _pooling(
+    pooler: Any, maps: Mapping[str, Tensor], image_size: Sequence[int]
+) -> Callable[[list[Tensor], Tensor], Tensor]:
     used = {
         n: level for n, (name, level) in enumerate(maps.items()) if name in pooler.featmap_names
     }
@@ -135,19 +141,19 @@ def _pooling(pooler: Any, maps: Mapping[str, Tensor], image_size: Sequence[int])
         raise ValueError(f"featmap_names is {pooler.featmap_names}, but the maps are {list(maps)}")
     scales = [float(scale) for scale in scales_of(pooler, list(used.values()), [image_size])]
     level_areas, max_area = level_areas_of(pooler, scales)
-    return Pooling(
-        maps=list(used),
-        scales=scales,
-        level_areas=level_areas,
-        output_size=(int(pooler.output_size[0]), int(pooler.output_size[-1])),
-        sampling_ratio=max(int(pooler.sampling_ratio), 0),
-        aligned=False,
-        max_area=max_area,
-    )
+    size, indices = (int(pooler.output_size[0]), int(pooler.output_size[-1])), list(used)
+
+    def pool(all_maps: list[Tensor], rois: Tensor) -> Tensor:
+        levels, rois = [all_maps[index] for index in indices], pad_large(rois, max_area)
+        grid = (size, scales, int(pooler.sampling_ratio))
+        return ops.multi_scale_roi_align(levels, rois, *grid, level_areas=level_areas)
+
+    return pool
 
 
 def _boxes(coder: Any) -> UprightBoxes:
-    return UprightBoxes([float(weight) for weight in coder.weights], float(coder.bbox_xform_clip))
+    weights = [float(weight) for weight in coder.weights]
+    return UprightBoxes(Coding(weights, float(coder.bbox_xform_clip)))
 
 
 def _proposal_network(rpn: Any) -> ProposalNetwork:
@@ -166,12 +172,8 @@ def _proposal_network(rpn: Any) -> ProposalNetwork:
     )
 
 
-def describe(model: Any, class_names: Sequence[str] | None) -> Description:
+def describe(model: Any, _config: None, class_names: Sequence[str] | None) -> Description:
     weight = next(model.parameters())
-    if weight.dtype != torch.float32:
-        raise ValueError(
-            f"the detector is {weight.dtype}: give it in float32, and ask for fp16 in the export"
-        )
     settings, heads = _settings(model, class_names), model.roi_heads
     # torchvision's poolers learn their scales from the first maps, and that image's unpadded size.
     size = settings.resized(2000, 3000)
@@ -179,34 +181,34 @@ def describe(model: Any, class_names: Sequence[str] | None) -> Description:
         images = weight.new_zeros(1, len(settings.mean), *settings.usual_size())
         maps = named_maps(model.backbone(images))
 
-    def predict_boxes(pooled: Tensor) -> tuple[Tensor, Tensor]:
-        logits, deltas = heads.box_predictor(heads.box_head(pooled))
+    pool_boxes = _pooling(heads.box_roi_pool, maps, size)
+
+    def predict_boxes(maps: list[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
+        logits, deltas = heads.box_predictor(heads.box_head(pool_boxes(maps, rois)))
         return logits, deltas.reshape(-1, logits.shape[1], 4)[:, 1:]
 
-    def predict_masks(pooled: Tensor, labels: Tensor) -> Tensor:
-        logits: Tensor = heads.mask_predictor(heads.mask_head(pooled))
-        channels = labels.long()[:, None, None, None].expand(-1, 1, *logits.shape[2:])
-        return logits.gather(1, channels)[:, 0].sigmoid()
+    def predict_masks(maps: list[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
+        logits = heads.mask_predictor(heads.mask_head(pool_masks(maps, rois)))
+        return of_label(logits, labels).sigmoid()
 
-    def predict_keypoints(pooled: Tensor, _labels: Tensor) -> Tensor:
-        heatmaps: Tensor = heads.keypoint_predictor(heads.keypoint_head(pooled))
+    def predict_keypoints(maps: list[Tensor], rois: Tensor, _labels: Tensor) -> Tensor:
+        heatmaps: Tensor = heads.keypoint_predictor(heads.keypoint_head(pool_keypoints(maps, rois)))
         return heatmaps
 
     branches = []
     if heads.has_mask():
-        branches.append(Branch("masks", _pooling(heads.mask_roi_pool, maps, size), predict_masks))
+        pool_masks = _pooling(heads.mask_roi_pool, maps, size)
+        branches.append(Branch("masks", predict_masks))
     if heads.has_keypoint():
-        pooling = _pooling(heads.keypoint_roi_pool, maps, size)
-        branches.append(Branch("keypoint_heatmaps", pooling, predict_keypoints))
-    box_pooling = _pooling(heads.box_roi_pool, maps, size)
+        pool_keypoints = _pooling(heads.keypoint_roi_pool, maps, size)
+        branches.append(Branch("keypoint_heatmaps", predict_keypoints))
     return Description(
         settings=settings,
         module=model,
         backbone=lambda images: list(named_maps(model.backbone(images)).values()),
         proposal_network=_proposal_network(model.rpn),
-        box_heads=[BoxHead(box_pooling, predict_boxes, _boxes(heads.box_coder))],
+        box_heads=[BoxHead(predict_boxes, _boxes(heads.box_coder))],
         class_scores=lambda logits: logits[0].softmax(2)[..., 1:],
-        first_label=1,
         selection=Selection(
             min_score=Threshold(float(heads.score_thresh)),
             min_side=Threshold(_MIN_DETECTION_SIDE, inclusive=True),

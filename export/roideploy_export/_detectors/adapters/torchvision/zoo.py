@@ -10,6 +10,7 @@ from torch import nn
 from torchvision import models
 from torchvision.ops import FrozenBatchNorm2d
 
+from roideploy_export._detectors.adapters import Built, Request
 from roideploy_export._detectors.adapters.torchvision.model import class_count
 from roideploy_export._torch.weights import Checkpoint, load_state
 
@@ -64,10 +65,9 @@ def _from_checkpoint(name: str, checkpoint: Checkpoint, epsilon: float | None) -
     return model
 
 
-def build(
-    name: str, weights: str | None, norm_eps: float | None, weights_key: str | None = None
-) -> tuple[nn.Module, list[str] | None]:
-    """The model, and its class names if known. `weights` is a file, or a name of torchvision's."""
+def build(request: Request) -> Built:
+    """The weights are a file, or a name of torchvision's."""
+    name, weights = request.name, request.weights
     names = models.list_models(include="*rcnn*")
     if name not in names:
         raise ValueError(f"torchvision has no R-CNN {name!r}; it has {', '.join(names)}")
@@ -77,7 +77,7 @@ def build(
         warnings.warn("no --weights were given, so the weights are random", stacklevel=1)
         model = models.get_model(name, weights=None, weights_backbone=None)
     elif Path(weights).exists():
-        model = _from_checkpoint(name, Checkpoint(weights, weights_key), norm_eps)
+        model = _from_checkpoint(name, Checkpoint(weights, request.weights_key), request.norm_eps)
     elif member in published.__members__:
         try:
             model = models.get_model(name, weights=published[member])
@@ -91,4 +91,4 @@ def build(
             f"and torchvision's are {', '.join(published.__members__)}"
         )
     categories = list(published.DEFAULT.meta["categories"])
-    return model, categories if class_count(model) == len(categories) else None
+    return Built(model, None, categories if class_count(model) == len(categories) else None)

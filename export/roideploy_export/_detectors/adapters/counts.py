@@ -1,0 +1,31 @@
+"""Checks the counts in a configuration. Classes count from 0, and the background has no name."""
+
+from collections.abc import Sequence
+
+
+def choose_names(
+    given: Sequence[str] | None, known: Sequence[str] | None, count: int
+) -> list[str] | None:
+    """A data set's `known` names are used only if they are as many as the classes."""
+    if given is not None and len(given) != count:
+        raise ValueError(
+            f"got {len(given)} class names, but the model has {count} classes, "
+            "and its background takes no name"
+        )
+    names = given or known
+    return [str(name) for name in names] if names and len(names) == count else None
+
+
+def expect_class_count(found: int, built: int, source: str, setting: str) -> None:
+    """A zoo's configuration is often given with weights that were trained for other classes."""
+    if found != built:
+        raise ValueError(
+            f"{source} has weights for {found} classes, and the configuration has {built}: "
+            f"give the one that it was trained with, or add {setting}={found}"
+        )
+
+
+def expect_limit(count: int | None, setting: str) -> int:
+    if count is None or count <= 0:
+        raise ValueError(f"{setting} sets no limit, but the file's shapes are fixed: give it one")
+    return int(count)

@@ -1,0 +1,20 @@
+"""Stand-ins for those of detectron2's layers that do not export well."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from detectron2.layers import Conv2d
+
+from roideploy_export._torch.layers import patched
+
+
+def _convolve(layer: Any, x: Any) -> Any:
+    """Without the question whether `x` is empty, which only training needs."""
+    x = layer._conv_forward(x, layer.weight, layer.bias)
+    for step in (layer.norm, layer.activation):
+        x = x if step is None else step(x)
+    return x
+
+
+def patches() -> AbstractContextManager[None]:
+    return patched([(Conv2d, "forward", _convolve)])

@@ -1,0 +1,158 @@
+"""Reads a GeneralizedRCNN into a description."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from detectron2.modeling.roi_heads import Res5ROIHeads
+from torch import Tensor, nn
+
+from roideploy_export._check.selection import ANY_NUMBER, Selection, Threshold
+from roideploy_export._detectors.adapters import WHITE, Limits
+from roideploy_export._detectors.adapters.counts import choose_names, expect_limit
+from roideploy_export._detectors.adapters.detectron2.parts import overrides, predictors
+from roideploy_export._detectors.adapters.detectron2.pipeline import (
+    Pipeline,
+    pipeline_of,
+    settings_of,
+)
+from roideploy_export._detectors.anchors import GridAnchors
+from roideploy_export._detectors.boxes import Coding, UprightBoxes
+from roideploy_export._detectors.description import (
+    BoxHead,
+    BoxKind,
+    Branch,
+    Description,
+    ProposalNetwork,
+)
+from roideploy_export._detectors.padded import by_class, of_label
+from roideploy_export._torch.layers.detectron2 import pool_rois
+
+TESTING = False  # the RPN keeps each count by whether it trains
+
+
+def configure(model: Any, config: Any, limits: Limits) -> Pipeline:
+    overrides(model)
+    rpn, predictor = model.proposal_generator, predictors(model)[-1]
+    if limits.score_threshold is not None:
+        predictor.test_score_thresh = limits.score_threshold
+    if limits.nms_threshold is not None:
+        predictor.test_nms_thresh = limits.nms_threshold
+    if limits.proposals:
+        rpn.post_nms_topk[TESTING] = limits.proposals
+        rpn.pre_nms_topk[TESTING] = max(rpn.pre_nms_topk[TESTING], limits.proposals)
+    if limits.detections:
+        predictor.test_topk_per_image = limits.detections
+    return pipeline_of(model, config).within(limits)
+
+
+def used_maps(model: Any) -> list[str]:
+    """The names of those of the backbone's that anything reads, the RPN's first."""
+    heads = model.roi_heads
+    lists = ("in_features", "box_in_features", "mask_in_features", "keypoint_in_features")
+    names = [name for attribute in lists for name in getattr(heads, attribute, ())]
+    return list(dict.fromkeys([*model.proposal_generator.in_features, *names]))
+
+
+def _kind(transform: Any) -> BoxKind:
+    weights = [float(weight) for weight in transform.weights]
+    return UprightBoxes(Coding(weights, float(transform.scale_clamp)))
+
+
+def _proposal_network(rpn: Any) -> ProposalNetwork:
+    generator, levels = rpn.anchor_generator, len(rpn.in_features)
+    strides = [(float(stride), float(stride)) for stride in generator.strides]
+    return ProposalNetwork(
+        head=lambda maps: rpn.rpn_head(maps[:levels]),
+        anchors=GridAnchors(list(generator.cell_anchors), strides, float(generator.offset)),
+        top_k=int(rpn.pre_nms_topk[TESTING]),
+        score=lambda logits: logits,
+        kind=_kind(rpn.box2box_transform),
+        selection=Selection(
+            min_score=ANY_NUMBER,
+            min_side=Threshold(float(rpn.min_box_size)),
+            iou_threshold=float(rpn.nms_thresh),
+            max_output=int(rpn.post_nms_topk[TESTING]),
+            finite_only=True,
+        ),
+    )
+
+
+def _pool(model: Any, purpose: str, maps: list[Tensor], rois: Tensor) -> Tensor:
+    """The features that the head for boxes, masks or keypoints gets."""
+    heads, names = model.roi_heads, used_maps(model)
+    is_c4 = isinstance(heads, Res5ROIHeads)
+    pooler = heads.pooler if is_c4 else getattr(heads, f"{purpose}_pooler")
+    features = heads.in_features if is_c4 else getattr(heads, f"{purpose}_in_features")
+    pooled = pool_rois(pooler, [maps[names.index(name)] for name in features], rois)
+    return heads.res5(pooled) if is_c4 else pooled
+
+
+def _box_heads(model: Any) -> list[BoxHead]:
+    def stage(layer: Any, predictor: Any) -> BoxHead:
+        def predict(maps: list[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
+            logits, deltas = predictor(layer(_pool(model, "box", maps, rois)))
+            return logits, by_class(deltas, len(predictor.box2box_transform.weights))
+
+        return BoxHead(predict, _kind(predictor.box2box_transform))
+
+    layers = getattr(model.roi_heads, "box_head", lambda features: features.mean([2, 3]))
+    stages = layers if isinstance(layers, nn.ModuleList) else [layers]
+    return [stage(*parts) for parts in zip(stages, predictors(model), strict=True)]
+
+
+def _branches(model: Any) -> list[Branch]:
+    heads = model.roi_heads
+
+    def masks(maps: list[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
+        return of_label(heads.mask_head.layers(_pool(model, "mask", maps, rois)), labels).sigmoid()
+
+    def keypoints(maps: list[Tensor], rois: Tensor, _labels: Tensor) -> Tensor:
+        heatmaps: Tensor = heads.keypoint_head.layers(_pool(model, "keypoint", maps, rois))
+        return heatmaps
+
+    branches = [Branch("masks", masks)] if heads.mask_on else []
+    if getattr(heads, "keypoint_on", False):
+        branches.append(Branch("keypoint_heatmaps", keypoints))
+    return branches
+
+
+def _class_scores(stages: Sequence[Any]) -> Callable[[Sequence[Tensor]], Tensor]:
+    """The mean of each stage's own."""
+
+    def class_scores(all_logits: Sequence[Tensor]) -> Tensor:
+        first, *others = (
+            logits.sigmoid() if getattr(predictor, "use_sigmoid_ce", False) else logits.softmax(2)
+            for predictor, logits in zip(stages, all_logits, strict=False)
+        )
+        mean = sum(others, first) * (1 / len(all_logits)) if others else first
+        return mean[..., :-1]
+
+    return class_scores
+
+
+def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) -> Description:
+    names, last = used_maps(model), predictors(model)[-1]
+    class_names = choose_names(class_names, pipeline.class_names(), int(last.num_classes))
+
+    def backbone(images: Tensor) -> list[Tensor]:
+        maps = model.backbone(images)
+        return [maps[name] for name in names]
+
+    return Description(
+        settings=dataclasses.replace(settings_of(model, pipeline), class_names=class_names),
+        module=model,
+        backbone=backbone,
+        proposal_network=_proposal_network(model.proposal_generator),
+        box_heads=_box_heads(model),
+        class_scores=_class_scores(predictors(model)),
+        selection=Selection(
+            min_score=Threshold(float(last.test_score_thresh)),
+            min_side=ANY_NUMBER,
+            iou_threshold=float(last.test_nms_thresh),
+            max_output=expect_limit(last.test_topk_per_image, "TEST.DETECTIONS_PER_IMAGE"),
+            finite_only=True,
+        ),
+        branches=_branches(model),
+        white=WHITE,
+    )

@@ -1,0 +1,72 @@
+"""The parts that are supported, and their logic that the graph and `Detector` do in their way."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from detectron2.modeling import GeneralizedRCNN
+from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
+from detectron2.modeling.box_regression import Box2BoxTransform
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.modeling.proposal_generator import RPN
+from detectron2.modeling.roi_heads import (
+    BaseKeypointRCNNHead,
+    BaseMaskRCNNHead,
+    FastRCNNOutputLayers,
+    Res5ROIHeads,
+    StandardROIHeads,
+)
+from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
+from torch import nn
+
+from roideploy_export._detectors.adapters.overrides import Part, Stock, replaced_in
+
+_ANY_HEADS = ("forward", "forward_with_given_boxes")
+_STANDARD = (*_ANY_HEADS, "_forward_box", "_forward_mask", "_forward_keypoint")
+
+_MODEL: Stock = {GeneralizedRCNN: ("forward", "inference", "preprocess_image", "_postprocess")}
+_RPN: Stock = {RPN: ("forward", "predict_proposals", "_decode_proposals")}
+_ANCHORS: Stock = {DefaultAnchorGenerator: ("forward", "_grid_anchors")}
+_CODER: Stock = {Box2BoxTransform: ("apply_deltas",)}
+_HEADS: Stock = {
+    CascadeROIHeads: (*_STANDARD, "_run_stage", "_create_proposals_from_boxes"),
+    StandardROIHeads: _STANDARD,
+    Res5ROIHeads: (*_ANY_HEADS, "_shared_roi_transform"),
+}
+_PREDICTOR: Stock = {FastRCNNOutputLayers: ("inference", "predict_boxes", "predict_probs")}
+_POOLER: Stock = {ROIPooler: ("forward",)}
+# Each is checked if the heads have it.
+_HEAD_PARTS: dict[str, Stock] = {
+    "mask_head": {BaseMaskRCNNHead: ("forward",)},
+    "keypoint_head": {BaseKeypointRCNNHead: ("forward",)},
+    **dict.fromkeys(("pooler", "box_pooler", "mask_pooler", "keypoint_pooler"), _POOLER),
+}
+
+
+def recognises(model: nn.Module) -> bool:
+    return isinstance(model, GeneralizedRCNN)
+
+
+def predictors(model: Any) -> list[Any]:
+    """One for each stage."""
+    predictor = model.roi_heads.box_predictor
+    return list(predictor) if isinstance(predictor, nn.ModuleList) else [predictor]
+
+
+def _parts(model: Any) -> Iterator[Part]:
+    yield "the model", model, _MODEL
+    rpn, heads = model.proposal_generator, model.roi_heads
+    yield "proposal_generator", rpn, _RPN
+    yield "proposal_generator.anchor_generator", rpn.anchor_generator, _ANCHORS
+    yield "proposal_generator.box2box_transform", rpn.box2box_transform, _CODER
+    yield "roi_heads", heads, _HEADS
+    for predictor in predictors(model):
+        yield "roi_heads.box_predictor", predictor, _PREDICTOR
+        yield "roi_heads.box_predictor.box2box_transform", predictor.box2box_transform, _CODER
+    for name, stock in _HEAD_PARTS.items():
+        if hasattr(heads, name):
+            yield f"roi_heads.{name}", getattr(heads, name), stock
+
+
+def overrides(model: Any) -> list[str]:
+    """It also refuses the parts that are not supported."""
+    return replaced_in(_parts(model), ["detectron2"])

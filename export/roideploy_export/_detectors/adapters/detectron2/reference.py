@@ -1,0 +1,105 @@
+"""Runs detectron2's own inference, and records what passes between its stages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
+from detectron2.structures import Instances
+
+from roideploy._detector.resize import Array
+from roideploy_export._detectors.adapters.detectron2.model import TESTING, used_maps
+from roideploy_export._detectors.adapters.detectron2.parts import predictors
+from roideploy_export._detectors.adapters.detectron2.pipeline import Pipeline
+from roideploy_export._detectors.adapters.hooks import Hook, reference_run
+from roideploy_export._detectors.adapters.recorder import Recorder
+from roideploy_export._detectors.reference import Recording, Stages
+
+_NAMES = {
+    "pred_boxes": "boxes",
+    "pred_classes": "labels",
+    "pred_masks": "masks",
+    "pred_keypoints": "keypoints",
+}
+
+
+def _with_boxes(instances: Sequence[Any], boxes: Sequence[torch.Tensor]) -> list[Any]:
+    return [
+        Instances(old.image_size, proposal_boxes=type(old.proposal_boxes)(rows))
+        for old, rows in zip(instances, boxes, strict=True)
+    ]
+
+
+def _hooks(model: Any, recorder: Recorder) -> list[Hook]:
+    rpn, heads = model.proposal_generator, model.roi_heads
+
+    def proposals(arguments: Any, result: Any) -> Any:
+        (images, maps, *_), (found, losses) = arguments, result
+        recorder.backbone(images.tensor, images.image_sizes, map(maps.get, used_maps(model)))
+        boxes = recorder.proposals([image.proposal_boxes.tensor for image in found])
+        return _with_boxes(found, boxes), losses
+
+    def box_head(_arguments: Any, result: Any) -> Any:
+        logits, deltas = result
+        by_box = deltas.unflatten(1, (-1, rpn.anchor_generator.box_dim))
+        return recorder.box_head(logits, by_box), deltas
+
+    def refined(_arguments: Any, found: Any) -> Any:
+        boxes = recorder.refined(torch.cat([image.proposal_boxes.tensor for image in found]))
+        return _with_boxes(found, boxes.split([len(image) for image in found]))
+
+    def detections(arguments: Any) -> None:
+        found = arguments[1]
+        rows = [(image.pred_boxes.tensor, image.scores, image.pred_classes) for image in found]
+        chosen = recorder.detections(*zip(*rows, strict=True))
+        found[:] = [
+            Instances(
+                old.image_size,
+                pred_boxes=type(old.pred_boxes)(boxes),
+                scores=scores,
+                pred_classes=labels,
+            )
+            for old, boxes, scores, labels in zip(found, *chosen, strict=True)
+        ]
+
+    def branches(_arguments: Any, found: Any) -> None:
+        if found[0].has("pred_masks"):
+            recorder.branch("masks", torch.cat([image.pred_masks[:, 0] for image in found]))
+        if found[0].has("pred_keypoint_heatmaps"):
+            heatmaps = torch.cat([image.pred_keypoint_heatmaps for image in found])
+            recorder.branch("keypoint_heatmaps", heatmaps)
+
+    cascade = heads if isinstance(heads, CascadeROIHeads) else None
+    return [
+        Hook(rpn.rpn_head, "forward", lambda _, result: recorder.proposal_head(*result)),
+        Hook(rpn, "forward", proposals),
+        *(Hook(predictor, "forward", box_head) for predictor in predictors(model)),
+        Hook(cascade, "_create_proposals_from_boxes", refined),
+        Hook(heads, "forward_with_given_boxes", branches, before=detections),
+    ]
+
+
+def _input(pipeline: Pipeline, photo: Array) -> dict[str, Any]:
+    photo = np.ascontiguousarray(photo[..., ::-1] if pipeline.format == "BGR" else photo)
+    resized = pipeline.augmentation().get_transform(photo).apply_image(photo)
+    image = torch.as_tensor(resized.astype(np.float32).transpose(2, 0, 1))
+    return {"image": image, "height": photo.shape[0], "width": photo.shape[1]}
+
+
+def _results(instances: Any) -> dict[str, Array]:
+    return {
+        _NAMES.get(name, name): getattr(values, "tensor", values).numpy(force=True)
+        for name, values in instances.get_fields().items()
+        if name != "pred_keypoint_heatmaps"
+    }
+
+
+def run_reference(
+    model: Any, pipeline: Pipeline, photos: Sequence[Array], given: Stages
+) -> Recording:
+    proposals = model.proposal_generator.post_nms_topk[TESTING]
+    recorder = Recorder(given, int(proposals), int(predictors(model)[-1].test_topk_per_image))
+    with reference_run(_hooks(model, recorder)):
+        results = model([_input(pipeline, photo) for photo in photos])
+    return Recording(recorder.stages, [_results(found["instances"]) for found in results])

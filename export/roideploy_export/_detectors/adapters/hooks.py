@@ -1,0 +1,45 @@
+"""Hooks on a framework's methods, for the length of one run."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+
+from roideploy_export._torch.borrow import full_precision
+
+Arguments = tuple[Any, ...]  # in the order of the method's parameters, however they were passed
+
+
+class Hook(NamedTuple):
+    owner: Any  # a hook on None is left out
+    method: str
+    # What it returns, if anything, replaces the method's result.
+    after: Callable[[Arguments, Any], Any] = lambda _arguments, _result: None
+    before: Callable[[Arguments], None] = lambda _arguments: None
+
+
+def _hooked(hook: Hook) -> Callable[..., Any]:
+    method = getattr(hook.owner, hook.method)
+
+    def call(*positional: Any, **named: Any) -> Any:
+        bound = inspect.signature(method).bind(*positional, **named)
+        bound.apply_defaults()
+        hook.before(bound.args)
+        result = method(*positional, **named)
+        replacement = hook.after(bound.args, result)
+        return result if replacement is None else replacement
+
+    return call
+
+
+@contextlib.contextmanager
+def reference_run(hooks: Iterable[Hook]) -> Iterator[None]:
+    """Without gradients, and in full precision."""
+    with contextlib.ExitStack() as stack, torch.no_grad(), full_precision():
+        for hook in hooks:
+            if hook.owner is not None:
+                stack.enter_context(mock.patch.object(hook.owner, hook.method, _hooked(hook)))
+        yield

@@ -1,0 +1,43 @@
+"""Reads a configuration, with the user's changes."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmengine import Config, DictAction
+
+from roideploy_export._io.files import StrPath, expect_file
+
+
+def _has_key(node: Any, key: str) -> bool:
+    for part in key.split("."):
+        if isinstance(node, list | tuple):
+            node = {str(index): item for index, item in enumerate(node)}
+        if not isinstance(node, Mapping) or part not in node:
+            return False
+        node = node[part]
+    return True
+
+
+def _parse(settings: Sequence[str]) -> dict[str, Any]:
+    for setting in settings:
+        if "=" not in setting:
+            raise ValueError(f"the setting {setting} has no value: write {setting}=VALUE")
+    parsed = argparse.Namespace()
+    DictAction([], "options")(None, parsed, settings)
+    return dict(parsed.options)
+
+
+def read_config(path: StrPath, settings: Sequence[str] = ()) -> Any:
+    if os.getcwd() not in sys.path:  # for its custom_imports, as when the framework's tools run
+        sys.path.append(os.getcwd())
+    config = Config.fromfile(os.fspath(expect_file(path, "configuration")))
+    changes = _parse(settings)
+    if new := [key for key in changes if not _has_key(config._cfg_dict, key)]:
+        message = f"the configuration had no {', '.join(new)}, so check the spelling"
+        warnings.warn(message, stacklevel=1)
+    config.merge_from_dict(changes)
+    return config

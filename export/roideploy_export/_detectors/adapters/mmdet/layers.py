@@ -1,0 +1,52 @@
+"""Stand-ins for those of mmdetection's layers that do not export well."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from mmdet.models.backbones.swin import ShiftWindowMSA
+from mmdet.models.layers import AdaptivePadding
+from mmdet.models.roi_heads import BBoxHead
+from torch import Tensor
+
+from roideploy_export._detectors.adapters.windows import attend_in_windows
+from roideploy_export._torch.layers import patched
+
+
+def _pad_to_patches(layer: Any, x: Tensor) -> Tensor:
+    """It pads whether or not the example needs it."""
+    padding = []
+    for axis in (1, 0):
+        length, stride = x.shape[2 + axis], layer.stride[axis]
+        reach = (layer.kernel_size[axis] - 1) * layer.dilation[axis] + 1
+        missing = (length + stride - 1) // stride * stride - length + reach - stride
+        missing = missing if reach >= stride else (missing + abs(missing)) // 2
+        before = missing // 2 if layer.padding == "same" else 0
+        padding += [before, missing - before]
+    return torch.nn.functional.pad(x, padding)
+
+
+def _attend(layer: Any, query: Tensor, hw_shape: tuple[int, int]) -> Tensor:
+    def attend(windows: Tensor, mask: Tensor | None) -> Tensor:
+        attended: Tensor = layer.w_msa(windows.flatten(1, 2), None if mask is None else mask[:, 0])
+        return attended
+
+    x = query.reshape(query.shape[0], *hw_shape, query.shape[2])
+    window, shift = [layer.window_size] * 2, [layer.shift_size] * 2
+    return attend_in_windows(x, window, shift, attend, shifts_one=True).flatten(1, 2)
+
+
+def _predict_from_mean(head: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Without the question whether `x` is empty."""
+    x = head.avg_pool(x).flatten(1) if head.with_avg_pool else x
+    return head.fc_cls(x), head.fc_reg(x)
+
+
+def patches() -> AbstractContextManager[None]:
+    return patched(
+        [
+            (AdaptivePadding, "forward", _pad_to_patches),
+            (ShiftWindowMSA, "forward", _attend),
+            (BBoxHead, "forward", _predict_from_mean),
+        ]
+    )

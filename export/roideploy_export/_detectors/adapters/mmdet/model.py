@@ -1,0 +1,151 @@
+"""Reads a TwoStageDetector into a description."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from mmdet.models.roi_heads import CascadeRoIHead
+from torch import Tensor
+
+from roideploy_export._check.selection import ANY_NUMBER, Selection, Threshold
+from roideploy_export._detectors.adapters import WHITE, Limits
+from roideploy_export._detectors.adapters.counts import choose_names, expect_limit
+from roideploy_export._detectors.adapters.mmdet.coders import kind_of
+from roideploy_export._detectors.adapters.mmdet.parts import box_heads, mask_heads, overrides
+from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline, pipeline_of, settings_of
+from roideploy_export._detectors.anchors import GridAnchors
+from roideploy_export._detectors.description import BoxHead, Branch, Description, ProposalNetwork
+from roideploy_export._detectors.padded import by_class, of_label
+
+# split_thr only says how mmcv divides the work.
+_NMS_OPTIONS = {"iou_threshold", "iou_thr", "class_agnostic", "score_threshold", "max_num"}
+_NMS_OPTIONS |= {"type", "split_thr"}
+
+
+def configure(model: Any, config: Any, limits: Limits) -> Pipeline:
+    overrides(model)
+    rpn, rcnn = model.rpn_head.test_cfg, model.roi_head.test_cfg
+    if rpn is None or rcnn is None:
+        raise ValueError("the model's test_cfg lacks rpn or rcnn, so it selects no detections")
+    if limits.score_threshold is not None:
+        rcnn["score_thr"] = limits.score_threshold
+    if limits.nms_threshold is not None:
+        rcnn["nms"].pop("iou_thr", None)
+        rcnn["nms"]["iou_threshold"] = limits.nms_threshold
+    if limits.proposals:
+        rpn["max_per_img"] = limits.proposals
+        rpn["nms_pre"] = max(rpn.get("nms_pre", -1), limits.proposals)
+    if limits.detections:
+        rcnn["max_per_img"] = limits.detections
+    return pipeline_of(model, config).within(limits)
+
+
+def _selection(test: Any, path: str, min_score: Threshold, min_side: Threshold) -> Selection:
+    nms: Any = test.get("nms") or {"type": None}
+    operator = getattr(nms.get("type"), "__name__", nms.get("type", "nms"))
+    if operator != "nms":
+        raise ValueError(f"{path}.nms is {operator}, which is not supported: it must be nms")
+    if others := [key for key, value in nms.items() if value and key not in _NMS_OPTIONS]:
+        raise ValueError(f"{path}.nms has {', '.join(others)}, which is not supported")
+    if nms.get("score_threshold", 0) > max(min_score.value, 0):
+        min_score = Threshold(float(nms["score_threshold"]))
+    limits = [count for count in (test.get("max_per_img", -1), nms.get("max_num", -1)) if count > 0]
+    return Selection(
+        min_score,
+        min_side,
+        iou_threshold=float(nms.get("iou_threshold", nms.get("iou_thr"))),
+        max_output=expect_limit(min(limits, default=None), f"{path}.max_per_img"),
+        across_groups=bool(nms.get("class_agnostic", False)),
+    )
+
+
+def proposal_selection(model: Any) -> Selection:
+    test = model.rpn_head.test_cfg
+    side = float(test.get("min_bbox_size", -1))
+    return _selection(
+        test, "test_cfg.rpn", ANY_NUMBER, Threshold(side) if side >= 0 else ANY_NUMBER
+    )
+
+
+def detection_selection(model: Any) -> Selection:
+    test = model.roi_head.test_cfg
+    return _selection(test, "test_cfg.rcnn", Threshold(float(test["score_thr"])), ANY_NUMBER)
+
+
+def objectness(rpn: Any, scores: Sequence[Tensor]) -> list[Tensor]:
+    """The first column of a softmax over two is the sigmoid of their difference."""
+    return [level if rpn.use_sigmoid_cls else level[:, 0::2] - level[:, 1::2] for level in scores]
+
+
+def _proposal_network(model: Any) -> ProposalNetwork:
+    rpn = model.rpn_head
+
+    def head(maps: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        scores, deltas = rpn(tuple(maps))
+        return objectness(rpn, scores), deltas
+
+    strides = [(float(down), float(across)) for across, down in rpn.prior_generator.strides]
+    return ProposalNetwork(
+        head=head,
+        anchors=GridAnchors(rpn.prior_generator.base_anchors, strides),
+        top_k=expect_limit(rpn.test_cfg.get("nms_pre"), "test_cfg.rpn.nms_pre"),
+        score=torch.sigmoid,
+        kind=kind_of(rpn.bbox_coder),
+        selection=proposal_selection(model),
+    )
+
+
+def _of_stage(model: Any, method: str, stage: int) -> Callable[..., dict[str, Tensor]]:
+    """One of the head's methods, as a function of the maps and the boxes."""
+    bound = getattr(model.roi_head, method)
+    return functools.partial(bound, stage) if isinstance(model.roi_head, CascadeRoIHead) else bound
+
+
+def _box_head(model: Any, stage: int, head: Any) -> BoxHead:
+    def predict(maps: list[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
+        results = _of_stage(model, "_bbox_forward", stage)(tuple(maps), rois)
+        return results["cls_score"], by_class(results["bbox_pred"], head.bbox_coder.encode_size)
+
+    return BoxHead(predict, kind_of(head.bbox_coder))
+
+
+def _mean(tensors: Sequence[Tensor]) -> Tensor:
+    first, *others = tensors
+    return sum(others, first) / len(tensors) if others else first
+
+
+def _class_scores(head: Any, all_logits: Sequence[Tensor]) -> Tensor:
+    """Of the mean of the stages' logits."""
+    logits = _mean(all_logits)
+    if not head.custom_cls_channels:
+        return logits.softmax(2)[..., :-1]
+    scores: Tensor = head.loss_cls.get_activation(logits.flatten(0, 1))[:, :-1]
+    return scores.reshape(*logits.shape[:2], head.num_classes)
+
+
+def _masks(model: Any, maps: list[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
+    results = (
+        _of_stage(model, "_mask_forward", stage)(tuple(maps), rois)
+        for stage in range(len(mask_heads(model)))
+    )
+    return _mean([of_label(result["mask_preds"], labels).sigmoid() for result in results])
+
+
+def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) -> Description:
+    heads = box_heads(model)
+    count, stored = int(heads[-1].num_classes), getattr(model, "dataset_meta", None) or {}
+    known = choose_names(None, stored.get("classes"), count) or pipeline.class_names
+    class_names = choose_names(class_names, known, count)
+    return Description(
+        settings=dataclasses.replace(settings_of(model, pipeline), class_names=class_names),
+        module=model,
+        backbone=lambda images: list(model.extract_feat(images)),
+        proposal_network=_proposal_network(model),
+        box_heads=[_box_head(model, stage, head) for stage, head in enumerate(heads)],
+        class_scores=functools.partial(_class_scores, heads[-1]),
+        selection=detection_selection(model),
+        branches=[Branch("masks", functools.partial(_masks, model))] if mask_heads(model) else [],
+        white=WHITE,
+    )

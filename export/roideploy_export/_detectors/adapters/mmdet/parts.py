@@ -1,0 +1,73 @@
+"""The parts that are supported, and their logic that the graph and `Detector` do in their way.
+
+The layers, and the heads' `_bbox_forward` and `_mask_forward`, are exported as they are.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mmcv import ops
+from mmdet.models import DetDataPreprocessor, RPNHead, TwoStageDetector
+from mmdet.models.roi_heads import BBoxHead, CascadeRoIHead, FCNMaskHead, StandardRoIHead
+from mmdet.models.task_modules import AnchorGenerator
+from torch import nn
+
+from roideploy_export._detectors.adapters.mmdet.coders import box_kinds
+from roideploy_export._detectors.adapters.overrides import Part, Stock, replaced_in
+
+_PREDICT = ("predict", "predict_bbox", "predict_mask")
+_BY_FEATURES = ("predict_by_feat", "_predict_by_feat_single")
+_PROPOSE = ("predict", *_BY_FEATURES, "_bbox_post_process")
+
+_MODEL: Stock = {TwoStageDetector: ("test_step", "forward", "predict", "add_pred_to_datasample")}
+_PREPROCESSOR: Stock = {DetDataPreprocessor: ("forward",)}
+_RPN: Stock = {RPNHead: _PROPOSE}
+_ANCHORS: Stock = {AnchorGenerator: ("grid_priors", "single_level_grid_priors")}
+_HEADS: Stock = {StandardRoIHead: _PREDICT, CascadeRoIHead: (*_PREDICT, "_refine_roi")}
+_BOX_HEAD: Stock = {BBoxHead: (*_BY_FEATURES, "regress_by_class")}
+_MASK_HEAD: Stock = {FCNMaskHead: _BY_FEATURES}
+_OPERATORS = (ops.RoIAlign, ops.RoIAlignRotated, ops.DeformConv2d, ops.ModulatedDeformConv2d)
+
+
+def recognises(model: nn.Module) -> bool:
+    return isinstance(model, TwoStageDetector)
+
+
+def stages(part: Any) -> list[Any]:
+    """A cascade has a list of heads where the standard head has one, or none."""
+    return [] if part is None else list(part) if isinstance(part, nn.ModuleList) else [part]
+
+
+def box_heads(model: Any) -> list[Any]:
+    return stages(model.roi_head.bbox_head)
+
+
+def mask_heads(model: Any) -> list[Any]:
+    return stages(getattr(model.roi_head, "mask_head", None))
+
+
+def _parts(model: Any) -> Iterator[Part]:
+    coders: Stock = dict.fromkeys(box_kinds(), ("decode",))
+    yield "the model", model, _MODEL
+    yield "data_preprocessor", model.data_preprocessor, _PREPROCESSOR
+    yield "roi_head", getattr(model, "roi_head", None), _HEADS
+    yield "rpn_head", getattr(model, "rpn_head", None), _RPN
+    yield "rpn_head.prior_generator", model.rpn_head.prior_generator, _ANCHORS
+    yield "rpn_head.bbox_coder", model.rpn_head.bbox_coder, coders
+    for head in box_heads(model):
+        yield "roi_head.bbox_head", head, _BOX_HEAD
+        yield "roi_head.bbox_head.bbox_coder", head.bbox_coder, coders
+    for head in mask_heads(model):
+        yield "roi_head.mask_head", head, _MASK_HEAD
+
+
+def overrides(model: Any) -> list[str]:
+    """It also refuses the parts and the compiled operators that are not supported."""
+    found = replaced_in(_parts(model), ["mmdet", "mmrotate"])
+    for path, layer in model.named_modules():
+        is_compiled = any(kind.__module__.startswith("mmcv.ops.") for kind in type(layer).__mro__)
+        if is_compiled and not isinstance(layer, _OPERATORS):
+            raise ValueError(f"{path} is mmcv's {type(layer).__name__}, which is not supported")
+    if not all(head.with_cls and head.with_reg for head in box_heads(model)):
+        raise ValueError("a bbox_head without with_cls or with_reg is not supported")
+    return found

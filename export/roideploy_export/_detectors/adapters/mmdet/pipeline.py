@@ -1,0 +1,171 @@
+"""How a configuration prepares a photo for testing."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import mmcv.transforms
+import numpy as np
+from mmdet.datasets.transforms import LoadImageFromNDArray, PackDetInputs, Pad, Resize
+from mmengine import Config, DefaultScope
+from mmengine.registry import DATASETS, TRANSFORMS
+
+from roideploy._detector.settings import Border, Settings
+from roideploy_export._detectors.adapters import USUAL_SIZES, WHITE, Limits
+from roideploy_export._detectors.adapters.mmdet.config import read_config
+
+# Each step that touches the pixels, in the order in which they may come, and its stock classes.
+_STEPS = {
+    "LoadImageFromFile": (mmcv.transforms.LoadImageFromFile,),
+    "LoadImageFromNDArray": (LoadImageFromNDArray,),
+    "Resize": (Resize, mmcv.transforms.Resize),
+    "Pad": (Pad, mmcv.transforms.Pad),
+    "PackDetInputs": (PackDetInputs,),
+}
+_FOR_ANNOTATIONS = ("LoadAnnotations", "ConvertBoxType", "ConvertMask2BoxType")
+_CHANNELS = {"color": 3, "color_ignore_orientation": 3, "grayscale": 1}
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    channels: int
+    to_float32: bool
+    resize: Any  # the framework's own steps, or None
+    pad: Any
+    class_names: Sequence[str] | None
+
+    def within(self, limits: Limits) -> "Pipeline":
+        if not limits.changes_size:
+            return self
+        own = getattr(self.resize, "scale", None) or USUAL_SIZES
+        sides = (limits.min_size or min(own), limits.max_size or max(own))
+        # Of two sides, the framework takes the lesser for the photo's shorter one.
+        scale = limits.fixed_size[::-1] if limits.fixed_size else (min(sides), sides[1])
+        backend = getattr(self.resize, "backend", "cv2")
+        resize = Resize(scale=scale, keep_ratio=not limits.fixed_size, backend=backend)
+        return dataclasses.replace(self, resize=resize)
+
+
+def _name(step: Mapping[str, Any]) -> str:
+    return str(getattr(step["type"], "__name__", step["type"])).rpartition(".")[2]
+
+
+def _built_steps(pipeline: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    built, allowed = {}, list(_STEPS)
+    for step in pipeline:
+        if (name := _name(step)) in _FOR_ANNOTATIONS:
+            continue
+        if name in allowed:
+            built[name], allowed = TRANSFORMS.build(step), allowed[allowed.index(name) + 1 :]
+            if type(built[name]) in _STEPS[name]:
+                continue
+        raise ValueError(
+            f"the test pipeline's step {name} is not supported: "
+            "it may load a photo, and have the stock Resize and then Pad"
+        )
+    return built
+
+
+def _innermost(dataset: Any) -> Any:
+    while "pipeline" not in dataset and ("dataset" in dataset or "datasets" in dataset):
+        dataset = dataset.get("dataset") or dataset["datasets"][0]
+    return dataset
+
+
+def _class_names(dataset: Any) -> Sequence[str] | None:
+    given = {key.lower(): value for key, value in (dataset.get("metainfo") or {}).items()}
+    kind = dataset.get("type")
+    with contextlib.suppress(ImportError, LookupError):
+        kind = DATASETS.get(kind) if isinstance(kind, str) else kind
+    names = given.get("classes", getattr(kind, "METAINFO", {}).get("classes"))
+    return [names] if isinstance(names, str) else names
+
+
+def _read(config: Any) -> Pipeline:
+    dataset = _innermost((config.get("test_dataloader") or {}).get("dataset", {}))
+    pipeline = dataset.get("pipeline") or config.get("test_pipeline")
+    if not pipeline:
+        raise ValueError("the configuration has no test_dataloader and no test_pipeline")
+    with DefaultScope.overwrite_default_scope(config.get("default_scope") or "mmdet"):
+        steps, class_names = _built_steps(pipeline), _class_names(dataset)
+    loader = steps.get("LoadImageFromFile") or steps.get("LoadImageFromNDArray")
+    if (colours := getattr(loader, "color_type", "color")) not in _CHANNELS:
+        raise ValueError(f"the test pipeline's color_type={colours!r} is not supported")
+    to_float32 = getattr(loader, "to_float32", False)
+    resize, pad = steps.get("Resize"), steps.get("Pad")
+    return Pipeline(_CHANNELS[colours], to_float32, resize, pad, class_names)
+
+
+def pipeline_of(model: Any, config: Any) -> Pipeline:
+    config = getattr(model, "cfg", None) if config is None else config  # from init_detector
+    if isinstance(config, str | os.PathLike):
+        config = read_config(config)
+    if isinstance(config, Pipeline):
+        return config
+    if isinstance(config, Config | Mapping):
+        return _read(config)
+    raise ValueError(
+        "a model of mmdetection does not hold how photos are resized, so it needs its "
+        "configuration: give config=cfg, or --config FILE"
+    )
+
+
+def _resizing(pipeline: Pipeline) -> dict[str, Any]:
+    step = pipeline.resize
+    if step is None or (step.scale is None and tuple(step.scale_factor) == (1, 1)):
+        short, long = USUAL_SIZES
+        return {"min_size": short, "max_size": long, "fixed_size": None, "resize": "none"}
+    if step.scale is None:
+        raise ValueError(
+            "the test pipeline's Resize by scale_factor is not supported: give a scale"
+        )
+    if step.interpolation != "bilinear":
+        raise ValueError(
+            f"the test pipeline resizes with {step.interpolation}, and only bilinear is supported"
+        )
+    width, height = map(int, step.scale)
+    opencv = "pytorch" if pipeline.to_float32 else "opencv"  # the two agree on floats
+    return {
+        "min_size": min(height, width),
+        "max_size": max(height, width),
+        "fixed_size": None if step.keep_ratio else (height, width),
+        "resize": "pillow" if step.backend == "pillow" else opencv,
+    }
+
+
+def _border(pipeline: Pipeline, is_flipped: bool) -> Border | None:
+    if (step := pipeline.pad) is None:
+        return None
+    if step.pad_to_square or step.padding_mode != "constant":
+        option = "pad_to_square" if step.pad_to_square else f"padding_mode={step.padding_mode!r}"
+        raise ValueError(f"the test pipeline's Pad with {option} is not supported")
+    pixel = np.broadcast_to(step.pad_val.get("img", 0), pipeline.channels).tolist()
+    size = step.size and (int(step.size[1]), int(step.size[0]))
+    return Border(size, int(step.size_divisor or 1), pixel[::-1] if is_flipped else pixel)
+
+
+def settings_of(model: Any, pipeline: Pipeline) -> Settings:
+    preprocessor = model.data_preprocessor
+    mean, std = (
+        (np.broadcast_to(np.ravel(values), pipeline.channels) / WHITE).tolist()
+        for values in (
+            (preprocessor.mean.tolist(), preprocessor.std.tolist())
+            if preprocessor._enable_normalize
+            else (0, 1)
+        )
+    )
+    is_flipped = preprocessor._channel_conversion  # from the BGR in which photos are loaded
+    return Settings(
+        **_resizing(pipeline),
+        size_divisible=int(preprocessor.pad_size_divisor),
+        mean=mean,
+        std=std,
+        framework="mmdet",
+        channel_order="RGB" if is_flipped or pipeline.channels == 1 else "BGR",
+        border=_border(pipeline, is_flipped),
+        pad_value=float(preprocessor.pad_value),
+        mask_threshold=float(model.roi_head.test_cfg.get("mask_thr_binary", 0.5)),
+    )

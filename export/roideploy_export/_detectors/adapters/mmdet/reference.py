@@ -1,0 +1,101 @@
+"""Runs mmdetection's own inference, and records what passes between its stages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from mmdet.datasets.transforms import PackDetInputs
+from mmdet.structures.bbox import get_box_tensor, scale_boxes
+from mmengine.structures import InstanceData
+
+from roideploy._detector.resize import Array
+from roideploy_export._detectors.adapters.hooks import Hook, reference_run
+from roideploy_export._detectors.adapters.mmdet.model import (
+    detection_selection,
+    objectness,
+    proposal_selection,
+)
+from roideploy_export._detectors.adapters.mmdet.parts import box_heads, mask_heads
+from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline
+from roideploy_export._detectors.adapters.recorder import Recorder
+from roideploy_export._detectors.reference import Recording, Stages
+
+
+def _hooks(model: Any, recorder: Recorder, sizes: Sequence[Sequence[int]]) -> list[Hook]:
+    rpn, heads = model.rpn_head, model.roi_head
+    mask_head = mask_heads(model)[-1] if mask_heads(model) else None
+
+    def proposal_head(_arguments: Any, result: Any) -> None:
+        recorder.proposal_head(objectness(rpn, result[0]), result[1])
+
+    def proposals(_arguments: Any, found: Any) -> Any:
+        boxes = recorder.proposals([get_box_tensor(image.bboxes) for image in found])
+        return [InstanceData(bboxes=rows) for rows in boxes]
+
+    def refined(arguments: Any) -> None:
+        *stage, _, rois = arguments
+        if any(stage):
+            rois[:, 1:] = recorder.refined(rois[:, 1:])
+
+    def box_head(arguments: Any, result: Any) -> None:
+        *stage, _, _ = arguments
+        columns = box_heads(model)[sum(stage)].bbox_coder.encode_size
+        deltas = result["bbox_pred"].unflatten(1, (-1, columns))
+        result["cls_score"] = recorder.box_head(result["cls_score"], deltas)
+
+    def detections(arguments: Any, found: Any) -> Any:
+        _, facts, _, _, in_photo = arguments
+        boxes = [
+            scale_boxes(image.bboxes, fact["scale_factor"]) if in_photo else image.bboxes
+            for image, fact in zip(found, facts, strict=True)
+        ]
+        chosen = recorder.detections(boxes, [i.scores for i in found], [i.labels for i in found])
+        if in_photo:  # so nothing follows
+            return found
+        rows = zip(*chosen, strict=True)
+        return [InstanceData(bboxes=b, scores=s, labels=labels) for b, s, labels in rows]
+
+    def masks(arguments: Any) -> None:
+        predictions, found, *_, are_probabilities = arguments
+        channels, labels = torch.cat(predictions), torch.cat([image.labels for image in found])
+        rows = channels[torch.arange(len(labels)), labels if channels.shape[1] > 1 else 0]
+        recorder.branch("masks", rows if are_probabilities else rows.sigmoid())
+
+    return [
+        Hook(model, "extract_feat", lambda given, maps: recorder.backbone(given[0], sizes, maps)),
+        Hook(rpn, "forward", proposal_head),
+        Hook(rpn, "predict", proposals),
+        Hook(heads, "_bbox_forward", box_head, before=refined),
+        Hook(heads, "predict_bbox", detections),
+        Hook(mask_head, "predict_by_feat", before=masks),
+    ]
+
+
+def _packed(pipeline: Pipeline, photo: Array) -> dict[str, Any]:
+    pixels = np.ascontiguousarray(photo[..., 0] if pipeline.channels == 1 else photo[..., ::-1])
+    pixels = pixels.astype(np.float32) if pipeline.to_float32 else pixels
+    size = pixels.shape[:2]
+    sample = {"img": pixels, "ori_shape": size, "img_shape": size, "scale_factor": (1.0, 1.0)}
+    for step in filter(None, (pipeline.resize, pipeline.pad, PackDetInputs())):
+        sample = step(sample)
+    return sample
+
+
+def _results(instances: Any) -> dict[str, Array]:
+    return {
+        "boxes" if name == "bboxes" else name: values.numpy(force=True)
+        for name, values in instances.items()
+    }
+
+
+def run_reference(
+    model: Any, pipeline: Pipeline, photos: Sequence[Array], given: Stages
+) -> Recording:
+    limits = proposal_selection(model).max_output, detection_selection(model).max_output
+    recorder, samples = Recorder(given, *limits), [_packed(pipeline, photo) for photo in photos]
+    batch = {name: [sample[name] for sample in samples] for name in ("inputs", "data_samples")}
+    sizes = [sample.img_shape for sample in batch["data_samples"]]
+    with reference_run(_hooks(model, recorder, sizes)):
+        results = model.test_step(batch)
+    return Recording(recorder.stages, [_results(found.pred_instances) for found in results])

@@ -1,0 +1,107 @@
+"""Records what passes between the stages of a framework's own run, and puts given values there."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from roideploy._detector.resize import Array
+from roideploy_export._detectors.reference import Stages
+
+PerImage = Sequence[Tensor]
+
+
+def _copy(tensor: Tensor) -> Array:
+    return tensor.numpy(force=True).copy()
+
+
+def _padded(images: PerImage, length: int, padding: int = 0) -> Array:
+    """From each image's rows to [B,length,...]."""
+    rows = [_copy(tensor) for tensor in images]
+    length = max(length, *map(len, rows))
+    table = np.full((len(rows), length, *rows[0].shape[1:]), padding, rows[0].dtype)
+    for target, source in zip(table, rows, strict=True):
+        target[: len(source)] = source
+    return table
+
+
+class Recorder:
+    """An adapter's hooks call its methods. The framework goes on with whatever one returns.
+
+    A tensor of rows holds those of every image, one image after the other.
+    """
+
+    def __init__(self, given: Stages, max_proposals: int, max_detections: int) -> None:
+        self.stages: dict[str, Array] = {}
+        self._given = given
+        self._max_proposals, self._max_detections = max_proposals, max_detections
+        self._proposal_counts: list[int] = []
+        self._detection_counts: list[int] = []
+        self._heads_run = 0
+
+    def _given_rows(self, name: str, counts: Sequence[int], like: Tensor) -> list[Tensor]:
+        images = zip(self._given[name], counts, strict=True)
+        return [torch.tensor(rows[:count]).to(like) for rows, count in images]
+
+    def _given_counts(self, name: str) -> list[int]:
+        return [int(count) for count in (self._given[f"{name}.groups"] >= 0).sum(1)]
+
+    def _each_proposal(self, name: str, rows: Tensor) -> Tensor:
+        self.stages[name] = _padded(rows.split(self._proposal_counts), self._max_proposals)
+        if name not in self._given:
+            return rows
+        return torch.cat(self._given_rows(name, self._proposal_counts, rows))
+
+    def _numbered(self, name: str, tensors: Iterable[Tensor]) -> None:
+        self.stages |= {f"{name}.{n}": _copy(tensor) for n, tensor in enumerate(tensors)}
+
+    def backbone(
+        self, images: Tensor, sizes: Sequence[Sequence[int]], maps: Iterable[Tensor]
+    ) -> None:
+        self.stages |= {"images": _copy(images), "image_sizes": np.array(sizes, np.int32)}
+        self._numbered("maps", maps)
+
+    def proposal_head(self, objectness: Sequence[Tensor], deltas: Sequence[Tensor]) -> None:
+        self._numbered("objectness", objectness)
+        self._numbered("anchor_deltas", deltas)
+
+    def proposals(self, boxes: PerImage) -> PerImage:
+        zeros = [torch.zeros(len(rows), dtype=torch.int32) for rows in boxes]
+        self.stages["proposals.boxes"] = _padded(boxes, self._max_proposals)
+        self.stages["proposals.groups"] = _padded(zeros, self._max_proposals, -1)
+        if "proposals.boxes" in self._given:
+            boxes = self._given_rows("proposals.boxes", self._given_counts("proposals"), boxes[0])
+        self._proposal_counts = [len(rows) for rows in boxes]
+        return boxes
+
+    def box_head(self, logits: Tensor, deltas: Tensor) -> Tensor:
+        """The logits. `deltas` are [R,C or 1,D]."""
+        n, self._heads_run = self._heads_run, self._heads_run + 1
+        self.stages[f"deltas.{n}"] = _padded(
+            deltas.split(self._proposal_counts), self._max_proposals
+        )
+        return self._each_proposal(f"logits.{n}", logits)
+
+    def refined(self, boxes: Tensor) -> Tensor:
+        """Those that the head which ran last hands on."""
+        return self._each_proposal(f"refined.{self._heads_run - 1}", boxes)
+
+    def detections(
+        self, boxes: PerImage, scores: PerImage, labels: PerImage
+    ) -> tuple[PerImage, PerImage, PerImage]:
+        parts = {
+            "detections.boxes": boxes,
+            "detections.scores": scores,
+            "detections.groups": labels,
+        }
+        for name, rows in parts.items():
+            self.stages[name] = _padded(rows, self._max_detections, -int(rows is labels))
+        if "detections.boxes" in self._given:
+            counts = self._given_counts("detections")
+            boxes, scores, labels = (self._given_rows(k, counts, v[0]) for k, v in parts.items())
+        self._detection_counts = [len(rows) for rows in boxes]
+        return boxes, scores, labels
+
+    def branch(self, name: str, rows: Tensor) -> None:
+        self.stages[name] = _padded(rows.split(self._detection_counts), self._max_detections)

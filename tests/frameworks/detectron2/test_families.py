@@ -1,0 +1,40 @@
+"""Each family gives the detections of detectron2's own pipeline, and builds an engine."""
+
+import pytest
+
+import roideploy
+from frameworks.detectron2.models import MASK_RCNN, narrow_config, predictor, seeded
+from roideploy_export import export
+from support.detectors import PHOTOS
+from support.frameworks import assert_builds, assert_same_on_photos
+
+FAMILIES = {
+    "faster-fpn": ("COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml", "torchscript"),
+    "mask-fpn": (MASK_RCNN, "torchscript"),
+    "keypoint-fpn": ("COCO-Keypoints/keypoint_rcnn_R_50_FPN_1x.yaml", "torchscript"),
+    "mask-c4": ("COCO-InstanceSegmentation/mask_rcnn_R_50_C4_1x.yaml", "torchscript"),
+    "mask-dc5": ("COCO-InstanceSegmentation/mask_rcnn_R_50_DC5_1x.yaml", "torchscript"),
+    "cascade": ("Misc/cascade_mask_rcnn_R_50_FPN_1x.yaml", "torchscript"),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family(family, tmp_path, recwarn):
+    name, exporter = FAMILIES[family]
+    config, path = narrow_config(name), tmp_path / "model.onnx"
+    model = seeded(config)
+    report = export(model, None, path, config=config, exporter=exporter)
+    assert not [warning for warning in recwarn if "the trace fixes" in str(warning.message)]
+    # One NMS ranks the 6,000 candidates of a single level, which TensorRT's TopK cannot.
+    assert report.nodes["PaddedNMS"] == (2 if "FPN" in name else 3)
+    assert_same_on_photos(path, predictor(model, config))
+    assert_builds(path)
+
+
+@pytest.mark.parametrize("family", ["mask-c4", "cascade"])
+def test_half_precision(family, tmp_path):
+    config, path = narrow_config(FAMILIES[family][0]), tmp_path / "model.onnx"
+    report = export(seeded(config), None, path, config=config, exporter="torchscript", fp16=True)
+    assert report.inputs["images"].startswith("float16")
+    assert len(roideploy.Detector(path)(PHOTOS["wide"])["boxes"]) == 40
+    assert_builds(path)

@@ -1,0 +1,69 @@
+"""Narrow models of the zoo with seeded weights, and mmdetection's own pipeline for them."""
+
+import numpy as np
+import torch
+from mmdet.apis import inference_detector
+from mmengine import Config
+from mmengine.registry import MODELS, init_default_scope
+
+from roideploy_export._detectors.adapters.mmdet.zoo import zoo_of
+from support.detectors import WIDE
+from support.seeding import damp_residuals, seeding
+
+SPREADS = {"rpn_cls": 1.5, "rpn_reg": 0.2, "fc_cls": 2.0, "conv_logits": 3.0}
+MASK_RCNN = "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py"
+_WIDTHS = ("in_channels", "out_channels", "feat_channels", "fc_out_channels", "conv_out_channels")
+_DIVISOR = 16
+
+
+def _narrow(node):
+    for key, value in list(node.items() if isinstance(node, dict) else enumerate(node)):
+        if key in _WIDTHS:
+            node[key] = (np.array(value) // _DIVISOR).tolist()
+        elif key == "num_classes" and value > 5:
+            node[key] = 5
+        elif isinstance(value, dict | list):
+            _narrow(value)
+
+
+def narrow_config(name, changes=None, framework="mmdet"):
+    config = Config.fromfile(zoo_of(framework) / name)
+    _narrow(config.model)
+    if config.model.backbone.type.endswith("ResNet"):
+        config.model.backbone.base_channels = 64 // _DIVISOR
+    config.model.test_cfg.rpn.max_per_img = 100
+    config.model.test_cfg.rcnn.max_per_img = 40
+    config.test_dataloader.dataset.pipeline[1].scale = (470, 300)
+    config.merge_from_dict(changes or {})
+    return config
+
+
+def predictor(model, config):
+    """From an RGB photo, as mmdetection's demo does it."""
+
+    def predict(photo):
+        model.cfg = config
+        found = inference_detector(model, np.ascontiguousarray(photo[..., ::-1])).pred_instances
+        del model.cfg
+        return {name.replace("bboxes", "boxes"): rows.numpy() for name, rows in found.items()}
+
+    return predict
+
+
+def built(config):
+    torch.manual_seed(0)
+    init_default_scope(config.default_scope)
+    return MODELS.build(config.copy().model).eval()
+
+
+def seed(model, config, spreads=None):
+    damp_residuals(model, ".bn3")
+    by_name = SPREADS | (spreads or {})
+    layers = {m: by_name.get(name.rpartition(".")[2], 1.0) for name, m in model.named_modules()}
+    with seeding(model, layers):
+        predictor(model, config)(WIDE)
+    return model
+
+
+def seeded(config, spreads=None):
+    return seed(built(config), config, spreads)

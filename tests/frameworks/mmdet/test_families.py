@@ -1,0 +1,45 @@
+"""Each family gives the detections of mmdetection's own pipeline, and builds an engine."""
+
+import pytest
+
+import roideploy
+from frameworks.mmdet.models import MASK_RCNN, narrow_config, predictor, seeded
+from roideploy_export import export
+from support.detectors import PHOTOS
+from support.frameworks import assert_builds, assert_same_on_photos
+
+SWIN = {
+    "model.backbone.embed_dims": 6,
+    "model.backbone.depths": [2, 2, 1, 1],
+    "model.backbone.num_heads": [1, 2, 2, 4],
+}
+FAMILIES = {
+    "faster": ("faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", {}, "torchscript"),
+    "mask": (MASK_RCNN, {}, "torchscript"),
+    "cascade-mask": ("cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco.py", {}, "torchscript"),
+    "mask-c4": ("mask_rcnn/mask-rcnn_r50-caffe-c4_1x_coco.py", {}, "torchscript"),
+    "mask-swin": ("swin/mask-rcnn_swin-t-p4-w7_fpn_1x_coco.py", SWIN, "torchscript"),
+}
+
+
+def narrow_model(family):
+    name, changes, _ = FAMILIES[family]
+    config = narrow_config(name, changes)
+    return seeded(config), config
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family(family, tmp_path, recwarn):
+    (model, config), path = narrow_model(family), tmp_path / "model.onnx"
+    export(model, None, path, config=config, exporter=FAMILIES[family][2])
+    assert not [warning for warning in recwarn if "the trace fixes" in str(warning.message)]
+    assert_same_on_photos(path, predictor(model, config))
+    assert_builds(path)
+
+
+def test_half_precision(tmp_path):
+    (model, config), path = narrow_model("cascade-mask"), tmp_path / "model.onnx"
+    report = export(model, None, path, config=config, exporter="torchscript", fp16=True)
+    assert report.inputs["images"].startswith("float16")
+    assert len(roideploy.Detector(path)(PHOTOS["wide"])["boxes"]) == 40
+    assert_builds(path)
