@@ -101,6 +101,20 @@ def test_scratch_memory(name):
     assert float(peak) < 16
 
 
+def test_many_samples_on_a_small_map_take_no_memory():
+    peak = in_a_new_process("""
+        import dataclasses
+        options = {"sampling_ratio": 256, "mode": "max"}
+        dense = dict(channels=1, size=(4, 4), boxes=1, output=8, options=options)
+        run = prepared(dataclasses.replace(WORKLOADS["upright"], **dense))
+        Path("/proc/self/clear_refs").write_text("5")
+        before = megabytes("VmRSS")
+        run()
+        print(megabytes("VmHWM") - before)
+    """)
+    assert float(peak) < 16
+
+
 def test_running_out_of_memory_is_an_error():
     printed = in_a_new_process("""
         import dataclasses

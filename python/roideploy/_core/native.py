@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from roideploy._core import abi
+from roideploy._core import abi, interrupts
 from roideploy._core.libraries import library_path
 
 DOMAIN = "roideploy"
@@ -74,6 +74,7 @@ def library() -> ctypes.CDLL:
 def _call(function: Any, *arguments: Any) -> None:
     error = abi.Error()
     if status := function(*arguments, error):
+        interrupts.raise_pending()
         kind = {1: ValueError, 2: MemoryError}.get(status, RuntimeError)
         raise kind(error.message.decode(errors="replace"))
 

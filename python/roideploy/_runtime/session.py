@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import os
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from roideploy._core import native
+from roideploy._core import interrupts, native
 from roideploy._core.cuda_build import why_kernels_fail
 from roideploy._core.device import NO_DEVICE, cuda_devices
 from roideploy._core.extras import require
@@ -81,6 +83,33 @@ def configure(name: str, options: dict[str, Any], tf32: bool) -> str | None:
     return None
 
 
+@functools.cache
+def _interruptible_session() -> Any:
+    library = ctypes.CDLL(ort_library_path())
+    base = require("onnxruntime").InferenceSession
+
+    def watched(run: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(run)
+        def watched_run(*arguments: Any, **keywords: Any) -> Any:
+            interrupts.watch(library)
+            try:
+                return run(*arguments, **keywords)
+            finally:
+                interrupts.watch(library, enabled=False)  # other sessions would not raise it
+                interrupts.raise_pending()
+
+        return watched_run
+
+    class InferenceSession(base):  # type: ignore[misc, valid-type]
+        """ONNX Runtime's, but Ctrl-C stops it inside our nodes."""
+
+        run = watched(base.run)
+        run_with_iobinding = watched(base.run_with_iobinding)
+        run_with_ort_values = watched(base.run_with_ort_values)
+
+    return InferenceSession
+
+
 def session(
     model: str | os.PathLike[str] | bytes | onnx.ModelProto,
     sess_options: onnxruntime.SessionOptions | None = None,
@@ -115,7 +144,7 @@ def session(
             usable.append((name, settings))
     if _SHORT_NAMES.keys() & dict(usable) and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()  # finds the CUDA and cuDNN that pip installed
-    opened = ort.InferenceSession(model, options, usable, **kwargs)
+    opened = _interruptible_session()(model, options, usable, **kwargs)
 
     if (cuda := dict(usable).get(CUDA)) is None:
         return opened

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from roideploy._core import abi, native
+from roideploy._core import abi, interrupts, native
 from roideploy._core.native import Description, Operator, PreparedForward, Role
+from roideploy._torch.threads import cpu_context
 
 # ONNX's numbers, which the C API uses. It refuses most of these types, by name.
 _ELEMENTS = {
@@ -27,9 +28,12 @@ _ELEMENTS = {
 _HUGE_PAGE = 2 << 20
 _LIBC = ctypes.CDLL(None)
 _DTYPES = {number: dtype for dtype, number in _ELEMENTS.items()}
-_POOLS: list[abi.Threads] = []  # keeps alive what the cached contexts point to
 
 _Layout = tuple[torch.dtype, torch.device, Sequence[int], Sequence[int]]  # with shape and strides
+
+
+class ShapeError(ValueError, AssertionError):
+    """An input has the wrong shape or type. torchvision and mmcv say so with an assertion."""
 
 
 def real_dtype(features: Tensor) -> torch.dtype:
@@ -68,24 +72,9 @@ def empty_output(operator: Operator, inputs: Sequence[Tensor]) -> Tensor:
     return inputs[0].new_empty(operator.output_shape([t.shape for t in inputs]), dtype=dtype)
 
 
-@functools.cache
-def _gomp_parallel() -> int | None:
-    """The entry to PyTorch's own OpenMP pool, looked up among the libraries that it links."""
-    function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return ctypes.cast(function, ctypes.c_void_p).value if function else None
-
-
-@functools.cache
-def _cpu_context(thread_count: int) -> bytes:
-    threads = abi.Threads(_gomp_parallel(), thread_count)
-    _POOLS.append(threads)
-    run = ctypes.cast(native.library().roideploy_threads_parallel_for, ctypes.c_void_p)
-    return bytes(abi.Context(parallel_for=run, pool=ctypes.addressof(threads)))
-
-
 def _context(tensor: Tensor) -> abi.Context:
     if not tensor.is_cuda:
-        return abi.Context.from_buffer_copy(_cpu_context(torch.get_num_threads()))
+        return cpu_context(torch.get_num_threads())
     stream = torch.cuda.current_stream(tensor.get_device()).cuda_stream
     deterministic = torch.are_deterministic_algorithms_enabled()
     return abi.Context(native.Device.CUDA, deterministic, stream=stream)
@@ -106,17 +95,26 @@ def _in_huge_pages(tensor: Tensor) -> Tensor:
 @functools.lru_cache(maxsize=2048)
 def _prepare(operator: Operator, *layouts: _Layout) -> PreparedForward:
     """Describing tensors through ctypes takes longer than a small pooling, so it is remembered."""
+    interrupts.watch(native.library())  # here, so that it costs a repeated call nothing
     on_cuda = layouts[0][1].type == "cuda"
     inputs = _describe(operator.description, layouts)
-    return PreparedForward(operator, inputs, preferred_workspace=on_cuda)
+    try:
+        return PreparedForward(operator, inputs, preferred_workspace=on_cuda)
+    except ValueError as error:
+        raise ShapeError(*error.args) from None
 
 
 def forward(operator: Operator, inputs: Sequence[Tensor]) -> Tensor:
     call = _prepare(operator, *[(t.dtype, t.device, t.shape, t.stride()) for t in inputs])
-    output = inputs[0].new_empty(*call.output_shape, dtype=_DTYPES[call.output_type])
+    first, dtype = inputs[0], _DTYPES[call.output_type]
+    if dtype is first.dtype:  # naming the type makes allocating a third slower
+        output = first.new_empty(*call.output_shape)
+    else:
+        output = first.new_empty(*call.output_shape, dtype=dtype)
     context = _context(output)
     if call.workspace:
         workspace = output.new_empty(call.workspace, dtype=torch.uint8)
+        context = abi.Context.from_buffer_copy(context)
         context.workspace, context.workspace_bytes = workspace.data_ptr(), call.workspace
     addresses = [*map(Tensor.data_ptr, inputs), _in_huge_pages(output).data_ptr()]
     if output.is_cuda:
