@@ -45,9 +45,19 @@ class Runner(Protocol):
     def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]: ...
 
 
+def _cast(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    result = array.astype(dtype, copy=False)
+    narrowed = array.dtype.kind in "iu" and dtype.kind in "iu" and result is not array
+    if narrowed and (lost := array[result != array]).size:
+        raise ValueError(
+            f"input {name} has the value {lost[0]}, which its type {dtype} cannot hold"
+        )
+    return result
+
+
 def cast_feeds(runner: Runner, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     """The arrays that a runner takes, in its types."""
-    return {name: feeds[name].astype(dtype, copy=False) for name, dtype in runner.dtypes.items()}
+    return {name: _cast(name, feeds[name], dtype) for name, dtype in runner.dtypes.items()}
 
 
 class SessionRunner:

@@ -7,7 +7,33 @@ import torch
 from torch import Tensor, nn
 
 from roideploy import ops
+from roideploy._torch.arguments import OptionalTensor, plain
+from roideploy._torch.kernels import ShapeError
 from roideploy.nn._pooling import Printed
+
+
+@torch.fx.wrap
+def _check_shapes(
+    name: str,
+    input: Tensor,
+    offset: Tensor | None,
+    output_dim: int,
+    group_size: int,
+    part_size: int,
+) -> None:
+    if torch.jit.is_tracing():
+        return
+    channels = output_dim * group_size * group_size
+    if input.ndim == 4 and input.shape[1] != channels:
+        raise ShapeError(
+            f"{name}: input has {input.shape[1]} channels, but output_dim "
+            f"{output_dim} and group_size {group_size} need {channels}"
+        )
+    if offset is not None and list(offset.shape[2:]) != [part_size, part_size]:
+        raise ShapeError(
+            f"{name}: the offsets have shape {list(offset.shape)}, but their "
+            f"last two axes must equal part_size, {part_size}"
+        )
 
 
 class DCNv2Pooling(Printed):
@@ -25,36 +51,23 @@ class DCNv2Pooling(Printed):
         trans_std: float = 0.0,
     ) -> None:
         super().__init__()
-        self.spatial_scale = spatial_scale
-        self.pooled_size = pooled_size
-        self.output_dim = output_dim
-        self.no_trans = no_trans
-        self.group_size = group_size
-        self.part_size = pooled_size if part_size is None else part_size
-        self.sample_per_part = sample_per_part
-        self.trans_std = trans_std
+        self.spatial_scale = plain(spatial_scale)
+        self.pooled_size = plain(pooled_size)
+        self.output_dim = plain(output_dim)
+        self.no_trans = bool(no_trans)
+        self.group_size = plain(group_size)
+        self.part_size = plain(pooled_size if part_size is None else part_size)
+        self.sample_per_part = plain(sample_per_part)
+        self.trans_std = plain(trans_std)
 
-    def _check(self, input: Tensor, offset: Tensor | None) -> None:
-        channels = self.output_dim * self.group_size**2
-        if input.ndim == 4 and input.shape[1] != channels:
-            raise ValueError(
-                f"{type(self).__name__}: input has {input.shape[1]} channels, but output_dim "
-                f"{self.output_dim} and group_size {self.group_size} need {channels}"
-            )
-        if offset is not None and offset.shape[2:] != (self.part_size, self.part_size):
-            raise ValueError(
-                f"{type(self).__name__}: the offsets have shape {list(offset.shape)}, but their "
-                f"last two axes must equal part_size, {self.part_size}"
-            )
+    def _pool(self, name: str, input: Tensor, rois: Tensor, offset: Tensor | None) -> Tensor:
+        _check_shapes(name, input, offset, self.output_dim, self.group_size, self.part_size)
+        scale, shift = float(self.spatial_scale), float(self.trans_std)
+        grid = (self.pooled_size, scale, self.group_size, self.sample_per_part, shift)
+        return ops.deform_ps_roi_pool(input, rois, offset, *grid)
 
-    def _pool(self, input: Tensor, rois: Tensor, offset: Tensor | None) -> Tensor:
-        if not torch.jit.is_tracing():
-            self._check(input, offset)
-        grid = (self.spatial_scale, self.group_size, self.sample_per_part, self.trans_std)
-        return ops.deform_ps_roi_pool(input, rois, offset, self.pooled_size, *grid)
-
-    def forward(self, input: Tensor, rois: Tensor, offset: Tensor) -> Tensor:
-        return self._pool(input, rois, None if self.no_trans else offset)
+    def forward(self, input: Tensor, rois: Tensor, offset: OptionalTensor) -> Tensor:
+        return self._pool("DCNv2Pooling", input, rois, None if self.no_trans else offset)
 
 
 def _perceptron(*widths: int) -> nn.Sequential:
@@ -74,6 +87,9 @@ class DCNPooling(DCNv2Pooling):
     DCNv2's older checkpoints predict the two with separate layers, and need `separate_mask=True`.
     """
 
+    # So TorchScript leaves out the branches whose layers do not exist.
+    __constants__ = ("no_trans", "separate_mask")
+
     def __init__(
         self,
         spatial_scale: float,
@@ -90,8 +106,8 @@ class DCNPooling(DCNv2Pooling):
     ) -> None:
         grid = (group_size, part_size, sample_per_part, trans_std)
         super().__init__(spatial_scale, pooled_size, output_dim, no_trans, *grid)
-        self.deform_fc_dim = deform_fc_dim
-        self.separate_mask = separate_mask
+        self.deform_fc_dim = plain(deform_fc_dim)
+        self.separate_mask = bool(separate_mask)
         if no_trans:
             return
         bins, hidden = pooled_size**2, deform_fc_dim
@@ -102,16 +118,16 @@ class DCNPooling(DCNv2Pooling):
             self.offset_mask_fc = _perceptron(bins * output_dim, hidden, hidden, 3 * bins)
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:  # type: ignore[override]
-        plain = self._pool(input, rois, None)
+        unshifted = self._pool("DCNPooling", input, rois, None)
         if self.no_trans:
-            return plain
-        flat = plain.flatten(1)
+            return unshifted
+        flat = unshifted.flatten(1)
         if self.separate_mask:
             predicted = torch.cat([self.offset_fc(flat), self.mask_fc(flat)], dim=1)
         else:
             predicted = self.offset_mask_fc(flat)
         planes = predicted.reshape(-1, 3, self.pooled_size, self.pooled_size)
-        return self._pool(input, rois, planes[:, :2]) * planes[:, 2:].sigmoid()
+        return self._pool("DCNPooling", input, rois, planes[:, :2]) * planes[:, 2:].sigmoid()
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         found = "offset_mask_fc" if self.separate_mask else "offset_fc"
