@@ -14,8 +14,10 @@ WITH_GPU_RUNTIME = PYTHONPATH=$(CURDIR)/.venv/runtimes/onnxruntime-gpu
 ON_OLDEST_PYTORCH = tests/runtimes/test_torch_*.py tests/export/test_export.py tests/export/test_checkpoints.py \
 	tests/check/test_modules.py tests/detectors/test_what_users_bring.py
 RUNTIMES = $(patsubst tests/runtimes/requirements/%.txt,.venv/runtimes/%,$(wildcard tests/runtimes/requirements/*.txt))
+FRAMEWORKS = .venv/frameworks/detectron2/ready .venv/frameworks/mmdet/ready
+in_environment = OMP_WAIT_POLICY=passive PYTHONPATH=tests .venv/$(1)/bin/python
 
-.PHONY: demo check test test-gpu rehearse-gpu test-cpus fuzz bench-detectors shapes install native lint format clean
+.PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors shapes install native lint format clean
 
 demo: install
 	python examples/demo.py build/demo
@@ -25,10 +27,20 @@ demo: install
 check: lint
 	$(PYTEST) -q -m "quick and not gpu"
 
-test: lint native $(RUNTIMES) .venv/oldest-pytorch/ready
+test: lint native $(RUNTIMES) .venv/oldest-pytorch/ready test-frameworks
 	$(PYTEST) -m "not gpu"
 	$(WITH_GPU_RUNTIME) $(PYTEST) -k "gpu or onnxruntime or test_export.py"
-	OMP_WAIT_POLICY=passive .venv/oldest-pytorch/bin/python -m pytest -n 2 --dist loadfile -m "not gpu" $(ON_OLDEST_PYTORCH)
+	$(call in_environment,oldest-pytorch) -m pytest -n 2 --dist loadfile -m "not gpu" $(ON_OLDEST_PYTORCH)
+
+# Against the real detectron2, mmdetection and mmrotate, each in its own environment.
+test-frameworks: install $(FRAMEWORKS)
+	$(call in_environment,frameworks/detectron2) -m pytest -n 2 --dist loadfile tests/frameworks/detectron2
+	$(call in_environment,frameworks/mmdet) -m pytest -n 2 --dist loadfile tests/frameworks/mmdet
+
+# Says which configurations of their zoos the adapters accept.
+zoo: install $(FRAMEWORKS)
+	$(call in_environment,frameworks/detectron2) tests/frameworks/zoo.py detectron2
+	$(call in_environment,frameworks/mmdet) tests/frameworks/zoo.py mmdet
 
 # Installs nothing, and builds in build/gpu.
 test-gpu:
@@ -54,8 +66,10 @@ fuzz: install
 	mkdir -p build/fuzz/corpus
 	cd build/fuzz && tests/native/fuzz corpus -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 -timeout=20
 
-bench-detectors: install
+bench-detectors: install $(FRAMEWORKS)
 	PYTHONPATH=tests python tests/detectors/benchmark.py
+	PYTHONPATH=tests .venv/frameworks/detectron2/bin/python tests/frameworks/benchmark.py detectron2
+	PYTHONPATH=tests .venv/frameworks/mmdet/bin/python tests/frameworks/benchmark.py mmdet
 
 # Trains the tests' tiny Mask R-CNN anew.
 shapes: .venv/ready

@@ -65,15 +65,7 @@ def torchvision_level(side):
     return torchvision.ops.poolers.LevelMapper(2, 5)([boxes])
 
 
-FORMULAS = {
-    "torchvision": torchvision_level,
-    "detectron2": lambda area: torch.floor(4 + torch.log2(area.sqrt() / 224 + 1e-8)) - 2,
-    "mmdetection": lambda area: torch.floor(torch.log2(area.sqrt() / 56 + 1e-6)),
-}
-
-
-@pytest.mark.parametrize("framework", FORMULAS)
-def test_level_areas_are_where_the_formula_flips(framework):
-    areas = torch.tensor(ops.level_areas([1 / 4, 1 / 8, 1 / 16, 1 / 32], framework))
-    assert FORMULAS[framework](areas).tolist() == [1, 2, 3]
-    assert FORMULAS[framework](areas.nextafter(torch.tensor(0.0))).tolist() == [0, 1, 2]
+def test_level_areas_are_where_torchvisions_level_flips():
+    areas = torch.tensor(ops.level_areas([1 / 4, 1 / 8, 1 / 16, 1 / 32]))
+    assert torchvision_level(areas).tolist() == [1, 2, 3]
+    assert torchvision_level(areas.nextafter(torch.tensor(0.0))).tolist() == [0, 1, 2]

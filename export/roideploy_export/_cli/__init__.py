@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,14 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later release adds a flag.
         super().__init__(**options, allow_abbrev=False)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        """A command that has `settings` also takes them with no flag."""
+        parsed, rest = super().parse_known_args(args, namespace)
+        if hasattr(parsed, "settings") and re.match(r"[\w.]+[.=]", rest[0] if rest else ""):
+            count = next((n for n, word in enumerate(rest) if word.startswith("--")), len(rest))
+            parsed.settings, rest = [*parsed.settings, *rest[:count]], rest[count:]
+        return parsed, rest
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}\nSee '{self.prog} --help'.\n")

@@ -11,7 +11,7 @@ from detectron2.modeling import build_model
 from PIL import Image
 
 from support.detectors import WIDE
-from support.seeding import damp_residuals, seeding
+from support.frameworks import seed
 
 NARROW = {
     "MODEL.DEVICE": "cpu",
@@ -29,7 +29,6 @@ NARROW = {
     "INPUT.MAX_SIZE_TEST": 470,
     "TEST.DETECTIONS_PER_IMAGE": 40,
 }
-SPREADS = {"objectness_logits": 1.5, "anchor_deltas": 0.2, "cls_score": 2.0, "predictor": 3.0}
 MASK_RCNN = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml"
 
 
@@ -67,12 +66,7 @@ def predictor(model, config):
     return predict
 
 
-def seeded(config, spreads=None):
+def seeded(config):
     torch.manual_seed(0)
     model = build_model(config) if isinstance(config, CfgNode) else instantiate(config.model)
-    damp_residuals(model, ".conv3.norm")
-    by_name = SPREADS | (spreads or {})
-    layers = {m: by_name.get(name.rpartition(".")[2], 1.0) for name, m in model.named_modules()}
-    with seeding(model.eval(), layers):
-        predictor(model, config)(WIDE)
-    return model
+    return seed(model, lambda: predictor(model, config)(WIDE))

@@ -8,9 +8,8 @@ from mmengine.registry import MODELS, init_default_scope
 
 from roideploy_export._detectors.adapters.mmdet.zoo import zoo_of
 from support.detectors import WIDE
-from support.seeding import damp_residuals, seeding
+from support.frameworks import seed
 
-SPREADS = {"rpn_cls": 1.5, "rpn_reg": 0.2, "fc_cls": 2.0, "conv_logits": 3.0}
 MASK_RCNN = "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py"
 _WIDTHS = ("in_channels", "out_channels", "feat_channels", "fc_out_channels", "conv_out_channels")
 _DIVISOR = 16
@@ -56,14 +55,6 @@ def built(config):
     return MODELS.build(config.copy().model).eval()
 
 
-def seed(model, config, spreads=None):
-    damp_residuals(model, ".bn3")
-    by_name = SPREADS | (spreads or {})
-    layers = {m: by_name.get(name.rpartition(".")[2], 1.0) for name, m in model.named_modules()}
-    with seeding(model, layers):
-        predictor(model, config)(WIDE)
-    return model
-
-
-def seeded(config, spreads=None):
-    return seed(built(config), config, spreads)
+def seeded(config, model=None):
+    model = built(config) if model is None else model
+    return seed(model, lambda: predictor(model, config)(WIDE))

@@ -1,9 +1,11 @@
 """Each family gives the detections of mmdetection's own pipeline, and builds an engine."""
 
 import pytest
+from mmdet.models.backbones.resnet import Bottleneck
+from mmdet.models.layers import ResLayer
 
 import roideploy
-from frameworks.mmdet.models import MASK_RCNN, narrow_config, predictor, seeded
+from frameworks.mmdet.models import MASK_RCNN, built, narrow_config, predictor, seeded
 from roideploy_export import export
 from support.detectors import PHOTOS
 from support.frameworks import assert_builds, assert_same_on_photos
@@ -25,7 +27,10 @@ FAMILIES = {
 def narrow_model(family):
     name, changes, _ = FAMILIES[family]
     config = narrow_config(name, changes)
-    return seeded(config), config
+    model = built(config)
+    if model.roi_head.with_shared_head:  # whose width no setting gives
+        model.roi_head.shared_head.layer4 = ResLayer(Bottleneck, 64, 32, 3, stride=2).eval()
+    return seeded(config, model), config
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,4 +1,4 @@
-"""detectron2's poolers. Its ROIAlign calls torchvision's, which is mapped already."""
+"""detectron2's poolers, and the boxes that they take."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from detectron2.layers import ROIAlign, ROIAlignRotated
 from detectron2.modeling.poolers import ROIPooler
+from detectron2.structures import Boxes, RotatedBoxes
 from torch import Tensor
+from torchvision.ops import RoIPool
 
 from roideploy import ops
 from roideploy_export._torch.layers import StandIn
@@ -16,6 +18,15 @@ from roideploy_export._torch.layers.levels import pool_by_level
 
 def _in_radians(rois: Tensor) -> Tensor:
     return rois * torch.tensor([1, 1, 1, 1, 1, math.pi / 180], device=rois.device)
+
+
+def _roi_align(layer: Any, input: Tensor, rois: Tensor) -> Tensor:
+    grid = (layer.output_size, layer.spatial_scale, layer.sampling_ratio, layer.aligned)
+    return ops.roi_align(input, rois, *grid)
+
+
+def _roi_pool(layer: Any, input: Tensor, rois: Tensor) -> Tensor:
+    return ops.roi_pool(input, rois, layer.output_size, layer.spatial_scale)
 
 
 def _roi_align_rotated(layer: Any, input: Tensor, rois: Tensor) -> Tensor:
@@ -51,7 +62,18 @@ def _pool(pooler: Any, x: list[Tensor], box_lists: list[Any]) -> Tensor:
     return pool_rois(pooler, x, torch.cat(rois))
 
 
+def _hold(boxes: Any, tensor: Any) -> None:
+    """Without the question whether there are any."""
+    boxes.tensor = (
+        tensor if isinstance(tensor, Tensor) else torch.tensor(tensor, dtype=torch.float32)
+    )
+
+
 STAND_INS: list[StandIn] = [
+    (Boxes, "__init__", _hold),
+    (RotatedBoxes, "__init__", _hold),
+    (ROIAlign, "forward", _roi_align),
+    (RoIPool, "forward", _roi_pool),
     (ROIAlignRotated, "forward", _roi_align_rotated),
     (ROIPooler, "forward", _pool),
 ]

@@ -1,0 +1,61 @@
+"""Times a full-size Mask R-CNN beside its framework's own inference: `make bench-detectors`.
+
+Each time is from a 400×600 photo to detections in its pixels, with the masks pasted.
+"""
+
+import functools
+import importlib
+import logging
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import torch
+
+import roideploy
+from roideploy_export import export
+from roideploy_export._check.timing import median_times
+from roideploy_export._detectors.adapters import Limits, Request, load_adapter
+from roideploy_export._io.table import print_rows
+from support.detectors import WIDE
+from support.frameworks import assert_partners, seed
+
+NO_DOWNLOAD = {"detectron2": ["MODEL.WEIGHTS="], "mmdet": []}
+
+
+def main(framework):
+    warnings.simplefilter("ignore")
+    logging.disable()
+    adapter = load_adapter(framework)
+    models = importlib.import_module(f"frameworks.{framework}.models")
+    torch.manual_seed(0)
+    built = adapter.build(Request(models.MASK_RCNN, settings=NO_DOWNLOAD[framework]))
+    stock = models.predictor(built.model, built.config)
+    model = seed(built.model, lambda: stock(WIDE))
+    scores, rows = stock(WIDE)["scores"], []
+    for threshold in (float(scores[4:6].mean()), 0.05):
+        adapter.configure(model, built.config, Limits(score_threshold=threshold))
+        runs = {framework: lambda: stock(WIDE)}
+        with tempfile.TemporaryDirectory() as folder:
+            for name in ("padded", "trimmed"):
+                path, options = Path(folder, f"{name}.onnx"), {"trim": name == "trimmed"}
+                export(
+                    model,
+                    None,
+                    path,
+                    config=built.config,
+                    exporter="torchscript",
+                    check=False,
+                    **options,
+                )
+                runs[name] = functools.partial(roideploy.Detector(path), WIDE)
+        expected = stock(WIDE)
+        assert_partners(runs["trimmed"](), expected)
+        times = median_times(runs, seconds=10, pause=0.5)
+        rows.append([str(len(expected["boxes"])), *(f"{times[name]:.0f} ms" for name in runs)])
+    print_rows(["detections", *runs], rows)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,153 @@
+"""`roideploy export mmdet:CONFIG`, with what users have."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from mmdet.apis import init_detector
+from mmengine import MessageHub
+
+import roideploy
+from frameworks.mmdet.models import MASK_RCNN, built, narrow_config, predictor, seeded
+from roideploy_export import export
+from support import cli
+from support.frameworks import assert_same_on_photos
+
+NAMES = ("ant", "bee", "cat", "dog", "eel")
+QUICKLY = ("--exporter", "torchscript", "--no-check")
+PIPELINE = "test_dataloader.dataset.pipeline"
+
+OWN_PARTS = """
+import torch
+from mmdet.models import BBoxHead
+from mmdet.registry import MODELS
+
+@MODELS.register_module()
+class Tiny(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convs = torch.nn.ModuleList(
+            torch.nn.Conv2d(3, 16 << n, 4 << n, 4 << n) for n in range(4)
+        )
+
+    def forward(self, x):
+        return [conv(x).tanh() for conv in self.convs]
+
+@MODELS.register_module()
+class GatedHead(BBoxHead):
+    def forward(self, x):
+        x = (x * x.sigmoid()).flatten(1)
+        return self.fc_cls(x), self.fc_reg(x)
+"""
+
+
+def save_as_trained(model, path, meta):
+    """With the history of losses, which PyTorch's safe reader refuses."""
+    hub = MessageHub("training")
+    hub.update_scalar("train/loss", 0.5)
+    torch.save(
+        {"meta": meta, "state_dict": model.state_dict(), "message_hub": hub.state_dict()}, path
+    )
+    return path
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder, config = tmp_path_factory.mktemp("work_dir"), narrow_config(MASK_RCNN)
+    config.dump(folder / "config.py")
+    model = seeded(config)
+    save_as_trained(model, folder / "epoch_12.pth", {"dataset_meta": {"classes": NAMES}})
+    return folder, model
+
+
+def test_a_training_folder_in_a_new_process(trained, tmp_path):
+    (folder, model), path = trained, tmp_path / "model.onnx"
+    command = [sys.executable, "-m", "roideploy_export", "export", f"mmdet:{folder}/config.py"]
+    command += ["--weights", folder / "epoch_12.pth", "-o", path, *QUICKLY]
+    command += ["--cfg-options", f"{PIPELINE}.1.scale=(400,260)"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    config = narrow_config(MASK_RCNN, {f"{PIPELINE}.1.scale": (400, 260)})
+    assert_same_on_photos(path, predictor(model, config))
+    assert roideploy.Detector(path).class_names == list(NAMES)
+
+
+def test_an_older_checkpoint_that_names_fewer_classes(trained, tmp_path):
+    (folder, model), path = trained, tmp_path / "model.onnx"
+    weights = save_as_trained(model, tmp_path / "old.pth", {"CLASSES": NAMES[:3]})
+    flags = (
+        "--min-size",
+        "200",
+        "--proposals",
+        "30",
+        "--detections",
+        "7",
+        "--nms-threshold",
+        "0.1",
+    )
+    arguments = ("--weights", weights, "-o", path, *flags, *QUICKLY)
+    result = cli.succeeds("export", f"mmdet:{folder}/config.py", *arguments)
+    assert "names 3 classes, and the model has 5" in result.err
+    assert roideploy.Detector(path).class_names == ["ant", "bee", "cat", "3", "4"]
+    changes = {
+        f"{PIPELINE}.1.scale": (470, 200),
+        "model.test_cfg.rpn.max_per_img": 30,
+        "model.test_cfg.rcnn.max_per_img": 7,
+        "model.test_cfg.rcnn.nms.iou_threshold": 0.1,
+    }
+    config = narrow_config(MASK_RCNN, changes)
+    same = built(config)
+    same.load_state_dict(model.state_dict())
+    assert_same_on_photos(path, predictor(same, config))
+
+
+def test_a_model_from_init_detector_brings_its_configuration(trained, tmp_path):
+    model = init_detector(trained[0] / "config.py", device="cpu")
+    model.dataset_meta = {"classes": NAMES}
+    export(model, None, tmp_path / "model.onnx", exporter="torchscript", check=False)
+    assert roideploy.Detector(tmp_path / "model.onnx").class_names == list(NAMES)
+
+
+def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own_parts.py").write_text(OWN_PARTS)
+    config = narrow_config(MASK_RCNN, {"model.roi_head.bbox_head.type": "GatedHead"})
+    config.model.backbone = {"type": "Tiny"}
+    del config.model.roi_head.bbox_head["fc_out_channels"]
+    config.dump("own.py")
+    command = ("export", "mmdet:own.py", "-o", "model.onnx")
+    assert "Tiny is not in the" in cli.fails(*command)
+    config.custom_imports = {"imports": ["own_parts"]}
+    config.dump("own.py")
+    result = cli.succeeds(*command)
+    assert "the trace fixes" not in result.err
+    assert "checked the head for masks" in result.out
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("htc/htc-without-semantic_r50_fpn_1x_coco.py", {}, "is a HybridTaskCascadeRoIHead"),
+        ("ms_rcnn/ms-rcnn_r50_fpn_1x_coco.py", {}, "is a MaskScoringRoIHead"),
+        ("legacy_1.x/mask-rcnn_r50_fpn_1x_coco_v1.py", {}, "is a LegacyDeltaXYWHBBoxCoder"),
+        ("dcn/faster-rcnn_r50_fpn_dpool_1x_coco.py", {}, "is mmcv's DeformRoIPoolPack"),
+        ("faster_rcnn/faster-rcnn_r50_fpn_soft-nms_1x_coco.py", {}, "nms is soft_nms"),
+        (MASK_RCNN, {"model.test_cfg.rcnn.nms.offset": 1}, "nms has offset"),
+        (MASK_RCNN, {"model.test_cfg.rcnn.max_per_img": -1}, "max_per_img sets no limit"),
+        (MASK_RCNN, {f"{PIPELINE}.1.type": "FixScaleResize"}, "step FixScaleResize"),
+        (MASK_RCNN, {f"{PIPELINE}.2.type": "RandomFlip"}, "step RandomFlip"),
+        (MASK_RCNN, {f"{PIPELINE}.1.interpolation": "area"}, "resizes with area"),
+    ],
+)
+def test_what_is_refused(name, changes, message, tmp_path):
+    narrow_config(name, changes).dump(tmp_path / "config.py")
+    assert message in cli.fails("export", f"mmdet:{tmp_path}/config.py", "-o", tmp_path / "m.onnx")
+    assert not (tmp_path / "m.onnx").exists()
+
+
+def test_a_name_of_the_zoo_with_weights_for_other_classes(trained, tmp_path):
+    arguments = ("--weights", trained[0] / "epoch_12.pth", "-o", tmp_path / "model.onnx")
+    result = cli.run("export", "mmdet:mask-rcnn_r50_fpn_1x_coco", *arguments, "model.test_cfg.x=1")
+    assert "the configuration had no model.test_cfg.x" in result.err
+    assert "add model.roi_head.bbox_head.num_classes=5" in result.err

@@ -1,0 +1,117 @@
+"""Says which configurations of a framework's packaged zoo the adapter accepts: `make zoo`.
+
+Each model is built and described, with no weights. With --export, it is also seeded, exported at a
+small size and checked, which takes about a minute for each.
+"""
+
+import argparse
+import collections
+import contextlib
+import logging
+import re
+import tempfile
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+from roideploy_export import export
+from roideploy_export._cli.errors import one_line
+from roideploy_export._detectors.adapters import Limits, Request, load_adapter
+from roideploy_export._io.table import print_rows
+from support.detectors import WIDE
+from support.frameworks import seed
+
+SMALL = Limits(min_size=192, max_size=288, proposals=40, detections=20)
+INITIALISERS = ("kaiming_normal_", "kaiming_uniform_", "normal_", "uniform_", "trunc_normal_")
+
+
+def detectron2_configs(only):
+    """Each R-CNN's file and family."""
+    from roideploy_export._detectors.adapters.detectron2.zoo import ZOO
+
+    for path in sorted([*ZOO.rglob("*.yaml"), *ZOO.rglob("*.py")]):
+        name = str(path.relative_to(ZOO))
+        # Those are parts of others, tests, and a wrapper of another framework.
+        if re.search("common/|quick_schedules|Base-|mmdet_", name) or not re.search(only, name):
+            continue
+        if family := re.search(
+            "(cascade|panoptic|fast|faster|mask|keypoint)_(mask_)?(rcnn|fpn)", name
+        ):
+            backbone = re.search("C4|DC5|$", name)[0] or "FPN"
+            form = "YAML" if path.suffix == ".yaml" else "LazyConfig"
+            yield path, f"{family[1]}, {backbone}, {form}"
+
+
+def openmmlab_configs(framework, only):
+    """Each file that has an RoI head, and that head."""
+    from roideploy_export._detectors.adapters.mmdet.config import read_config
+    from roideploy_export._detectors.adapters.mmdet.zoo import zoo_of
+
+    for path in sorted(zoo_of(framework).glob("[!_]*/**/*.py")):
+        if not re.search(only, str(path)):
+            continue
+        try:
+            model = read_config(path).get("model") or {}
+        except ImportError:  # of another package, so only the name can tell
+            model = {"roi_head": {"type": "?"}} if "rcnn" in path.name else {}
+        except Exception:  # a few files of the zoo are broken
+            continue
+        if model.get("roi_head"):
+            yield path, model["roi_head"]["type"]
+
+
+def try_config(framework, path, whole):
+    adapter = load_adapter(framework)
+    with contextlib.ExitStack() as stack:
+        for name in () if whole else INITIALISERS:  # which take most of the time
+            stack.enter_context(mock.patch.object(torch.nn.init, name, lambda x, *_, **__: x))
+        built = adapter.build(Request(str(path)))
+    model = built.model.eval()
+    config = adapter.configure(model, built.config, SMALL if whole else Limits())
+    adapter.describe(model, config, None)
+    if whole:
+        seed(model, lambda: adapter.run_reference(model, config, [WIDE], {}))
+        with tempfile.TemporaryDirectory() as folder:
+            export(model, [WIDE], Path(folder, "model.onnx"), config=config, exporter=whole)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("framework", choices=("detectron2", "mmdet", "mmrotate"))
+    parser.add_argument("--only", default="", metavar="REGEX", help="of the files' paths")
+    parser.add_argument("--export", choices=("dynamo", "torchscript"))
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    logging.disable()
+    framework, only = arguments.framework, arguments.only
+    load_adapter(framework)
+    configs = (
+        detectron2_configs(only)
+        if framework == "detectron2"
+        else openmmlab_configs(framework, only)
+    )
+    outcomes = collections.defaultdict(list)
+    for path, family in configs:
+        try:
+            try_config(framework, path, arguments.export)
+            outcome = "accepted"
+        except Exception as error:
+            outcome = one_line(error).removesuffix(".")
+        print(f"{path.parent.name}/{path.name}: {outcome}", flush=True)
+        outcomes[family].append(outcome)
+    rows = []
+    for family, each in sorted(outcomes.items()):
+        reasons = collections.Counter(o.partition(", which")[0] for o in each if o != "accepted")
+        why = "; ".join(f"{count}: {reason[:70]}" for reason, count in reasons.most_common())
+        rows.append([family, f"{each.count('accepted')} of {len(each)}", why])
+    every = [outcome for each in outcomes.values() for outcome in each]
+    print_rows(
+        ["family", "accepted", "why not"],
+        [*rows, ["all", f"{every.count('accepted')} of {len(every)}", ""]],
+    )
+
+
+if __name__ == "__main__":
+    main()
