@@ -10,10 +10,16 @@ from typing import Any, Literal
 from roideploy._core import device, native
 from roideploy._core.cuda_build import why_kernels_fail
 from roideploy._core.extras import require
-from roideploy_export._bench import measure, plot, report, sweep
+from roideploy_export._bench import convolution, measure, plot, report, sweep
 from roideploy_export._bench.console import with_progress
 from roideploy_export._bench.measure import Result
-from roideploy_export._bench.workloads import WORKLOADS, Workload
+from roideploy_export._bench.workloads import (
+    CONVOLUTIONS,
+    WORKLOADS,
+    AnyWorkload,
+    ConvolutionWorkload,
+    Workload,
+)
 from roideploy_export._io.files import staged
 
 Mode = Literal["forward", "backward", "layouts", "cuda"]
@@ -23,19 +29,24 @@ _SWEPT = ("upright", "c4", "roi-pool", "ps-align", "ps-pool", "deform", "crop")
 
 def choose_workloads(
     names: Sequence[str], changes: Mapping[str, Any], swept: bool
-) -> list[Workload]:
+) -> list[AnyWorkload]:
     """`changes` replace fields of each workload."""
+    known: dict[str, AnyWorkload] = {**WORKLOADS, **CONVOLUTIONS}
     for name in names:
-        if name not in WORKLOADS:
-            raise ValueError(f"there is no workload {name!r}; there are {', '.join(WORKLOADS)}")
+        if name not in known:
+            raise ValueError(f"there is no workload {name!r}; there are {', '.join(known)}")
+        if name in CONVOLUTIONS and (swept or changes.keys() & {"boxes", "output"}):
+            raise ValueError(f"{name} has no boxes, so of its shape only --features can be given")
     if not names and changes:
         names = ["c4"]
     elif not names:
-        names = _SWEPT if swept else list(WORKLOADS)
-    chosen = [dataclasses.replace(WORKLOADS[name], **changes) for name in names]
+        names = _SWEPT if swept else list(known)
+    chosen = [dataclasses.replace(known[name], **changes) for name in names]
     if changes:
         chosen = [dataclasses.replace(workload, name=workload.describe()) for workload in chosen]
-    return [point for workload in chosen for point in sweep.around(workload)] if swept else chosen
+    if not swept:
+        return chosen
+    return [point for one in chosen if isinstance(one, Workload) for point in sweep.around(one)]
 
 
 def _why_no_cuda() -> str | None:
@@ -48,7 +59,26 @@ def _why_no_cuda() -> str | None:
     return why_kernels_fail()
 
 
-def _measure(mode: Mode, workload: Workload, threads: int, seconds: float) -> list[Result]:
+def _measure_convolution(
+    mode: Mode, workload: ConvolutionWorkload, threads: int, seconds: float
+) -> Result:
+    if mode == "forward":
+        return convolution.forward(workload, threads, seconds)
+    require("torch")
+    from roideploy_export._bench import convolution_pytorch
+
+    if mode == "backward":
+        return convolution_pytorch.backward(workload, threads, seconds)
+    if mode == "layouts":
+        return convolution_pytorch.layouts(workload, threads, seconds)
+    from roideploy_export._bench.cuda import event_clock
+
+    return convolution_pytorch.on_cuda(workload, seconds, event_clock)
+
+
+def _measure(mode: Mode, workload: AnyWorkload, threads: int, seconds: float) -> list[Result]:
+    if isinstance(workload, ConvolutionWorkload):
+        return [_measure_convolution(mode, workload, threads, seconds)]
     if mode == "forward":
         return [measure.forward(workload, threads, seconds)]
     from roideploy_export._bench import pytorch
@@ -63,7 +93,7 @@ def _measure(mode: Mode, workload: Workload, threads: int, seconds: float) -> li
 
 
 def bench(
-    workloads: Sequence[Workload],
+    workloads: Sequence[AnyWorkload],
     mode: Mode,
     thread_counts: Sequence[int],
     seconds: float,

@@ -61,7 +61,7 @@ def stock_model(
     return nodes.one_node_model(node, ir.DataType.FLOAT), arrays
 
 
-def _in_session(model: onnx.ModelProto, inputs: Sequence[Array], threads: int) -> Contender:
+def in_session(model: onnx.ModelProto, inputs: Sequence[Array], threads: int) -> Contender:
     options = require("onnxruntime").SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -70,12 +70,12 @@ def _in_session(model: onnx.ModelProto, inputs: Sequence[Array], threads: int) -
 
 
 def ours(op: str, attributes: Attributes, inputs: Sequence[Array], threads: int) -> Contender:
-    return _in_session(our_model(op, attributes, inputs), inputs, threads)
+    return in_session(our_model(op, attributes, inputs), inputs, threads)
 
 
 def onnxruntime(op: str, a: Attributes, inputs: Sequence[Array], threads: int) -> Contender | None:
     stock = stock_model(op, a, inputs)
-    return stock and _in_session(*stock, threads)
+    return stock and in_session(*stock, threads)
 
 
 def torchvision_function(op: str, a: Attributes) -> Callable[..., Any] | None:
@@ -104,13 +104,30 @@ def torchvision(op: str, a: Attributes, inputs: Sequence[Array], threads: int) -
     return Contender(lambda: function(*tensors), lambda output: output.numpy())
 
 
+def openvino_opset() -> Any:
+    # Importing OpenVINO would otherwise report usage to its makers.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    return importlib.import_module("openvino.opset15")
+
+
+def in_openvino(node: Any, given: list[Any], arrays: Sequence[Array], threads: int) -> Contender:
+    """`given` are the parameters that the arrays feed."""
+    ov = importlib.import_module("openvino")
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = (
+        ov.Core().compile_model(ov.Model([node], given), "CPU", settings).create_infer_request()
+    )
+    return Contender(lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0])
+
+
 def openvino(op: str, a: Attributes, inputs: Sequence[Array], threads: int) -> Contender | None:
     if op not in ("RoIAlign", "RoIPool", "DeformPSRoIPool", "RoIAlignRotated"):
         return None
-    # Importing OpenVINO would otherwise report usage to its makers.
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    ov, opset = (importlib.import_module(name) for name in ("openvino", "openvino.opset15"))
-    arrays = list(inputs)
+    opset, arrays = openvino_opset(), list(inputs)
     if op in ("RoIAlign", "RoIAlignRotated"):
         arrays[1:] = [np.ascontiguousarray(inputs[1][:, 1:]), inputs[1][:, 0].astype(np.int32)]
     given = [opset.parameter(array.shape, array.dtype) for array in arrays]
@@ -130,15 +147,7 @@ def openvino(op: str, a: Attributes, inputs: Sequence[Array], threads: int) -> C
         node = opset.deformable_psroi_pooling(
             *given[:2], inputs[0].shape[1] // group**2, scale, *grid, given[2]
         )
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "ENABLE_CPU_PINNING": False,
-    }
-    request = (
-        ov.Core().compile_model(ov.Model([node], given), "CPU", settings).create_infer_request()
-    )
-    return Contender(lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0])
+    return in_openvino(node, given, arrays, threads)
 
 
 def split_by_level(

@@ -22,7 +22,7 @@ from roideploy_export._check.timing import median_times
 from roideploy_export._targets.engine import build_engine
 
 
-def _event_clock(run: Callable[[], Any]) -> float:
+def event_clock(run: Callable[[], Any]) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
     run()
@@ -91,7 +91,7 @@ def forward(workload: Workload, seconds: float) -> list[Result]:
         peers = {name: contender for name, contender in found.items() if contender}
         check(workload, {OURS: on_the_cpu} | ours | peers)
         times = median_times(
-            {name: r.run for name, r in (ours | peers).items()}, seconds, clock=_event_clock
+            {name: r.run for name, r in (ours | peers).items()}, seconds, clock=event_clock
         )
     return [
         result_of(

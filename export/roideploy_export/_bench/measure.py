@@ -9,7 +9,7 @@ import numpy as np
 
 from roideploy_export._bench import contenders
 from roideploy_export._bench.contenders import Contender
-from roideploy_export._bench.workloads import Array, Workload
+from roideploy_export._bench.workloads import AnyWorkload, Array, Workload
 from roideploy_export._check.timing import median_times
 
 OURS, FLOOR = "roideploy", "floor"
@@ -32,7 +32,7 @@ class Result:
         return min(self.peers_ms.values()) / self.ms if self.peers_ms else None
 
 
-def check(workload: Workload, every: Mapping[str, Contender], tolerance: float = 2e-3) -> Array:
+def check(workload: AnyWorkload, every: Mapping[str, Contender], tolerance: float = 2e-3) -> Array:
     """Returns our output if each other contender gives the same."""
     ours = every[OURS].to_array(every[OURS].run())
     for name, contender in every.items():
@@ -50,7 +50,7 @@ def check(workload: Workload, every: Mapping[str, Contender], tolerance: float =
 
 
 def result_of(
-    workload: Workload, threads: int, times: dict[str, float], suffix: str = ""
+    workload: AnyWorkload, threads: int, times: dict[str, float], suffix: str = ""
 ) -> Result:
     ours, floor = times.pop(OURS), times.pop(FLOOR, None)
     variants = {name: times.pop(name) for name in VARIANTS if name in times}

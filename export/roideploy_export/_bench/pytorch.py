@@ -19,6 +19,13 @@ from roideploy_export._bench.measure import OURS, VARIANTS, Result, check, resul
 from roideploy_export._bench.workloads import Array, Workload
 from roideploy_export._check.timing import median_times
 
+# What makes float32 NCHW, and each of the variants.
+LAYOUTS: tuple[Callable[[Tensor], Tensor], ...] = (
+    Tensor.detach,
+    Tensor.half,
+    lambda t: t.contiguous(memory_format=torch.channels_last) if t.ndim == 4 else t,
+)
+
 
 def our_call(workload: Workload, tensors: Sequence[Tensor]) -> Callable[[], Tensor]:
     variadic = native.operators()[workload.op].inputs[-1].arity == native.Arity.VARIADIC
@@ -78,12 +85,7 @@ def layouts(workload: Workload, threads: int, seconds: float) -> Result:
         call = our_call(workload, [change(t) if t.ndim == 4 else t for t in tensors])
         return Contender(call, lambda output: output.float().numpy())
 
-    changes = (
-        Tensor.detach,
-        Tensor.half,
-        lambda t: t.contiguous(memory_format=torch.channels_last),
-    )
-    every = dict(zip((OURS, *VARIANTS), map(contender, changes), strict=True))
+    every = dict(zip((OURS, *VARIANTS), map(contender, LAYOUTS), strict=True))
     check(workload, every)
     return result_of(workload, threads, median_times({n: r.run for n, r in every.items()}, seconds))
 

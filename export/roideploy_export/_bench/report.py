@@ -3,6 +3,7 @@
 import dataclasses
 import platform
 import re
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -50,4 +51,8 @@ def print_table(results: Sequence[Result], where: str) -> None:
     print(f"Medians in ms, on {where}. The speed-up is over the fastest peer.")
     if len(compared := [result for result in results if result.speedup]) > 1:
         worst = min(compared, key=lambda result: result.speedup or 0)
-        print(f"The least speed-up is {worst.speedup:.2f}×, on {worst.workload}.")
+        mean = statistics.geometric_mean(result.speedup or 0 for result in compared)
+        print(
+            f"The least speed-up is {worst.speedup:.2f}×, on {worst.workload}. "
+            f"The geometric mean is {mean:.2f}×."
+        )

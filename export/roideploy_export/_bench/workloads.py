@@ -82,6 +82,35 @@ class Workload:
         return [*maps, rows(index, start, end)]
 
 
+@dataclass(frozen=True)
+class ConvolutionWorkload:
+    """Modulated and 3×3, with as many channels out as in, and offsets that spread by 2 cells."""
+
+    name: str
+    channels: int
+    size: tuple[int, int]
+    batch: int = 1
+
+    def describe(self) -> str:
+        shape = "×".join(map(str, (self.batch, self.channels, *self.size)))
+        return f"deformable convolution 3×3 on {shape}"
+
+    def inputs(self) -> dict[str, Array]:
+        """By the names of `deform_conv2d`'s arguments."""
+        random = np.random.default_rng(0)
+        weight = random.normal(0, 1 / 3 / self.channels**0.5, (self.channels, self.channels, 3, 3))
+        arrays = {
+            "input": random.normal(0, 1, (self.batch, self.channels, *self.size)),
+            "offset": random.normal(0, 2, (self.batch, 18, *self.size)),
+            "mask": random.uniform(0, 1, (self.batch, 9, *self.size)),
+            "weight": weight,
+            "bias": random.normal(0, 1, self.channels),
+        }
+        return {name: array.astype(np.float32) for name, array in arrays.items()}
+
+
+AnyWorkload = Workload | ConvolutionWorkload
+
 _TWO = {"sampling_ratio": 2}
 _DEFORM = {"group_size": 7, "sample_per_part": 4, "trans_std": 0.1}
 
@@ -101,4 +130,9 @@ WORKLOADS = {
         # The rotated workload's boxes before they are turned.
         Workload("upright", "RoIAlign", 256, (100, 152), 300, 7, {**_TWO, "aligned": 1}),
     )
+}
+
+CONVOLUTIONS = {
+    f"conv-{channels}": ConvolutionWorkload(f"conv-{channels}", channels, size)
+    for channels, size in ((64, (128, 128)), (128, (100, 152)), (256, (50, 76)), (512, (25, 38)))
 }

@@ -8,14 +8,22 @@ from onnx_ir.passes import common as passes
 
 from roideploy._core import native
 from roideploy._core.native import DOMAIN, VERSION, Role
+from roideploy_export._graph.convolution import SAMPLER, convolution_nodes
 from roideploy_export._graph.nodes import (
     all_nodes,
     complete_attributes,
     make_node,
     remove_if_unused,
 )
-from roideploy_export._passes.convert.foreign import Equal, UnequalError, rule_for, why_unknown
+from roideploy_export._passes.convert.foreign import (
+    Equal,
+    EqualConvolution,
+    UnequalError,
+    rule_for,
+    why_unknown,
+)
 from roideploy_export._passes.convert.pyramid import SCATTERS, match_pyramid
+from roideploy_export._passes.deform_weights import DeformWeightsPass
 
 
 @dataclass(frozen=True)
@@ -28,11 +36,14 @@ class Change:
     reason: str = ""
 
 
+def _expect_no_double(features: ir.Value, maybe_double: bool) -> None:
+    if features.dtype == ir.DataType.DOUBLE or (features.dtype is None and maybe_double):
+        raise UnequalError("its features are, or may be, float64")
+
+
 def _replace(old: ir.Node, equal: Equal, maybe_double: bool) -> None:
     description = native.operators()[equal.op]
-    dtype = equal.inputs[description.features_index() or 0].dtype
-    if dtype == ir.DataType.DOUBLE or (dtype is None and maybe_double):
-        raise UnequalError("its features are, or may be, float64")
+    _expect_no_double(equal.inputs[description.features_index() or 0], maybe_double)
     try:
         complete_attributes(equal.op, equal.attributes)
     except (ValueError, TypeError) as error:
@@ -64,14 +75,25 @@ def _replace(old: ir.Node, equal: Equal, maybe_double: bool) -> None:
             add("Constant", value=ir.tensor([-1, 1], ir.DataType.INT64)),
         )
         inputs[1] = add("Concat", column, inputs[1], axis=1)
-    new = make_node(equal.op, inputs, equal.attributes)
+    _substitute(old, [*added, make_node(equal.op, inputs, equal.attributes)])
+
+
+def _replace_convolution(old: ir.Node, equal: EqualConvolution, maybe_double: bool) -> None:
+    _expect_no_double(equal.operands.features, maybe_double)
+    prefix = str(old.outputs[0].name)
+    _substitute(old, convolution_nodes(equal.convolution, equal.operands, prefix))
+
+
+def _substitute(old: ir.Node, nodes: list[ir.Node]) -> None:
+    """The last of the nodes takes the old one's names."""
+    new, result = nodes[-1], old.outputs[0]
     new.name, new.doc_string = old.name, old.doc_string
     new.metadata_props.update(old.metadata_props)
     output = new.outputs[0]
     output.name, output.doc_string = result.name, result.doc_string
     output.type, output.shape = result.type, result.shape
     assert old.graph is not None
-    old.graph.insert_before(old, [*added, new])
+    old.graph.insert_before(old, nodes)
     result.replace_all_uses_with(output, replace_graph_outputs=True)
     remove_if_unused(result)
 
@@ -128,8 +150,12 @@ def _replace_nodes(nodes: list[ir.Node], opset: int, maybe_double: bool) -> list
         name, was = _name_and_kind(node)
         try:
             equal = rule(node, opset)
-            _replace(node, equal, maybe_double)
-            changes.append(Change(name, was, equal.op))
+            if isinstance(equal, EqualConvolution):
+                _replace_convolution(node, equal, maybe_double)
+                changes.append(Change(name, was, SAMPLER))
+            else:
+                _replace(node, equal, maybe_double)
+                changes.append(Change(name, was, equal.op))
         except (UnequalError, ValueError, TypeError) as reason:
             changes.append(Change(name, was, None, str(reason)))
     return changes
@@ -150,7 +176,9 @@ class ConvertPass(ir.passes.InPlacePass):
         while any(map(_takes_attributes, model.functions.values())):
             if not passes.InlinePass(criteria=_takes_attributes)(model).modified:
                 break
-        if maybe_double := _has_doubles(model):
+        maybe_double = _has_doubles(model)
+        # A deformable convolution's weights may be computed, and their shape is needed.
+        if maybe_double or any("DeformConv" in node.op_type for node in all_nodes(model)):
             passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
 
         owners: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
@@ -162,4 +190,6 @@ class ConvertPass(ir.passes.InPlacePass):
             if any(change.became for change in changes):
                 owner.opset_imports[DOMAIN] = model.opset_imports[DOMAIN] = VERSION
             self.changes += changes
+        if any(change.became == SAMPLER for change in self.changes):
+            DeformWeightsPass()(model)
         return ir.passes.PassResult(model, any(change.became for change in self.changes))

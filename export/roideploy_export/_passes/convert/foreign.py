@@ -8,8 +8,10 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from roideploy._core.convolution import Convolution
 from roideploy._core.levels import level_threshold
 from roideploy._core.native import DOMAIN
+from roideploy_export._graph.convolution import Operands
 
 
 class UnequalError(Exception):
@@ -23,6 +25,16 @@ class Equal:
     attributes: dict[str, Any]
     indices: ir.Value | None = None  # to be put before the boxes, as their first column
 
+
+@dataclass(frozen=True)
+class EqualConvolution:
+    """It becomes several nodes, of which ours only sample."""
+
+    convolution: Convolution
+    operands: Operands[ir.Value]
+
+
+Rule = Callable[[ir.Node, int], Equal | EqualConvolution]
 
 _SIZE = ("output_height", "output_width")
 
@@ -135,14 +147,62 @@ def _mmdeploy_pyramid(node: ir.Node, _opset: int) -> Equal:
     return Equal("MultiScaleRoIAlign", inputs, given)
 
 
-def _never(reason: str) -> Callable[[ir.Node, int], Equal]:
+def _convolution(
+    operands: Operands[ir.Value], groups: int, *sides: Sequence[int]
+) -> EqualConvolution:
+    """`sides` are the stride, the pads and the dilation."""
+    tensor = ir.convenience.get_const_tensor(operands.weight)
+    shape = list((operands.weight.shape if tensor is None else tensor.shape) or [None])
+    lengths = [length for length in shape if isinstance(length, int)]
+    if lengths != shape:
+        raise UnequalError("the shape of its weights is not known")
+    if len(lengths) != 4:
+        raise UnequalError("it is not two-dimensional")
+    return EqualConvolution(Convolution(lengths[1] * groups, lengths, *sides), operands)
+
+
+def _deform_conv(node: ir.Node, _opset: int) -> EqualConvolution:
+    features, weight, offsets = _inputs(node, 3)[:3]
+    bias, mask = [*node.inputs[3:], None, None][:2]
+    # The shapes of the weights and of the offsets say the kernel's and the offset groups again.
+    given = _read(
+        node,
+        strides=[1, 1],
+        pads=[0] * 4,
+        dilations=[1, 1],
+        group=1,
+        kernel_shape=0,
+        offset_group=0,
+    )
+    sides = (given[name] for name in ("strides", "pads", "dilations"))
+    return _convolution(Operands(features, offsets, mask, weight, bias), given["group"], *sides)
+
+
+def _mmcv_deform_conv(node: ir.Node, _opset: int) -> EqualConvolution:
+    modulated = "Modulated" in node.op_type
+    features, offsets, *rest = _inputs(node, 3 + modulated)
+    mask = rest.pop(0) if modulated else None
+    operands = Operands(features, offsets, mask, rest[0], rest[1] if rest[1:] else None)
+    names = ("stride", "padding", "dilation")
+    given = _read(node, *names, "groups", "deform_groups", bias=0, im2col_step=0)
+    stride, padding, dilation = (
+        [given[name]] * 2 if isinstance(given[name], int) else list(given[name]) for name in names
+    )
+    if len(padding) == 4:  # mmdeploy writes each side's twice
+        if padding[::2] != padding[1::2]:
+            raise UnequalError(f"its padding is {padding}, which is not each side's twice")
+        padding = padding[::2]
+    return _convolution(operands, given["groups"], stride, padding * 2, dilation)
+
+
+def _never(reason: str) -> Rule:
     def refuse(_node: ir.Node, _opset: int) -> Equal:
         raise UnequalError(reason)
 
     return refuse
 
 
-_RULES = {
+_RULES: dict[tuple[str, str], Rule] = {
     ("", "RoiAlign"): roi_align,
     ("", "MaxRoiPool"): _max_roi_pool,
     ("com.microsoft", "CropAndResize"): _crop_and_resize,
@@ -152,6 +212,11 @@ _RULES = {
     ("mmcv", "MMCVRoIAlignRotated"): _mmcv_rotated,
     ("mmdeploy", "MMCVRoIAlignRotated"): _mmcv_rotated,
     ("mmdeploy", "MMCVMultiLevelRoiAlign"): _mmdeploy_pyramid,
+    ("", "DeformConv"): _deform_conv,
+    ("mmcv", "MMCVDeformConv2d"): _mmcv_deform_conv,
+    ("mmcv", "MMCVModulatedDeformConv2d"): _mmcv_deform_conv,
+    ("mmdeploy", "MMCVDeformConv2d"): _mmcv_deform_conv,
+    ("mmdeploy", "MMCVModulatedDeformConv2d"): _mmcv_deform_conv,
 }
 # In any domain.
 _DIFFERENT = {
@@ -160,7 +225,7 @@ _DIFFERENT = {
 }
 
 
-def rule_for(node: ir.Node) -> Callable[[ir.Node, int], Equal] | None:
+def rule_for(node: ir.Node) -> Rule | None:
     """It takes the node and the graph's standard opset."""
     return _RULES.get((node.domain, node.op_type)) or _DIFFERENT.get(node.op_type)
 

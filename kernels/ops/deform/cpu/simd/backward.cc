@@ -16,8 +16,7 @@ namespace {
 using Products = float[kCorners][kStrip][kLanes];
 
 // Adds one run's cells times its incoming gradients, which are [position, kBlock].
-template <class T>
-void add_products(const Corners<T>& corners, const float* map, const float* incoming, int count,
+void add_products(const Corners& corners, const float* map, const float* incoming, int count,
                   Products& products) {
   const Tag d;
   for (int position = 0; position < count; ++position, incoming += kBlock) {
@@ -35,18 +34,19 @@ void add_products(const Corners<T>& corners, const float* map, const float* inco
 template <class T>
 void differentiate(const Problem& problem, const Blocks& blocks, Strip strip, const T* columns,
                    const Gradients& gradients) {
-  Corners<T> corners(problem, strip);
+  Placer<T> placer(problem, strip);
+  Corners corners;
   HWY_ALIGN float incoming[kStrip * kBlock];
   const int per_group = problem.runs_per_group(kBlock);
   for (int index = 0; index < problem.groups(); ++index) {
     const int group = problem.whole_group(index).group;
     for (int tap = 0; tap < problem.taps(); ++tap) {
-      corners.place(group, tap, Skip::kOffMap);
+      placer.place(group, tap, Skip::kOffMap, corners);
       HWY_ALIGN Products products = {};
       for (int n = index * per_group; n < (index + 1) * per_group; ++n) {
         const Run run = problem.run(n, kBlock);
         if (run.count == 0) continue;
-        read_items(corners.items(columns, tap, run), incoming);
+        read_items(placer.items(columns, tap, run), incoming);
         add_products(corners, blocks.map(strip.image, n), incoming, strip.count, products);
       }
       Position at{strip.image, strip.first / problem.x.outputs, strip.first % problem.x.outputs};
@@ -54,8 +54,8 @@ void differentiate(const Problem& problem, const Blocks& blocks, Strip strip, co
         float sums[kCorners];
         for (int n = 0; n < kCorners; ++n)
           sums[n] = hn::ReduceSum(Tag(), hn::Load(Tag(), products[n][position]));
-        add_slopes(gradients, at, problem.plane(group, tap), corners.down[position],
-                   corners.right[position], corners.mask[position], sums);
+        add_slopes(gradients, at, problem.plane(group, tap), placer.down[position],
+                   placer.right[position], placer.mask[position], sums);
         if (++at.column == problem.x.outputs) at.column = 0, ++at.row;
       }
     }
@@ -65,11 +65,12 @@ void differentiate(const Problem& problem, const Blocks& blocks, Strip strip, co
 template <class T>
 void spread(const Problem& problem, Strip strip, Run run, const T* columns, float* map) {
   const Tag d;
-  Corners<T> corners(problem, strip);
+  Placer<T> placer(problem, strip);
+  Corners corners;
   HWY_ALIGN float incoming[kStrip * kBlock];
   for (int tap = 0; tap < problem.taps(); ++tap) {
-    corners.place(run.group, tap, Skip::kOffMapOrWeightless);
-    read_items(corners.items(columns, tap, run), incoming);
+    placer.place(run.group, tap, Skip::kOffMapOrWeightless, corners);
+    read_items(placer.items(columns, tap, run), incoming);
     for (int position = 0; position < strip.count; ++position) {
       HWY_UNROLL(4)
       for (int n = 0; n < kCorners; ++n) {

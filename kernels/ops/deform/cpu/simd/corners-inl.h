@@ -14,17 +14,24 @@ namespace roideploy::deform::HWY_NAMESPACE {
 // Which corners are pointed at the spare cell.
 enum class Skip { kOffMap, kOffMapOrWeightless };
 
+// Of each sample of one tap along a strip.
+struct Corners {
+  static constexpr int kPitch =
+      kStrip + kBlock;  // so that the rows fall into all of a cache's sets
+
+  HWY_ALIGN int32_t cell[kCorners][kPitch];  // in floats from the start of a map of the blocks
+  HWY_ALIGN float weight[kCorners][kPitch];
+};
+
 template <class T>
-class Corners {
+class Placer {
  public:
-  // For each corner and position: the distance in floats from the start of a map of the blocks.
-  HWY_ALIGN int32_t cell[kCorners][kStrip];
-  HWY_ALIGN float weight[kCorners][kStrip];
+  // The fractions and the mask of the tap that was placed last.
   HWY_ALIGN float down[kStrip] = {};
   HWY_ALIGN float right[kStrip] = {};
   HWY_ALIGN float mask[kStrip];
 
-  Corners(const Problem& problem, Strip strip) : problem_(problem), strip_(strip) {
+  Placer(const Problem& problem, Strip strip) : problem_(problem), strip_(strip) {
     int row = strip.first / problem.x.outputs, column = strip.first % problem.x.outputs;
     start_ = {strip.image, row, column};
     for (int n = 0; n < strip.count; ++n) {
@@ -42,7 +49,7 @@ class Corners {
             problem_.position_step(), run.count, strip_.count};
   }
 
-  void place(int group, int tap, Skip skip) {
+  void place(int group, int tap, Skip skip, Corners& corners) {
     const int64_t plane = problem_.plane(group, tap);
     read(problem_.offsets, 2 * plane, down);
     read(problem_.offsets, 2 * plane + 1, right);
@@ -63,8 +70,8 @@ class Corners {
         if (skip == Skip::kOffMapOrWeightless)
           counts = hn::AndNot(hn::Eq(share, hn::Zero(d)), counts);
         const auto own = hn::Add(first, hn::Set(di, n / 2 * line + n % 2 * kBlock));
-        hn::Store(hn::IfThenElse(hn::RebindMask(di, counts), own, spare), di, cell[n] + at);
-        hn::Store(hn::Mul(share, hn::Load(d, mask + at)), d, weight[n] + at);
+        hn::Store(hn::IfThenElse(hn::RebindMask(di, counts), own, spare), di, corners.cell[n] + at);
+        hn::Store(hn::Mul(share, hn::Load(d, mask + at)), d, corners.weight[n] + at);
       }
     }
   }
@@ -102,8 +109,11 @@ class Corners {
     for_each_piece(tensor, strip_, [&](int done, int row, int column, int count) HWY_ATTR {
       const T* const from = element<T>(tensor, strip_.image, plane, row, column);
       int n = 0;
-      for (; step == 1 && n + kLanes <= count; n += kLanes)
+      for (; step == 1 && n + kLanes <= count; n += kLanes) {
+        // The planes are more streams than a processor follows by itself.
+        prefetch_ahead(from + n, kStrip);
         hn::StoreU(load(from + n), Tag(), to + done + n);
+      }
       for (; n < count; ++n) to[done + n] = convert<float>(from[n * step]);
     });
   }

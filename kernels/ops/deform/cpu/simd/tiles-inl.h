@@ -21,6 +21,12 @@ struct Items {
   int channels, count;
 };
 
+// By number, since it may lie past the tensor, where a prefetch does no harm.
+template <class T>
+HWY_INLINE void prefetch_ahead(const T* from, int elements) {
+  hwy::Prefetch(reinterpret_cast<const T*>(uintptr_t(from) + uintptr_t(elements) * sizeof(T)));
+}
+
 // Calls fn(done, row, column, count) for each piece of a strip of a map that is equally spaced.
 template <class Fn>
 HWY_INLINE void for_each_piece(const RoideployTensor& map, Strip strip, const Fn& fn) {
@@ -48,8 +54,12 @@ void read_items(const Items<const T>& from, float* to) {
         const int count = std::min(kLanes, from.count - at);
         Vector tile[kLanes];
         HWY_UNROLL(16)
-        for (int c = 0; c < kLanes; ++c)
-          tile[c] = c < channels ? load(source + c * from.channel_step + at, count) : hn::Zero(d);
+        for (int c = 0; c < kLanes; ++c) {
+          tile[c] = hn::Zero(d);
+          if (c >= channels) continue;
+          prefetch_ahead(source + c * from.channel_step + at, kStrip);
+          tile[c] = load(source + c * from.channel_step + at, count);
+        }
         transpose(tile);
         HWY_UNROLL(16)
         for (int n = 0; n < kLanes; ++n) {
@@ -81,6 +91,7 @@ HWY_INLINE void write_planes(const Items<T>& to, const Item& item) {
       for (int c = 0; c < kLanes; ++c) {
         if (first + c >= to.channels) continue;
         T* const target = to.data + (first + c) * to.channel_step + at;
+        prefetch_ahead(target, kStrip);
         store(kAdd ? hn::Add(tile[c], load(target, count)) : tile[c], target, count);
       }
     }
