@@ -5,7 +5,8 @@ import torch
 from torch.testing import assert_close
 
 import roideploy
-from support import cases, cli, graphs, reference
+from device.variants import deterministic
+from support import cases, cli, deform, graphs, reference
 from support.hosts import PyTorch, call_torch
 
 pytestmark = pytest.mark.gpu
@@ -46,6 +47,27 @@ def test_deterministic_algorithms(op):
     assert len(runs) == 1
 
 
+def test_a_cuda_graph_captures_a_deformable_convolutions_samples():
+    case = deform.make()
+    tensors, graph = on_device(case), torch.cuda.CUDAGraph()
+    call_torch(case.op, case.attributes, tensors)
+    with torch.cuda.graph(graph):
+        output = call_torch(case.op, case.attributes, tensors)
+    case.inputs[1] *= 2
+    tensors[1] *= 2
+    graph.replay()
+    assert_close(output.cpu().numpy(), deform.expect(case)[0], atol=1e-5, rtol=0)
+
+
+def test_deterministic_gradients_of_a_deformable_convolution():
+    case, host = deform.make(channels=40, size=(30, 41)), PyTorch("cuda")
+    _, incoming, gradients = deform.expect(case)
+    with deterministic():
+        runs = [host.backward(*case, incoming)[0] for _ in range(5)]
+    assert len({run.tobytes() for run in runs}) == 1
+    assert_close(runs[0], gradients[0], atol=1e-4, rtol=0)
+
+
 def test_the_tensors_own_device_is_used():
     case, device = cases.make("RoIAlign"), f"cuda:{torch.cuda.device_count() - 1}"
     features, rois = on_device(case, device)
@@ -57,6 +79,9 @@ def test_the_tensors_own_device_is_used():
 
 
 def test_bench_needs_only_pytorch():
-    printed = cli.succeeds("bench", "few-boxes", "--device", "cuda", "--seconds", "0.1").out
+    printed = cli.succeeds(
+        "bench", "few-boxes", "conv-64", "--device", "cuda", "--seconds", "0.1"
+    ).out
     assert "few-boxes in PyTorch" in printed
+    assert "conv-64 in PyTorch" in printed
     assert "torchvision" in printed

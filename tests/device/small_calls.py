@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from device.variants import deterministic, forced, variants_of
-from support import cases, nms
+from support import cases, deform, nms
 from support.hosts import PyTorch
 
 ODD = {"seed": 1}
@@ -26,6 +26,13 @@ def call_each(device):
             with forced(name):
                 host.forward(*case)
             calls += 1
+        for manner in (contextlib.nullcontext, deterministic):
+            with manner():
+                host.backward(*case, incoming)
+        calls += 3
+    for seed, channels_last in itertools.product(range(3), (False, True)):
+        case, host = deform.sweep_case(seed), PyTorch(device, channels_last)
+        incoming = host.forward(*case)
         for manner in (contextlib.nullcontext, deterministic):
             with manner():
                 host.backward(*case, incoming)

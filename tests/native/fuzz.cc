@@ -15,6 +15,8 @@ namespace {
 using namespace roideploy::plugin;
 
 constexpr int64_t kMostElements = 1 << 15;
+constexpr int kElements[] = {ROIDEPLOY_FLOAT32, ROIDEPLOY_FLOAT32, ROIDEPLOY_FLOAT16,
+                             ROIDEPLOY_BFLOAT16, ROIDEPLOY_FLOAT64};
 
 class Bytes {
  public:
@@ -45,15 +47,25 @@ class Bytes {
   const uint8_t *data_, *end_;
 };
 
+int usual_integer(Bytes& bytes, const std::string& name) {
+  const auto starts = [&](const char* prefix) { return name.find(prefix) == 0; };
+  if (name == "aligned" || name == "clockwise" || name == "channels_last") return bytes.below(2);
+  if (name == "channels" || name == "first_channel") {
+    const int step = 1 << bytes.below(4);  // some are whole vectors
+    return (bytes.below(5) + (name == "channels")) * step;
+  }
+  if (starts("kernel_") || starts("stride_") || starts("dilation_")) return 1 + bytes.below(4);
+  return bytes.below(6) + !(starts("pad_") || name == "sampling_ratio");
+}
+
 std::vector<Attribute> make_attributes(Bytes& bytes, const RoideployDescription& description,
                                        int levels) {
   std::vector<Attribute> attributes;
   for (size_t i = 0; i < description.parameter_count; ++i) {
     const RoideployAttribute& parameter = description.parameters[i].attribute;
     Attribute a{parameter.name, bytes.rarely() ? bytes.below(5) : parameter.kind};
-    const bool flag = a.name == "aligned" || a.name == "clockwise";
-    a.integer = bytes.rarely() ? bytes.raw<int64_t>() >> bytes.below(64)
-                               : bytes.below(flag ? 2 : 6) + !(flag || a.name == "sampling_ratio");
+    a.integer =
+        bytes.rarely() ? bytes.raw<int64_t>() >> bytes.below(64) : usual_integer(bytes, a.name);
     a.text = bytes.below(2)   ? (parameter.text ? parameter.text : "")
              : bytes.below(2) ? "max"
                               : "nearest";
@@ -103,12 +115,19 @@ struct Owned {
   }
 };
 
+RoideployTensor rarely_spoilt(Bytes& bytes, RoideployTensor t) {
+  if (bytes.rarely()) t.shape[bytes.below(4)] = bytes.below(9);
+  if (bytes.rarely()) t.rank = bytes.below(5);
+  if (bytes.rarely()) t.type = kElements[bytes.below(5)];
+  return t;
+}
+
+float feature(size_t at) { return float(at * 7 % 13) / 8 - 0.75f; }
+
 std::vector<Owned> make_inputs(Bytes& bytes, const RoideployDescription& description,
                                const RoideployShape& rule, int levels) {
-  constexpr int kTypes[] = {ROIDEPLOY_FLOAT32, ROIDEPLOY_FLOAT32, ROIDEPLOY_FLOAT16,
-                            ROIDEPLOY_BFLOAT16, ROIDEPLOY_FLOAT64};
   const bool pooling = has_features(description), hwc = bytes.below(2);
-  const int element = pooling ? kTypes[bytes.below(5)] : ROIDEPLOY_FLOAT32;
+  const int element = pooling ? kElements[bytes.below(5)] : ROIDEPLOY_FLOAT32;
   const int64_t images = 1 + bytes.below(2), boxes = bytes.below(pooling ? 6 : 70);
   const int64_t channels = (1 + bytes.below(20)) * (pooling ? rule.axes[1].value : 1);
   const std::string name = description.name;
@@ -139,21 +158,59 @@ std::vector<Owned> make_inputs(Bytes& bytes, const RoideployDescription& descrip
           {boxes + bytes.below(2), 2 + 2 * bytes.below(2), 1 + bytes.below(4), 1 + bytes.below(4)});
     else
       role == ROIDEPLOY_ROLE_INDICES ? shape({boxes}) : shape({boxes, columns});
-    if (bytes.rarely()) t.shape[bytes.below(4)] = bytes.below(9);
-    if (bytes.rarely()) t.rank = bytes.below(5);
-    if (bytes.rarely()) t.type = kTypes[bytes.below(5)];
 
-    Owned& tensor = inputs.emplace_back(t, hwc);
+    Owned& tensor = inputs.emplace_back(rarely_spoilt(bytes, t), hwc);
     for (size_t at = 0; at < tensor.count(); ++at) {
       const bool index =
           role == ROIDEPLOY_ROLE_INDICES || (pooling && role == ROIDEPLOY_ROLE_COORDINATES &&
                                              columns > 4 && at % size_t(columns) == 0);
       if (role == ROIDEPLOY_ROLE_FEATURES)
-        tensor.set(at, float(at * 7 % 13) / 8 - 0.75f);
+        tensor.set(at, feature(at));
       else
         tensor.set(at, index && !bytes.rarely() ? float((bytes.below(8) + 1) % int(images + 1) - 1)
                                                 : bytes.number());
     }
+  }
+  return inputs;
+}
+
+// The features, the offsets and perhaps the mask of DeformIm2Col.
+std::vector<Owned> make_deform_inputs(Bytes& bytes, const std::vector<Attribute>& attributes) {
+  const auto value = [&](const std::string& name, int64_t otherwise) {
+    for (const Attribute& a : attributes) {
+      if (a.name == name) return a.integer;
+    }
+    return otherwise;
+  };
+  const auto outputs = [&](int64_t cells, const std::string& side, const char* before,
+                           const char* after) {
+    const int64_t reach = (value("kernel_" + side, 1) - 1) * value("dilation_" + side, 1) + 1;
+    const int64_t room = cells + value(before, 0) + value(after, 0) - reach;
+    return std::max<int64_t>(room, 0) / value("stride_" + side, 1) + 1;
+  };
+  const int64_t images = 1 + bytes.below(2), groups = 1 + bytes.below(3);
+  const int64_t needed = value("first_channel", 0) + value("channels", 1);
+  const int64_t channels = ((needed + groups - 1) / groups + bytes.below(4) / 3) * groups;
+  const int64_t height = 1 + bytes.below(10), width = 1 + bytes.below(20);
+  const int64_t planes = groups * value("kernel_height", 1) * value("kernel_width", 1);
+  const int64_t rows = outputs(height, "height", "pad_top", "pad_bottom");
+  const int64_t columns = outputs(width, "width", "pad_left", "pad_right");
+  const int element = kElements[bytes.below(5)];
+  const RoideployTensor shapes[] = {{nullptr, element, 4, {images, channels, height, width}, {}},
+                                    {nullptr, element, 4, {images, 2 * planes, rows, columns}, {}},
+                                    {nullptr, element, 4, {images, planes, rows, columns}, {}}};
+
+  // The offsets outnumber the bytes, so they repeat.
+  float offsets[61];
+  constexpr float kNotFinite[] = {NAN, INFINITY, -INFINITY};
+  for (float& offset : offsets)
+    offset = bytes.rarely() ? kNotFinite[bytes.below(3)] : bytes.number();
+  std::vector<Owned> inputs;
+  for (int i = 0, count = 2 + bytes.below(2); i < count; ++i) {
+    const RoideployTensor shape = rarely_spoilt(bytes, shapes[i]);
+    Owned& tensor = inputs.emplace_back(shape, bytes.below(2));
+    for (size_t at = 0; at < tensor.count(); ++at)
+      tensor.set(at, i == 1 ? offsets[at % std::size(offsets)] : feature(at));
   }
   return inputs;
 }
@@ -178,7 +235,9 @@ void fuzz_call(Bytes& bytes, const RoideployDescription& description) {
   }
   RoideployShape rule;
   roideploy_output_shape(op.get(), &rule);
-  const std::vector<Owned> inputs = make_inputs(bytes, description, rule, levels);
+  const std::vector<Owned> inputs = description.name == std::string("DeformIm2Col")
+                                        ? make_deform_inputs(bytes, attributes)
+                                        : make_inputs(bytes, description, rule, levels);
   std::vector<RoideployTensor> views, targets;
   for (const Owned& input : inputs) views.push_back(input.view);
 

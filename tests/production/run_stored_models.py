@@ -9,6 +9,17 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+
+def expect_nan_boxes_refused(op, session, feeds):
+    spoilt = {n: a * np.float32("nan") if a.dtype.kind == "f" else a for n, a in feeds.items()}
+    try:
+        session.run(None, spoilt)
+        sys.exit(f"{op} took NaN boxes")
+    except Exception as error:
+        if f"{op}: row " not in str(error):
+            raise
+
+
 options = onnxruntime.SessionOptions()
 options.log_severity_level = 4
 options.register_custom_ops_library(sys.argv[1])
@@ -17,17 +28,7 @@ for path in models:
     session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
     feeds = dict(np.load(path.with_suffix(".npz")))
     expected = feeds.pop("output")
-    try:
-        session.run(
-            None,
-            {
-                name: a * np.float32("nan") if a.dtype.kind == "f" else a
-                for name, a in feeds.items()
-            },
-        )
-        sys.exit(f"{path.stem} took NaN boxes")
-    except Exception as error:
-        if f"{path.stem}: row " not in str(error):
-            raise
+    if path.stem != "DeformIm2Col":  # which has no boxes
+        expect_nan_boxes_refused(path.stem, session, feeds)
     np.testing.assert_allclose(session.run(None, feeds)[0], expected, atol=1e-4, rtol=0)
 print(len(models), "models on", onnxruntime.__version__)

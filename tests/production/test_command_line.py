@@ -94,6 +94,17 @@ def test_bench(tmp_path):
     assert "there is no workload 'fast'" in cli.fails("bench", "fast")
 
 
+def test_bench_of_a_deformable_convolution(tmp_path):
+    command = ("bench", "conv-64", "--features", "2x20x9x11", "--seconds", "0")
+    cli.succeeds(*command, "--json", tmp_path / "r.json")
+    (result,) = json.loads((tmp_path / "r.json").read_text())["results"]
+    assert result["peers_ms"].keys() == {"torchvision", "onnxruntime", "openvino"}
+    assert result["floor_ms"] > 0
+    assert "torchvision" in cli.succeeds(*command, "--backward").out
+    assert "channels-last" in cli.succeeds(*command, "--layouts").out
+    assert "conv-64 has no boxes" in cli.fails(*command, "--boxes", "5")
+
+
 @pytest.mark.gpu
 def test_bench_on_a_device():
     printed = cli.succeeds("bench", "fpn-mask", "--device", "cuda", "--seconds", "0.1").out

@@ -10,17 +10,9 @@ from torch.testing import assert_close
 
 from roideploy import nn, ops
 from roideploy._core.convolution import Convolution
-from support.deform import LAYERS, layer_inputs
+from support.deform import LAYERS, layer_inputs, with_gradients
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-
-
-def with_gradients(function, arguments):
-    """The output, and then the gradient of each tensor."""
-    leaves = {n: t.detach().requires_grad_() for n, t in arguments.items() if torch.is_tensor(t)}
-    output = function(**arguments | leaves)
-    incoming = torch.arange(output.numel()).remainder(5).sub(1).reshape(output.shape).to(output)
-    return [output, *torch.autograd.grad(output, list(leaves.values()), incoming)]
 
 
 def converted(arguments, *to):

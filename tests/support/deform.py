@@ -5,6 +5,8 @@ import torch
 import torchvision
 from torch.nn.functional import pad
 
+import roideploy
+from roideploy_export import export
 from support.cases import Case
 
 OP = "DeformIm2Col"
@@ -140,3 +142,23 @@ LAYERS = {
     "groups": {"channels": 20, "weight_groups": 5, "filters": 15, "kernel": (3, 2)},
     "depthwise": {"channels": 6, "groups": 6, "weight_groups": 6, "kernel": (1, 1), "mask": False},
 }
+
+
+def with_gradients(function, arguments):
+    """The output, and then the gradient of each tensor."""
+    leaves = {n: t.detach().requires_grad_() for n, t in arguments.items() if torch.is_tensor(t)}
+    output = function(**arguments | leaves)
+    incoming = torch.arange(output.numel()).remainder(5).sub(1).reshape(output.shape).to(output)
+    return [output, *torch.autograd.grad(output, list(leaves.values()), incoming)]
+
+
+def assert_exports(model, exporter, path, nodes):
+    """For a model of one map, `x`, with 32 channels. Its batch and its sides must stay free."""
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.08)
+    example, other = torch.randn(2, 32, 9, 12), torch.randn(3, 32, 14, 7)
+    report = export(model, (example,), path, exporter=exporter, dynamic={"x": [0, 2, 3]})
+    assert report.nodes == {OP: nodes}
+    session = roideploy.session(path, providers=["CPUExecutionProvider"])
+    found = session.run(None, {"x": other.numpy()})[0]
+    np.testing.assert_allclose(found, model(other).detach(), atol=2e-4, rtol=0)

@@ -15,7 +15,7 @@ from roideploy._core import abi, native
 from roideploy._runtime import tensorrt
 from roideploy._runtime.tensorrt.plugin import RULE_TACTIC
 from roideploy_export import build_engine
-from support import cases, cli, graphs, nms, reference, specs
+from support import cases, cli, deform, graphs, nms, reference, specs
 from support.hosts import BFLOAT16
 from support.paths import ROOT
 from support.tensorrt import (
@@ -63,6 +63,15 @@ def test_every_operator_type_and_no_boxes(adapter, op, dtype):
         found = adapter.forward(*case)
         assert found.dtype == dtype
         assert_allclose(found.astype(np.float32), expected, atol=1e-4, rtol=2**-8, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16])
+def test_a_deformable_convolutions_samples_in_every_type(adapter, dtype):
+    for seed in (0, 2, 5, 7):
+        case = deform.sweep_case(seed).astype(dtype)
+        found, expected = adapter.forward(*case), deform.expect(case.astype(np.float32))[0]
+        assert found.dtype == dtype
+        assert_allclose(found.astype(np.float32), expected, atol=1e-5, rtol=2**-8, strict=True)
 
 
 @specs.every_spec

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from roideploy._detector.resize import Array
 from roideploy_export._torch.borrow import full_precision
 from roideploy_export._torch.flat import Flat
+from roideploy_export._torch.layers.references import reference_deform_convs
 
 _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 _TOP_K_KEYWORDS = {"input", "k", "dim", "largest", "sorted"}
@@ -61,6 +62,6 @@ class ModuleRunner:
     def __call__(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         inputs = zip(self._flat.input_names, self._flat.example, strict=True)
         tensors = [to_tensor(feeds[name], like.device) for name, like in inputs]
-        with full_precision(), _OnnxTies():
+        with full_precision(), reference_deform_convs(), _OnnxTies():
             outputs = self._flat.named_outputs(tensors)
         return {name: to_array(tensor) for name, tensor in outputs.items()}
