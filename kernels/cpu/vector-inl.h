@@ -28,6 +28,7 @@ using Tag = hn::CappedTag<float, kBlock>;
 using Vector = hn::Vec<Tag>;
 constexpr int kLanes = int(hn::MaxLanes(Tag()));
 constexpr int kParts = kBlock / kLanes;  // vectors in a block
+constexpr bool kEmulatesHalf = HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128;
 
 // Loads and stores of the first `count` lanes, converting from and to the element type.
 template <class T>
@@ -37,6 +38,11 @@ HWY_INLINE Vector load(const T* from, int count = kLanes) {
       count == kLanes ? hn::LoadU(narrow, from) : hn::LoadN(narrow, from, size_t(count));
   if constexpr (std::is_same_v<T, float>) {
     return raw;
+  } else if constexpr (std::is_same_v<T, Half> && kEmulatesHalf) {
+    // Highway's emulation turns infinity and NaN into numbers from 65536 on.
+    const Vector value = hn::PromoteTo(Tag(), raw);
+    const auto special = hn::Ge(hn::Abs(value), hn::Set(Tag(), 65536.0f));
+    return hn::Or(value, hn::IfThenElseZero(special, hn::Inf(Tag())));
   } else {
     return hn::PromoteTo(Tag(), raw);
   }

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.utils import _pair
 
+from roideploy._torch.arguments import OptionalTensor
 from roideploy.ops import deform_conv2d
 
 _Size = int | tuple[int, int]
@@ -44,7 +45,7 @@ class _Convolution(nn.Module):
     def _initial_bound(self) -> float:
         return 1 / math.sqrt(math.prod(self.weight.shape[1:]))
 
-    def _convolve(self, input: Tensor, offset: Tensor, mask: Tensor | None) -> Tensor:
+    def _convolve(self, input: Tensor, offset: Tensor, mask: OptionalTensor) -> Tensor:
         return deform_conv2d(
             input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask
         )
@@ -82,7 +83,7 @@ class DeformConv2d(_Convolution):
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)
 
-    def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(self, input: Tensor, offset: Tensor, mask: OptionalTensor = None) -> Tensor:
         return self._convolve(input, offset, mask)
 
 

@@ -17,7 +17,9 @@ StandIn = tuple[Any, str, Any]
 _PACKAGES = {
     "torchvision.ops": "torchvision",
     "detectron2.layers": "detectron2",
+    "detectron2.layers.deform_conv": "detectron2_deform",
     "mmcv.ops": "mmcv",
+    "mmcv.ops.deform_conv": "mmcv_deform",
     "mmdet.models": "mmdet",
 }
 

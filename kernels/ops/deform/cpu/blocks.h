@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "cpu/interrupt.h"
 #include "cpu/isa.h"
 #include "ops/deform/problem.h"
 
@@ -59,6 +60,6 @@ void differentiate_strip(const Problem& problem, const Blocks& blocks, Strip str
 
 // Adds to one run of one image of the features' gradient. It overwrites that map of the blocks.
 void spread_map(const Problem& problem, const Blocks& blocks, int image, int run,
-                const void* incoming, const RoideployTensor& gradient);
+                const void* incoming, const RoideployTensor& gradient, cpu::Interrupt& interrupt);
 
 }  // namespace roideploy::deform

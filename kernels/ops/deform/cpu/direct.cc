@@ -18,15 +18,17 @@ template <class Fn>
 void for_each_sample(const Problem& problem, int width, const RoideployContext& context,
                      const Fn& fn) {
   const auto runs = size_t(problem.runs(width));
-  cpu::parallel(context, size_t(problem.images) * runs, cycles(problem), [&](size_t task) {
-    const Run run = problem.run(int(task % runs), width);
-    for (int tap = 0; tap < problem.taps() && run.count > 0; ++tap) {
-      for (int row = 0; row < problem.y.outputs; ++row) {
-        for (int column = 0; column < problem.x.outputs; ++column)
-          fn(Position{int(task / runs), row, column}, tap, run);
-      }
-    }
-  });
+  cpu::parallel(context, size_t(problem.images) * runs, cycles(problem),
+                [&](size_t task, cpu::Interrupt& interrupt) {
+                  const Run run = problem.run(int(task % runs), width);
+                  for (int tap = 0; tap < problem.taps() && run.count > 0; ++tap) {
+                    for (int row = 0; row < problem.y.outputs; ++row) {
+                      interrupt.poll();
+                      for (int column = 0; column < problem.x.outputs; ++column)
+                        fn(Position{int(task / runs), row, column}, tap, run);
+                    }
+                  }
+                });
 }
 
 }  // namespace

@@ -45,20 +45,22 @@ class Wave {
     const int runs = problem_.runs(kBlock);
     const double cycles = double(images_ * Blocks::image_floats(problem_));
     for_each(int(problem_.cells()), kCopiedCells, runs, cycles,
-             [&](Strip cells, int run) { deform::copy_to_blocks(problem_, blocks_, run, cells); });
+             [&](Strip cells, int run, Interrupt&) {
+               deform::copy_to_blocks(problem_, blocks_, run, cells);
+             });
   }
 
   template <class Fn>
   void for_each_strip(const Fn& fn) const {
     for_each(int(problem_.positions()), deform::kStrip, 1, sampling_cycles(),
-             [&](Strip strip, int) { fn(strip); });
+             [&](Strip strip, int, Interrupt&) { fn(strip); });
   }
 
-  // Calls fn(image, run).
+  // Calls fn(image, run, interrupt).
   template <class Fn>
   void for_each_map(const Fn& fn) const {
     for_each(1, 1, problem_.runs(kBlock), sampling_cycles(),
-             [&](Strip whole, int run) { fn(whole.image, run); });
+             [&](Strip whole, int run, Interrupt& interrupt) { fn(whole.image, run, interrupt); });
   }
 
  private:
@@ -66,16 +68,19 @@ class Wave {
     return 12.0 * images_ * double(problem_.positions()) * problem_.taps() * problem_.runs(kBlock);
   }
 
-  // Cuts `length` into strips of `step`, and calls fn(strip, run) for each image and run.
+  // Cuts `length` into strips of `step`, and calls fn(strip, run, interrupt) for each image and
+  // run.
   template <class Fn>
   void for_each(int length, int step, int runs, double cycles, const Fn& fn) const {
     const auto strips = size_t(divide_up(length, step));
-    parallel(context_, size_t(images_) * size_t(runs) * strips, cycles, [&](size_t task) {
-      const int first = int(task % strips) * step;
-      const size_t map = task / strips;
-      const int image = blocks_.first_image + int(map / size_t(runs));
-      fn(Strip{image, first, lesser(step, length - first)}, int(map % size_t(runs)));
-    });
+    parallel(context_, size_t(images_) * size_t(runs) * strips, cycles,
+             [&](size_t task, Interrupt& interrupt) {
+               const int first = int(task % strips) * step;
+               const size_t map = task / strips;
+               const int image = blocks_.first_image + int(map / size_t(runs));
+               fn(Strip{image, first, lesser(step, length - first)}, int(map % size_t(runs)),
+                  interrupt);
+             });
   }
 
   const Problem& problem_;
@@ -107,8 +112,9 @@ void deform_backward(const Problem& problem, const void* incoming,
       });
     }
     if (gradients.features.data) {
-      wave.for_each_map([&](int image, int run) {
-        deform::spread_map(problem, wave.blocks(), image, run, incoming, gradients.features);
+      wave.for_each_map([&](int image, int run, Interrupt& interrupt) {
+        deform::spread_map(problem, wave.blocks(), image, run, incoming, gradients.features,
+                           interrupt);
       });
     }
   }

@@ -106,7 +106,7 @@ void differentiate_strip(const Problem& problem, const Blocks& blocks, Strip str
 }
 
 void spread_map(const Problem& problem, const Blocks& blocks, int image, int index,
-                const void* incoming, const RoideployTensor& gradient) {
+                const void* incoming, const RoideployTensor& gradient, cpu::Interrupt& interrupt) {
   const Run run = problem.run(index, kBlock);
   if (run.count == 0) return;
   float* const map = blocks.map(image, index);
@@ -114,6 +114,7 @@ void spread_map(const Problem& problem, const Blocks& blocks, int image, int ind
   const int positions = int(problem.positions());
   with_element(problem.features.type, [&](auto tag) HWY_ATTR {
     for (int first = 0; first < positions; first += kStrip) {
+      interrupt.poll();
       const Strip strip{image, first, std::min(kStrip, positions - first)};
       spread(problem, strip, run, static_cast<const decltype(tag)*>(incoming), map);
     }
@@ -139,8 +140,8 @@ void differentiate_strip(const Problem& problem, const Blocks& blocks, Strip str
 
 HWY_EXPORT(spread_map);
 void spread_map(const Problem& problem, const Blocks& blocks, int image, int run,
-                const void* incoming, const RoideployTensor& gradient) {
-  HWY_DYNAMIC_DISPATCH(spread_map)(problem, blocks, image, run, incoming, gradient);
+                const void* incoming, const RoideployTensor& gradient, cpu::Interrupt& interrupt) {
+  HWY_DYNAMIC_DISPATCH(spread_map)(problem, blocks, image, run, incoming, gradient, interrupt);
 }
 
 }  // namespace roideploy::deform
