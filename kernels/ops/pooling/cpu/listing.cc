@@ -38,6 +38,7 @@ class Lister {
   void run() {
     const auto boxes = size_t(listing_.end_box - listing_.first_box);
     listing_.items.reserve(boxes);
+    starts_.reserve(boxes);
     if (!sweep_.direct) part_.taps.room(listing_.expected_taps);
     if (!sweep_.direct && !sweep_.separable) {
       listing_.tap_rows.room(listing_.expected_taps);
@@ -45,7 +46,10 @@ class Lister {
     }
     for (int n = listing_.first_box; n < listing_.end_box; ++n) add_box(sweep_.boxes[n].index);
     listing_.top = map_.height;
-    for (const Item& item : listing_.items) {
+    for (size_t n = 0; n < starts_.size(); ++n) {
+      Item& item = listing_.items[n];
+      item.taps = part_.taps.data() + starts_[n].taps;
+      item.runs = part_.runs.data() + starts_[n].runs;
       listing_.top = std::min(listing_.top, item.top);
       listing_.bottom = std::max(listing_.bottom, item.bottom);
     }
@@ -56,21 +60,26 @@ class Lister {
   }
 
  private:
+  // Where an item's taps and runs start in the part, which may move until all are listed.
+  struct Start {
+    size_t taps, runs;
+  };
+
+  size_t first_tap() const { return starts_.back().taps; }
+
   void add_box(int box) {
     const Region<float> region = sweep_.direct ? Region<float>{} : problem_.region<float>(box);
     const int rows = sweep_.direct ? 1 : rows_of_item(region);
     for (int row = row_; row < row_end_; row += rows) {
       Item item{};
       item.box = box;
-      item.part = listing_.part;
       item.row = int16_t(row);
       item.rows = int16_t(std::min(rows, row_end_ - row));
       item.column = int16_t(column_);
       item.columns = int16_t(columns_);
       item.top = map_.height;
       item.bottom = -1;
-      item.taps = uint32_t(part_.taps.size());
-      item.runs = uint32_t(part_.runs.size());
+      starts_.push_back({part_.taps.size(), part_.runs.size()});
       if (!sweep_.direct) sweep_.separable ? add_separable(region, item) : add_listed(region, item);
       listing_.bins += item.rows * item.columns;
       listing_.max_bins = std::max(listing_.max_bins, item.rows * item.columns);
@@ -94,10 +103,10 @@ class Lister {
         const Bin<float> bin = problem_.bin(region, item.box, sweep_.klass, i, j);
         reads_by_sample(problem_.method) ? list_samples(region, bin, item)
                                          : list_product(bin, item);
-        part_.runs.push({uint32_t(part_.taps.size()), bin.initial});
+        part_.runs.push({uint32_t(part_.taps.size() - first_tap()), bin.initial});
       }
     }
-    listing_.loads += double(part_.taps.size() - item.taps);
+    listing_.loads += double(part_.taps.size() - first_tap());
   }
 
   void list_samples(const Region<float>& region, const Bin<float>& bin, Item& item) {
@@ -201,7 +210,7 @@ class Lister {
     for (Tap& tap : down_.taps) {
       const int y = tap.at;
       int index = item.reads > 0 ? item.reads - 1 - (taps.end()[-1].at - y) : -1;
-      if (index < 0 || index >= item.reads || taps[item.taps + size_t(index)].at != y) {
+      if (index < 0 || index >= item.reads || taps[first_tap() + size_t(index)].at != y) {
         index = item.reads++;
         taps.push({y, 0});
         item.top = std::min(item.top, y);
@@ -228,7 +237,7 @@ class Lister {
     const size_t listed = listing_.tap_rows.size();
     for (size_t t = 0; t < listed; ++t) row(listing_.tap_rows[t]) |= strip_bit(part_.taps[t].at);
     for (const Item& item : listing_.items) {
-      const Tap* rows = part_.taps.data() + item.taps;
+      const Tap* rows = item.taps;
       uint64_t strips = 0;
       for (int t = 0; t < item.across * columns_; ++t) strips |= strip_bit(rows[item.reads + t].at);
       for (int r = 0; r < item.reads; ++r) row(rows[r].at) |= strips;
@@ -245,6 +254,7 @@ class Lister {
   // Moved here for the while, since in their arrays they share cache lines with other threads'.
   Listing listing_;
   Part part_;
+  std::vector<Start> starts_;
   std::vector<Tap> holes_;
   Axis across_{}, down_{};
 };

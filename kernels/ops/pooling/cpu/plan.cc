@@ -75,7 +75,7 @@ class Planner {
       listed[t].at = row(listing.tap_rows[t]) + listed[t].at * column;
     }
     for (const Item& item : listing.items) {
-      Tap* taps = sweep_.taps_of(item);
+      Tap* taps = item.taps;
       for (int r = 0; r < item.reads; ++r) taps[r].at = row(taps[r].at);
       for (int t = 0; t < item.across * item.columns; ++t) taps[item.reads + t].at *= column;
     }

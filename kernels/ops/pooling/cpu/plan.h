@@ -30,7 +30,7 @@ struct Tap {
 
 // One bin of a listed item. Its taps follow those of the bin before.
 struct Run {
-  uint32_t end;
+  uint32_t end;  // among the item's taps
   float initial;
 };
 
@@ -44,9 +44,9 @@ struct Item {
   int32_t box;
   int16_t row, rows, column, columns;
   int32_t top, bottom;  // the first and last map row that it reads
-  uint32_t part;
-  uint32_t taps, runs;  // where its own start, in that part of the sweep
   int32_t reads, across, down, holes;
+  Tap* taps;
+  const Run* runs;
 };
 
 // Where the SIMD executors find a block of channels.
@@ -92,7 +92,6 @@ struct Sweep {
   int strip_shift = 0;              // a strip is 1 << strip_shift cells wide
   int ring_rows = 0, ring_pitch = 0;
 
-  Tap* taps_of(const Item& item) const { return parts[item.part].taps.data() + item.taps; }
   size_t ring_floats() const {
     return source == Source::kRing ? size_t(ring_rows) * ring_pitch : 0;
   }

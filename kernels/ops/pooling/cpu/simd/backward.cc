@@ -91,11 +91,10 @@ void run(const Unit& unit, Slices& slices) {
     for (int i = 0; i < rows; ++i) {
       gather(incoming.from(i * width), count / rows, bins + i * item->columns * kBlock);
     }
-    const Part& part = sweep.parts[item->part];
-    const Tap* begin = sweep.taps_of(*item);
+    const Tap* begin = item->taps;
     for (int n = 0; n < count; ++n) {
-      const Run& bin = part.runs[item->runs + size_t(n)];
-      const Tap* const end = part.taps.data() + bin.end;
+      const Run& bin = item->runs[n];
+      const Tap* const end = item->taps + bin.end;
       const float* const lanes = bins + n * kBlock;
       if (reduce == Reduce::kSum) {
         spread_sum(begin, end, lanes, gradients);

@@ -62,7 +62,7 @@ class Forward {
             if (down_.empty()) {
               read(planes, *item, lane);
             } else {
-              reduce_grouped(planes, sweep_, *item, down_.data(), across_.data(), bins_ + lane);
+              reduce_grouped(planes, *item, down_.data(), across_.data(), bins_ + lane);
             }
           }
         }
@@ -78,24 +78,22 @@ class Forward {
   void read(const From& source, const Item& item, int lane) const {
     const Reduce reduce = problem_.method.reduce;
     if (sweep_.separable) {
-      if (reduce == Reduce::kSum)
-        return reduce_across<false>(source, sweep_, item, partials_ + lane);
-      return reduce_across<true>(source, sweep_, item, partials_ + lane);
+      if (reduce == Reduce::kSum) return reduce_across<false>(source, item, partials_ + lane);
+      return reduce_across<true>(source, item, partials_ + lane);
     }
     float* const bins = bins_ + lane;
-    if (reduce == Reduce::kSum) return reduce_listed<Reduce::kSum>(source, sweep_, item, bins);
-    if (reduce == Reduce::kCellMax)
-      return reduce_listed<Reduce::kCellMax>(source, sweep_, item, bins);
-    reduce_listed<Reduce::kSampleMax>(source, sweep_, item, bins);
+    if (reduce == Reduce::kSum) return reduce_listed<Reduce::kSum>(source, item, bins);
+    if (reduce == Reduce::kCellMax) return reduce_listed<Reduce::kCellMax>(source, item, bins);
+    reduce_listed<Reduce::kSampleMax>(source, item, bins);
   }
 
   // Writes the item's bins to `channels` output channels, from the unit's `first` on.
   void finish(const Item& item, int first, int channels) const {
     if (sweep_.separable && down_.empty()) {
       (problem_.method.reduce == Reduce::kSum ? reduce_down<false>
-                                              : reduce_down<true>)(partials_, sweep_, item, bins_);
+                                              : reduce_down<true>)(partials_, item, bins_);
     }
-    if (sweep_.separable) fill_holes(sweep_, item, float(problem_.method.fill), bins_);
+    if (sweep_.separable) fill_holes(item, float(problem_.method.fill), bins_);
     with_element(unit_.job.output_type, [&](auto tag) HWY_ATTR {
       using T = decltype(tag);
       const int64_t at = unit_.output_at(item) + int64_t(first) * problem_.bins();

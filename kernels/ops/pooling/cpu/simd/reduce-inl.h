@@ -75,12 +75,11 @@ HWY_INLINE Total<Source> reduce_run(const Source& source, const Tap* tap, const 
 }
 
 template <Reduce kReduce, class Source>
-void reduce_listed(const Source source, const Sweep& sweep, const Item& item, float* bins) {
-  const Part& part = sweep.parts[item.part];
-  const Tap* const taps = part.taps.data();
-  const Run* run = part.runs.data() + item.runs;
+void reduce_listed(const Source source, const Item& item, float* bins) {
+  const Tap* const taps = item.taps;
+  const Run* run = item.runs;
   const Run* const last = run + item.rows * item.columns;
-  for (uint32_t begin = item.taps; run < last; begin = run++->end, bins += kBlock) {
+  for (uint32_t begin = 0; run < last; begin = run++->end, bins += kBlock) {
     reduce_run<kReduce>(source, taps + begin, taps + run->end, run->initial).write(bins);
   }
 }
@@ -148,9 +147,9 @@ void run_pass(const Source source, const Pass pass) {
 // Sums a separable item whose bins each read their own planes, so that they can share no partial
 // sums. Those of bin (i,j) start at down[i] + across[j].
 template <class Source>
-void reduce_grouped(const Source source, const Sweep& sweep, const Item item, const int64_t* down,
+void reduce_grouped(const Source source, const Item item, const int64_t* down,
                     const int64_t* across, float* bins) {
-  const Tap* const rows = sweep.taps_of(item);
+  const Tap* const rows = item.taps;
   const Tap* const x_taps = rows + item.reads;
   if (item.reads == 0) return;
   with_width(item.across, [=](auto width) HWY_ATTR {
@@ -172,9 +171,8 @@ void reduce_grouped(const Source source, const Sweep& sweep, const Item item, co
 
 // Reduces each map row that the item reads along x, into `partials` [reads, columns].
 template <bool kMax, class Source>
-HWY_INLINE void reduce_across(const Source& source, const Sweep& sweep, const Item& item,
-                              float* partials) {
-  const Tap* const rows = sweep.taps_of(item);
+HWY_INLINE void reduce_across(const Source& source, const Item& item, float* partials) {
+  const Tap* const rows = item.taps;
   if (item.reads == 0) return;
   run_pass<kMax, true>(source, {rows + item.reads, item.columns, item.across, rows, item.reads,
                                 partials, kBlock, item.columns * kBlock});
@@ -182,8 +180,8 @@ HWY_INLINE void reduce_across(const Source& source, const Sweep& sweep, const It
 
 // Reduces `partials` along y.
 template <bool kMax>
-void reduce_down(const float* partials, const Sweep& sweep, const Item& item, float* bins) {
-  const Tap* const taps = sweep.taps_of(item) + item.reads + item.columns * item.across;
+void reduce_down(const float* partials, const Item& item, float* bins) {
+  const Tap* const taps = item.taps + item.reads + item.columns * item.across;
   if (item.reads == 0) return;
   run_pass<kMax, false>(
       Adjacent<float>{partials},
@@ -191,13 +189,13 @@ void reduce_down(const float* partials, const Sweep& sweep, const Item& item, fl
 }
 
 // Gives the value `fill` to a separable item's bins that read nothing.
-HWY_INLINE void fill_holes(const Sweep& sweep, const Item& item, float fill, float* bins) {
+HWY_INLINE void fill_holes(const Item& item, float fill, float* bins) {
   const Total<Adjacent<float>> filler(fill);
   const int row_step = item.columns * kBlock;
   for (int n = 0; item.reads == 0 && n < item.rows * item.columns; ++n)
     filler.write(bins + n * kBlock);
   const Tap* const holes =
-      sweep.taps_of(item) + item.reads + item.columns * item.across + item.rows * item.down;
+      item.taps + item.reads + item.columns * item.across + item.rows * item.down;
   for (int h = 0; h < item.holes; ++h) {
     const int hole = holes[h].at;
     for (int j = 0; hole >= 0 && j < item.columns; ++j)
