@@ -41,6 +41,7 @@ test-frameworks: install $(FRAMEWORKS)
 zoo: install $(FRAMEWORKS)
 	$(call in_environment,frameworks/detectron2) tests/frameworks/zoo.py detectron2
 	$(call in_environment,frameworks/mmdet) tests/frameworks/zoo.py mmdet
+	$(call in_environment,frameworks/mmdet) tests/frameworks/zoo.py mmrotate
 
 # Installs nothing, and builds in build/gpu.
 test-gpu:

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+import shapely
 import torch
 import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
+from shapely import affinity
 
 from roideploy_export._check.candidates import Candidates, find_breach
 from roideploy_export._check.outputs import compare_outputs
+from roideploy_export._check.overlap import intersections
 from roideploy_export._check.selection import Selection, Threshold
 from roideploy_export._check.tensors import difference
 
@@ -104,7 +107,7 @@ def test_any_outcome_of_torchvisions_nms_follows_the_rules_and_no_other_does(see
     scores = (random.integers(1, 5, 40) / 5 if tied else random.permutation(40) / 40).astype("f")
     groups, rules = random.integers(0, 2, 40), Selection(Threshold(0.21), Threshold(1), 0.4321, 99)
     slack = np.full((40, 4), 1e-5), np.full(40, 1e-5)
-    candidates = Candidates(boxes, scores, groups, *slack, optional=np.zeros(40, bool))
+    candidates = Candidates(boxes, scores, groups, *slack, np.zeros(40, bool), boxes, slack[0])
 
     def breach(rows):
         selected = {"boxes": boxes[rows], "scores": scores[rows], "labels": groups[rows]}
@@ -117,3 +120,19 @@ def test_any_outcome_of_torchvisions_nms_follows_the_rules_and_no_other_does(see
     assert breach(np.delete(kept, random.integers(len(kept)))) is not None
     assert breach(np.append(kept, random.choice(np.setdiff1d(range(40), kept)))) is not None
     assert breach(kept[::-1]) is not None
+
+
+def test_rotated_intersections_are_shapelys():
+    random = np.random.default_rng(0)
+    boxes = random.uniform([0, 0, 0, 0, -4], [20, 20, 30, 12, 4], (120, 5))
+    boxes[:40, 4] = random.integers(-4, 5, 40) * np.pi / 4
+    boxes[:20, :4] = boxes[:20, :4].round()
+    polygons = [
+        affinity.rotate(
+            shapely.box(x - w / 2, y - h / 2, x + w / 2, y + h / 2), angle, (x, y), True
+        )
+        for x, y, w, h, angle in boxes
+    ]
+    for box, polygon in zip(boxes, polygons, strict=True):
+        expected = shapely.area(shapely.intersection(polygons, polygon, grid_size=1e-9))
+        np.testing.assert_allclose(intersections(boxes, box), expected, atol=1e-5)

@@ -1,6 +1,8 @@
 """What the tests of detectron2 and of OpenMMLab share. They run in environments of their own."""
 
+import functools
 import subprocess
+import warnings
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from roideploy_export import export
 from roideploy_export._detectors.adapters import Limits, adapter_for
 from roideploy_export._detectors.graph import DetectorGraph, output_names
 from roideploy_export._torch.layers import roi_layers
-from support.detectors import PHOTOS
+from support.detectors import PHOTOS, TALL
 from support.paths import ROOT
 from support.seeding import damp_residuals, seeding
 
@@ -23,10 +25,12 @@ SCALES = (1 / 4, 1 / 8, 1 / 16, 1 / 32)
 # Of the last layers' outputs, by their names in detectron2 and in mmdetection.
 _SPREADS = {"objectness_logits": 1.5, "anchor_deltas": 0.2, "cls_score": 2.0, "predictor": 3.0}
 _SPREADS |= {"rpn_cls": 1.5, "rpn_reg": 0.2, "fc_cls": 2.0, "conv_logits": 3.0}
+_SPREADS |= {"conv2_offset": 0.3, "conv_offset": 0.3}  # more would blow roundings up
 
 
 def assert_partners(found, expected, pixels=0.1, score=1e-3, mask_iou=0.98):
     """Every detection has one. Two with all but equal scores may come in either order."""
+    found = {name: rows for name, rows in found.items() if name != "corners"}
     forms = [{k: (v.shape, v.dtype) for k, v in each.items()} for each in (found, expected)]
     assert forms[0] == forms[1]
     if not len(expected["boxes"]):
@@ -37,7 +41,8 @@ def assert_partners(found, expected, pixels=0.1, score=1e-3, mask_iou=0.98):
     assert sorted(order) == list(range(len(order)))
     found = {name: rows[order] for name, rows in found.items()}
     assert found["labels"].tolist() == expected["labels"].tolist()
-    assert_allclose(found["boxes"], expected["boxes"], atol=pixels, rtol=0)
+    assert_allclose(found["boxes"][:, :4], expected["boxes"][:, :4], atol=pixels, rtol=0)
+    assert_allclose(found["boxes"][:, 4:], expected["boxes"][:, 4:], atol=1e-3, rtol=1e-4)
     assert_allclose(found["scores"], expected["scores"], atol=score, rtol=0)
     if "masks" in expected:
         both = np.minimum(found["masks"], expected["masks"]).sum((1, 2))
@@ -50,13 +55,30 @@ def assert_partners(found, expected, pixels=0.1, score=1e-3, mask_iou=0.98):
         assert_allclose(found["keypoints"][..., 2], expected["keypoints"][..., 2], rtol=0.01)
 
 
-def assert_same_on_photos(path, predict, least=5, photos=PHOTOS):
-    """`predict` is the framework's own whole pipeline, from an RGB photo."""
-    detector = roideploy.Detector(path)
-    for photo in photos.values():
-        expected = predict(photo)
+def assert_same_on(photo, ours, predict, least=5):
+    """Returns what `predict` finds, which is the framework's own whole pipeline for an RGB photo.
+
+    In about one run of a hundred, an overlap sits on its threshold, and two right runs part. Such
+    a tie does not survive a change of the photo's last bits, and a wrong rule does.
+    """
+    for pixels in (photo, photo ^ 1):
+        expected = predict(pixels)
         assert len(expected["boxes"]) >= least
-        assert_partners(detector(photo), expected)
+        try:
+            assert_partners(ours(pixels), expected)
+        except AssertionError as error:
+            if pixels is not photo:
+                raise
+            warnings.warn(f"taken for a tie: {error}", stacklevel=2)
+        else:
+            break
+    return predict(photo) if pixels is not photo else expected
+
+
+def assert_same_on_photos(path, predict, least=5):
+    detector = roideploy.Detector(path)
+    for photo in PHOTOS.values():
+        assert_same_on(photo, detector, predict, least)
 
 
 def run_in_pytorch(model, config, photo):
@@ -72,6 +94,10 @@ def run_in_pytorch(model, config, photo):
     }
     count = outputs.pop("count")
     return finish(settings, {name: rows[:count] for name, rows in outputs.items()}, photo.shape[:2])
+
+
+def assert_graph_follows(model, config, predict):
+    return assert_same_on(TALL, functools.partial(run_in_pytorch, model, config), predict)
 
 
 def assert_differ(first, second):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roideploy._detector.resize import Array
+from roideploy_export._check.overlap import areas, grown, intersections, is_rotated, sides
 from roideploy_export._check.pairing import Detections, describe_row
 from roideploy_export._check.selection import Selection
 
@@ -17,35 +18,34 @@ from roideploy_export._check.selection import Selection
 class Candidates:
     """Those of one image."""
 
-    boxes: Array  # [N,4]
+    boxes: Array  # [N,columns]
     scores: Array
     groups: Array  # levels or labels
-    box_slack: Array  # [N,4]: how far rounding may move each coordinate
+    box_slack: Array  # how far rounding may move each coordinate
     score_slack: Array
     optional: Array  # an earlier top-k had to break a tie to keep or drop it
+    outlines: Array  # the boxes whose overlaps count
+    margins: Array  # [N,4]: how far rounding may move each of their sides
 
 
-def _areas(starts: Array, ends: Array) -> Array:
-    areas: Array = (ends - starts).clip(0).prod(-1)
-    return areas
+def _iou_bound(candidates: Candidates, rivals: Array, kept: int, sign: int) -> Array:
+    """The greatest IoUs with `kept` that rounding allows, or with a `sign` of -1 the least."""
 
+    def moved(rows: Array | int, outwards: int) -> Array:
+        return grown(candidates.outlines[rows], outwards * candidates.margins[rows])
 
-def _iou_bound(boxes: Array, slack: Array, box: Array, its_slack: Array, sign: int) -> Array:
-    """The greatest IoU with `box` that rounding allows, or with a `sign` of -1 the least."""
-    outwards = sign * np.array([-1, -1, 1, 1])
-    many, one = boxes + outwards * slack, box + outwards * its_slack
-    shared = _areas(np.maximum(many[:, :2], one[:2]), np.minimum(many[:, 2:], one[2:]))
-    many, one = boxes - outwards * slack, box - outwards * its_slack
-    union = _areas(many[:, :2], many[:, 2:]) + _areas(one[:2], one[2:]) - shared
+    shared = intersections(moved(rivals, sign), moved(kept, sign))
+    union = areas(moved(rivals, -sign)) + areas(moved(kept, -sign)) - shared
     bound: Array = np.minimum(shared / np.maximum(union, 1e-30), 1)
     return bound
 
 
 def _admitted(candidates: Candidates, rules: Selection, sign: int) -> Array:
-    boxes, slack = candidates.boxes, sign * candidates.box_slack
-    sides = boxes[:, 2:] - boxes[:, :2] + slack[:, 2:] + slack[:, :2]
+    boxes, slack = candidates.boxes, candidates.box_slack
+    side_slack = slack[:, 2:4] if is_rotated(boxes) else slack[:, 2:] + slack[:, :2]
+    shorter = (sides(boxes) + sign * side_slack).min(1)
     scores = candidates.scores + sign * candidates.score_slack
-    admitted: Array = rules.min_score.admits(scores) & rules.min_side.admits(sides.min(1))
+    admitted: Array = rules.min_score.admits(scores) & rules.min_side.admits(shorter)
     return admitted
 
 
@@ -80,14 +80,8 @@ def find_breach(candidates: Candidates, rules: Selection, selected: Detections) 
             return f"passes over {best_left()}"
         in_group = candidates.groups == candidates.groups[kept]
         rivals = np.flatnonzero(may & (in_group | rules.across_groups))
-        boxes = (
-            candidates.boxes[rivals],
-            candidates.box_slack[rivals],
-            selected["boxes"][row],
-            candidates.box_slack[kept],
-        )
-        may[rivals] &= _iou_bound(*boxes, sign=-1) <= rules.iou_threshold
-        must[rivals] &= _iou_bound(*boxes, sign=+1) <= rules.iou_threshold
+        may[rivals] &= _iou_bound(candidates, rivals, kept, sign=-1) <= rules.iou_threshold
+        must[rivals] &= _iou_bound(candidates, rivals, kept, sign=+1) <= rules.iou_threshold
         may[kept] = must[kept] = False
     if must.any() and len(selected["boxes"]) < rules.max_output:
         return f"drops {best_left()}"

@@ -24,7 +24,7 @@ def _is_padded(outputs: Arrays) -> bool:
     """Whether they are those of one of our detectors."""
     if not outputs.keys() >= {"count", "boxes", "scores", "labels"}:
         return False
-    return outputs["count"].ndim == 1 and outputs["boxes"].shape[2:] == (4,)
+    return outputs["count"].ndim == 1 and outputs["boxes"].shape[2:] in ((4,), (5,))
 
 
 def live_rows(outputs: Arrays, image: int) -> dict[str, Array]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roideploy._detector.resize import Array
+from roideploy_export._check.overlap import sides
 from roideploy_export._check.tensors import outliers, widened
 
 # The rows of one image: `boxes`, and any of `scores`, `labels` and further outputs such as masks.
@@ -13,6 +14,7 @@ Detections = Mapping[str, Array]
 
 # A box is decoded from an anchor or a proposal, so a tiny one has the rounding of a larger one.
 _LEAST_SIDE = 32
+_ANGLE_UNITS = 2  # which turn a box's ends by as much as its sides may change
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,11 @@ def distances(expected: Detections, found: Detections, tolerance: float) -> Arra
     unit = max(tolerance, 1e-30)
     # Boxes that run from 0 to 1 are measured against the picture.
     least_side = _LEAST_SIDE if np.abs(boxes).max(initial=0) > 2 else 0.1
-    slack = unit * (np.abs(boxes[:, 2:] - boxes[:, :2]).max(1, keepdims=True) + least_side)
-    gaps: Array = np.abs(boxes[:, None] - others).max(2) / slack
+    slack = unit * (np.abs(sides(boxes)).max(1, keepdims=True) + least_side)
+    gaps: Array = np.zeros((len(boxes), len(others)), np.float32)
+    for column in range(boxes.shape[1]):
+        allowed = slack if column < 4 else unit * _ANGLE_UNITS
+        gaps = np.maximum(gaps, np.abs(boxes[:, column, None] - others[:, column]) / allowed)
     if "scores" in expected:
         scores = expected["scores"].astype(np.float32)[:, None]
         slack = unit * np.maximum(np.abs(scores), 1)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roideploy._detector.resize import Array
+from roideploy_export._check.overlap import areas, intersections
 from roideploy_export._check.pairing import Detections, distances, pair, unlike_partners
 from roideploy_export._check.tensors import Arrays, allowances, is_exact, outliers, widened
 
@@ -77,13 +78,15 @@ def _drift(expected: Detections, nudged: Detections, tolerance: float) -> float 
 
 def _vanished(rows: Array, expected: Detections, nudged: Detections, strays: Array) -> Array:
     """Those for which none of the nudged run's `strays` stands in the same place."""
-    boxes, others = expected["boxes"][rows, None].astype("f"), nudged["boxes"][strays].astype("f")
-    sides = np.minimum(boxes[..., 2:], others[:, 2:]) - np.maximum(boxes[..., :2], others[:, :2])
-    shared = sides.clip(0).prod(2)
-    areas = (boxes[..., 2:] - boxes[..., :2]).prod(2) + (others[:, 2:] - others[:, :2]).prod(1)
-    replaced = shared > _SAME_OBJECT_IOU * (areas - shared)
-    replaced &= expected["labels"][rows, None] == nudged["labels"][strays]
-    return np.asarray(rows[~replaced.any(1)])
+    others = nudged["boxes"][strays].astype(np.float32)
+
+    def is_replaced(row: int) -> bool:
+        box = expected["boxes"][row].astype(np.float32)
+        shared = intersections(others, box)
+        in_place = shared > _SAME_OBJECT_IOU * (areas(others) + areas(box) - shared)
+        return bool((in_place & (nudged["labels"][strays] == expected["labels"][row])).any())
+
+    return np.array([row for row in rows if not is_replaced(row)], int)
 
 
 @dataclass

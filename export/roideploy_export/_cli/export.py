@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "model",
         metavar="MODEL",
-        help="for an R-CNN, torchvision:NAME, detectron2:CONFIG or mmdet:CONFIG, where CONFIG is "
-        "a file or a name in the framework's zoo; or file.py:name or package.module:name, a "
-        "callable that returns a module, or a module and its example inputs",
+        help="for an R-CNN, torchvision:NAME, detectron2:CONFIG, mmdet:CONFIG or mmrotate:CONFIG, "
+        "where CONFIG is a file or a name in the framework's zoo; or file.py:name or "
+        "package.module:name, a callable that returns a module, or a module and example inputs",
     )
     add("-o", "--output", required=True, metavar="OUT.onnx")
     add(
@@ -75,7 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="export a detector whose subclass or hook replaces logic that the file has its own of",
     )
-    add = parser.add_argument_group("for detectron2 and mmdetection").add_argument
+    add = parser.add_argument_group("for detectron2, mmdetection and mmrotate").add_argument
     add(
         "--opts",
         "--cfg-options",

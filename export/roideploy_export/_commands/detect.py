@@ -8,6 +8,7 @@ from typing import Any
 
 from roideploy import Detector
 from roideploy_export._io.coco import Collection
+from roideploy_export._io.dota import task_files
 from roideploy_export._io.draw import draw
 from roideploy_export._io.files import staged
 from roideploy_export._io.photo_order import by_input_shape
@@ -90,4 +91,9 @@ def detect(
             yield Outcome(photo, picture, len(found["scores"]), drawn)
         if not read:
             raise ValueError("no picture could be read, so nothing was written")
-        draft.write_text(json.dumps(_in_given_order(collection.to_json(), read)))
+        report = _in_given_order(collection.to_json(), read)
+        if detector._settings.is_rotated:
+            report["info"] = {"box_convention": detector.box_convention}
+            for name, text in task_files(report).items():
+                draft.with_name(name).write_text(text, "utf-8", "surrogateescape")
+        draft.write_text(json.dumps(report))

@@ -80,7 +80,7 @@ def _build(spec: str, request: Request, config: str | None) -> tuple[Built, Any]
     if request.norm_eps is not None and framework != "torchvision":
         raise ValueError("--norm-eps is only for torchvision:NAME")
     if request.settings and framework not in FRAMEWORKS[1:]:
-        names = " and ".join(f"{name}:CONFIG" for name in FRAMEWORKS[1:])
+        names = ", ".join(f"{name}:CONFIG" for name in FRAMEWORKS[1:])
         raise ValueError(f"settings such as {request.settings[0]} are only for {names}")
     if request.config_functions and framework != "detectron2":
         raise ValueError("--import FILE:FUNCTION is only for detectron2:CONFIG")

@@ -6,9 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from roideploy import ops
-from roideploy_export._check.selection import Selection
-
 
 @dataclass(frozen=True)
 class Coding:
@@ -61,5 +58,5 @@ class UprightBoxes:
     def shorter_side(self, boxes: Tensor) -> Tensor:
         return (boxes[..., 2:] - boxes[..., :2]).amin(-1)
 
-    def suppress(self, boxes: Tensor, scores: Tensor, groups: Tensor, rules: Selection) -> Tensor:
-        return ops.padded_nms(boxes, scores, groups, rules.iou_threshold, rules.max_output)
+    def outline(self, boxes: Tensor, _photo_ratios: Tensor | None, /) -> Tensor:
+        return boxes

@@ -19,18 +19,24 @@ RoIs = Tensor
 
 
 class BoxKind(Protocol):
-    """All that depends on what a box is, upright or rotated, and on how its deltas are coded."""
+    """All that depends on what a box is, and on how its deltas are coded.
+
+    An upright box is x1, y1, x2, y2. A rotated one is cx, cy, w, h and clockwise radians.
+    """
 
     def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
         """Boxes of this kind, from anchors or boxes of any kind. The two broadcast."""
 
-    def clip(self, boxes: Tensor, image_sizes: Tensor) -> Tensor:
+    def clip(self, boxes: Tensor, image_sizes: Tensor, /) -> Tensor:
         """[B,R,columns], by each image's height and width [B,2]."""
 
     def shorter_side(self, boxes: Tensor) -> Tensor: ...
 
-    def suppress(self, boxes: Tensor, scores: Tensor, groups: Tensor, rules: Selection) -> Tensor:
-        """The indices of those kept, as `roideploy.ops.padded_nms` gives them."""
+    def outline(self, boxes: Tensor, photo_ratios: Tensor | None, /) -> Tensor:
+        """The upright or rotated boxes whose overlaps decide the suppression.
+
+        Where the graph takes them, `photo_ratios` [B,2] lead to the photo's pixels along x and y.
+        """
 
 
 @dataclass(frozen=True)

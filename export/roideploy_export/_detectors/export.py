@@ -18,7 +18,11 @@ def trace_detector(description: Description, exporter: str, opset: int, trim: bo
     least, greatest = settings.size_range()
     free_sides = {} if least == greatest else {2: "height", 3: "width"}
     axes = {"images": {0: "batch", **free_sides}, "image_sizes": {0: "batch"}}
-    model = trace(graph, (images, sizes), axes, output_names(description), exporter, opset)
+    example = [images, sizes]
+    if settings.takes_photo_ratios:
+        example.append(torch.ones(2, 2, device=device))
+        axes["photo_ratios"] = {0: "batch"}
+    model = trace(graph, example, axes, output_names(description), exporter, opset)
     for value in model.graph.outputs:
         rows = [] if value.name == "count" else [description.selection.max_output]
         value.shape = ir.Shape(["batch", *rows, *list(value.shape or ())[2:]])

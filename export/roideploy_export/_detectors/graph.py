@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from roideploy import ops
 from roideploy_export._check.selection import ANY_NUMBER, Selection
 from roideploy_export._detectors.boundaries import boundaries, boundary
 from roideploy_export._detectors.description import BoxKind, Branch, Description
@@ -18,7 +19,9 @@ def is_finite(*parts: Tensor) -> Tensor:
     return torch.stack(sums).sum(0) < math.inf
 
 
-def select(kind: BoxKind, rules: Selection, candidates: Rows) -> Rows:
+def select(
+    kind: BoxKind, rules: Selection, candidates: Rows, photo_ratios: Tensor | None = None
+) -> Rows:
     """Those that the rules keep, best first."""
     boxes, scores, groups = candidates
     admitted = candidates.live
@@ -27,7 +30,9 @@ def select(kind: BoxKind, rules: Selection, candidates: Rows) -> Rows:
     if rules.min_side != ANY_NUMBER:
         admitted = admitted & rules.min_side.admits(kind.shorter_side(boxes))
     rivals = torch.where(admitted, torch.zeros_like(groups) if rules.across_groups else groups, -1)
-    kept = kind.suppress(boxes, scores, rivals, rules).long()
+    outlines = kind.outline(boxes, photo_ratios)
+    suppress = ops.padded_nms if int(outlines.shape[2]) == 4 else ops.padded_nms_rotated
+    kept = suppress(outlines, scores, rivals, rules.iou_threshold, rules.max_output).long()
     boxes, scores, groups = (gather(values, kept.clamp(min=0)) for values in candidates)
     return Rows(boxes, scores, torch.where(kept >= 0, groups, -1))
 
@@ -49,7 +54,8 @@ def _marked(name: str, rows: Rows) -> Rows:
 class DetectorGraph(nn.Module):
     """Takes a padded batch of normalised images, and the height and width of each.
 
-    With `trim`, the heads run on the live rows alone.
+    Some detectors also take the ratios of each photo's sides to those. With `trim`, the heads
+    run on the live rows alone.
     """
 
     def __init__(self, description: Description, trim: bool) -> None:
@@ -85,7 +91,14 @@ class DetectorGraph(nn.Module):
         best = self.description.class_scores([logits]).argmax(2)
         return deltas.gather(2, best[..., None, None].expand(-1, -1, 1, deltas.shape[3]))[:, :, 0]
 
-    def detect(self, logits: Sequence[Tensor], boxes: Tensor, live: Tensor, sizes: Tensor) -> Rows:
+    def detect(
+        self,
+        logits: Sequence[Tensor],
+        boxes: Tensor,
+        live: Tensor,
+        sizes: Tensor,
+        photo_ratios: Tensor | None,
+    ) -> Rows:
         """From every head's logits, and the last one's boxes [B,R,C or 1,columns]."""
         description, kind = self.description, self.description.box_heads[-1].kind
         scores = description.class_scores(logits)
@@ -100,7 +113,7 @@ class DetectorGraph(nn.Module):
             scores.flatten(1),
             torch.where(live[..., None], labels, -1).flatten(1),
         )
-        return select(kind, description.selection, candidates)
+        return select(kind, description.selection, candidates, photo_ratios)
 
     def run_branch(self, branch: Branch, maps: list[Tensor], detections: Rows) -> Tensor:
         (result,) = for_each_box(
@@ -113,7 +126,9 @@ class DetectorGraph(nn.Module):
         logits, deltas = for_each_box(lambda rois, _: head.predict(maps, rois), rows, self.trim)
         return boundary(f"logits.{n}", logits), boundary(f"deltas.{n}", deltas)
 
-    def forward(self, images: Tensor, sizes: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        self, images: Tensor, sizes: Tensor, photo_ratios: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
         description = self.description
         maps = boundaries("maps", description.backbone(images))
         objectness, anchor_deltas = description.proposal_network.head(maps)
@@ -131,7 +146,8 @@ class DetectorGraph(nn.Module):
         logits, deltas = self.run_box_head(len(earlier_heads), maps, rows)
         all_logits.append(logits)
         boxes = last_head.kind.decode(deltas, rows.boxes[:, :, None])
-        detections = _marked("detections", self.detect(all_logits, boxes, rows.live, sizes))
+        detections = self.detect(all_logits, boxes, rows.live, sizes, photo_ratios)
+        detections = _marked("detections", detections)
 
         outputs = [zero_padding(values, detections.live) for values in detections]
         outputs.append(detections.live.int().sum(1).int())

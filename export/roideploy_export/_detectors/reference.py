@@ -7,7 +7,7 @@ from typing import Protocol
 from roideploy._detector.resize import Array
 
 # What passes between stages, named and padded as in `DetectorGraph`:
-#   images, image_sizes, maps.N, objectness.N, anchor_deltas.N, proposals.boxes, proposals.groups,
+#   the graph's inputs, maps.N, objectness.N, anchor_deltas.N, proposals.boxes, proposals.groups,
 #   logits.N, deltas.N, refined.N (the boxes that head N hands on), detections.boxes,
 #   detections.scores, detections.groups, and each branch's output. A proposal's group need only
 #   say whether it is padding.

@@ -7,6 +7,7 @@ import numpy as np
 
 from roideploy._detector.masks import covered
 from roideploy._detector.resize import Array
+from roideploy._detector.results import enclosing_boxes
 
 
 def _run_lengths(mask: Array) -> dict[str, Any]:
@@ -45,7 +46,7 @@ class Collection:
                 "width": image.shape[1],
             }
         )
-        for n, (x1, y1, x2, y2) in enumerate(found["boxes"].tolist()):
+        for n, (x1, y1, x2, y2) in enumerate(enclosing_boxes(found).tolist()):
             annotation = {
                 "id": len(self._annotations) + 1,
                 "image_id": image_id,
@@ -55,6 +56,13 @@ class Collection:
                 "area": round((x2 - x1) * (y2 - y1), 2),
                 "iscrowd": 0,
             }
+            if "corners" in found:
+                box = found["boxes"][n].tolist()
+                annotation |= {
+                    "segmentation": [[round(v, 2) for v in found["corners"][n].ravel().tolist()]],
+                    "rotated_bbox": [*(round(value, 2) for value in box[:4]), round(box[4], 5)],
+                    "area": round(box[2] * box[3], 2),
+                }
             if "masks" in found:
                 mask = covered(found["masks"][n])
                 annotation |= {

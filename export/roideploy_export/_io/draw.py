@@ -25,8 +25,13 @@ def draw(
     pen, line = ImageDraw.Draw(picture), max(2, max(picture.size) // 400)
     font = ImageFont.load_default(7 * line)
     for n in rows:
-        x1, y1, x2, y2 = found["boxes"][n].tolist()
-        pen.rectangle((x1, y1, x2, y2), outline=_colour(n), width=line)
+        if "corners" in found:
+            points = [(x, y) for x, y in found["corners"][n].tolist()]
+            pen.line([*points, *points[:2]], _colour(n), line, joint="curve")
+            x1, y1 = min(points, key=lambda point: point[1])  # the label goes on the top corner
+        else:
+            x1, y1, x2, y2 = found["boxes"][n].tolist()
+            pen.rectangle((x1, y1, x2, y2), outline=_colour(n), width=line)
         for x, y, _ in found["keypoints"][n].tolist() if "keypoints" in found else ():
             pen.ellipse(
                 (x - 2 * line, y - 2 * line, x + 2 * line, y + 2 * line), _colour(n), "black"

@@ -7,7 +7,7 @@ from typing import overload
 import numpy as np
 
 from roideploy._detector.resize import RESIZES, Array
-from roideploy._detector.results import finish
+from roideploy._detector.results import finish, photo_ratio
 from roideploy._detector.settings import Settings
 from roideploy._runtime.runner import SessionRunner, open_model
 from roideploy._runtime.session import CUDA, Provider, default_providers, with_options
@@ -51,7 +51,10 @@ def prepare(
         planes = RESIZES[settings.resize](image, height, width)
         is_reversed = settings.channel_order == "BGR"
         target[:, :height, :width] = normalised(planes[::-1] if is_reversed else planes)
-    return {"images": batch, "image_sizes": sizes}
+    feeds = {"images": batch, "image_sizes": sizes}
+    if settings.takes_photo_ratios:
+        feeds["photo_ratios"] = np.stack([photo_ratio(settings, i.shape[:2]) for i in images])
+    return feeds
 
 
 def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
@@ -64,7 +67,8 @@ class Detector:
     """A two-stage detector from `roideploy export`, as an ONNX file or an engine.
 
     `providers` and `tf32` are as for `roideploy.session`. `class_names` has a name for each label,
-    or is None.
+    or is None. `box_convention` is "xyxy" for upright boxes. For rotated ones it is detectron2's
+    "degrees", or mmrotate's "le90", "le135" or "oc".
     """
 
     def __init__(
@@ -86,6 +90,7 @@ class Detector:
             isinstance(model, SessionRunner) and CUDA in model.session.get_providers()
         )
         self.class_names = list(settings.class_names) if settings.class_names else None
+        self.box_convention = settings.box_convention
 
     @overload
     def __call__(self, images: Array) -> Detections: ...
@@ -99,6 +104,7 @@ class Detector:
 
         Each gets `boxes`, `labels` and `scores`, and `masks` or `keypoints` if the model has those,
         in the image's own pixels and best first. They are as the model's framework gives them.
+        Rotated boxes are [N,5], and come with their `corners` [N,4,2].
         """
         if not isinstance(images, list | tuple):
             return self([images])[0]

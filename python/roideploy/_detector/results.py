@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from roideploy._detector import rotated
 from roideploy._detector.keypoints import find_keypoints, peak_probabilities
 from roideploy._detector.masks import paste_at_centres, paste_with_border
 from roideploy._detector.resize import Array
@@ -31,20 +32,41 @@ def _keypoints(settings: Settings, heatmaps: Array, boxes: Array, ratio: Array) 
     return {"keypoints": points}
 
 
+def _boxes_in_photo(settings: Settings, boxes: Array, original: Size) -> tuple[Array, Array]:
+    """Also which of them stay, since detectron2 clips them again and drops the empty ones."""
+    ratio, limits = photo_ratio(settings, original), np.array(original[::-1], np.float32)
+    boxes = rotated.rescaled(boxes, ratio) if settings.is_rotated else boxes * np.tile(ratio, 2)
+    if settings.framework != "detectron2":
+        return boxes, np.ones(len(boxes), bool)
+    if settings.is_rotated:
+        boxes = rotated.clip_if_upright(boxes, limits)
+        return boxes, (boxes[:, 2:4] > 0).all(1)
+    boxes = boxes.clip(0, np.tile(limits, 2))
+    return boxes, (boxes[:, 2:] > boxes[:, :2]).all(1)
+
+
 def finish(settings: Settings, outputs: Mapping[str, Array], original: Size) -> dict[str, Array]:
+    boxes, kept = _boxes_in_photo(settings, outputs["boxes"].astype(np.float32), original)
+    boxes = boxes[kept]
     rows = {
-        name: values.astype(np.int64 if name == "labels" else np.float32)
+        name: values[kept].astype(np.int64 if name == "labels" else np.float32, copy=False)
         for name, values in outputs.items()
     }
-    ratio = photo_ratio(settings, original)
-    boxes = rows["boxes"] * np.tile(ratio, 2)
-    if settings.framework == "detectron2":  # which drops empty boxes last of all
-        boxes = boxes.clip(0, np.tile(np.array(original[::-1], np.float32), 2))
-        kept = (boxes[:, 2:] > boxes[:, :2]).all(1)
-        boxes, rows = boxes[kept], {name: values[kept] for name, values in rows.items()}
     result = {"boxes": boxes, "labels": rows["labels"], "scores": rows["scores"]}
+    if settings.is_rotated:
+        result["corners"] = rotated.corners(boxes)
+    if settings.box_convention == "degrees":
+        result["boxes"] = rotated.in_degrees(boxes)
     if "masks" in rows:
         result["masks"] = _masks(settings, rows["masks"], boxes, original)
     if "keypoint_heatmaps" in rows:
+        ratio = photo_ratio(settings, original)
         result |= _keypoints(settings, rows["keypoint_heatmaps"], rows["boxes"], ratio)
     return result
+
+
+def enclosing_boxes(found: Mapping[str, Array]) -> Array:
+    """The upright box of each finished detection."""
+    if "corners" not in found:
+        return found["boxes"]
+    return np.hstack([found["corners"].min(1), found["corners"].max(1)])

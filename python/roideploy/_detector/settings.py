@@ -38,6 +38,8 @@ _CHOICES = {
     "framework": tuple(_SIZE_RULES),
     "channel_order": ("RGB", "BGR"),
     "resize": ("pytorch", "pillow", "opencv", "none"),
+    # Upright boxes, detectron2's rotated ones, and mmrotate's three.
+    "box_convention": ("xyxy", "degrees", "le90", "le135", "oc"),
 }
 
 
@@ -73,6 +75,7 @@ class Settings:
     padded_size: Sequence[int] | None = None  # the least height and width of the graph's input
     pad_value: float = 0.0  # after normalising
     mask_threshold: float = 0.5  # a negative one asks for probabilities, as uint8
+    box_convention: str = "xyxy"
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -83,6 +86,15 @@ class Settings:
     def first_label(self) -> int:
         """torchvision's label 0 is the background."""
         return int(self.framework == "torchvision")
+
+    @property
+    def is_rotated(self) -> bool:
+        return self.box_convention != "xyxy"
+
+    @property
+    def takes_photo_ratios(self) -> bool:
+        """mmrotate suppresses boxes in the photo's pixels, where their overlaps differ a little."""
+        return self.is_rotated and self.framework == "mmdet"
 
     def _scaled(self, height: int, width: int) -> Size:
         if self.fixed_size is not None:

@@ -11,7 +11,7 @@ from detectron2.modeling import build_model
 from PIL import Image
 
 from support.detectors import WIDE
-from support.frameworks import seed
+from support.frameworks import assert_graph_follows, seed
 
 NARROW = {
     "MODEL.DEVICE": "cpu",
@@ -70,3 +70,8 @@ def seeded(config):
     torch.manual_seed(0)
     model = build_model(config) if isinstance(config, CfgNode) else instantiate(config.model)
     return seed(model, lambda: predictor(model, config)(WIDE))
+
+
+def assert_follows(model, config):
+    """Returns the framework's own detections."""
+    return assert_graph_follows(model, config, predictor(model, config))

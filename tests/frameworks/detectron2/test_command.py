@@ -63,12 +63,14 @@ MODEL:
   ROI_BOX_HEAD: {NAME: MeanHead}
 """
 LAZY_CONFIG = """
+import functools
 from detectron2 import model_zoo
 from detectron2.config import LazyCall
 from detectron2.modeling.backbone.resnet import BottleneckBlock
 
 def stages():
-    return [[BottleneckBlock(8 << n, 16 << n, bottleneck_channels=8, stride=1 + (n > 0))] for n in range(4)]
+    block = functools.partial(BottleneckBlock, bottleneck_channels=8)
+    return [[block(8 << n, 16 << n, stride=1 + (n > 0))] for n in range(4)]
 
 model = model_zoo.get_config("common/models/cascade_rcnn.py").model
 dataloader = model_zoo.get_config("common/data/coco.py").dataloader
@@ -79,6 +81,7 @@ model.proposal_generator.post_nms_topk = (100, 100)
 for head in [*model.roi_heads.box_heads, model.roi_heads.mask_head]:
     head.input_shape = head.input_shape._replace(channels=16)
 model.roi_heads.mask_head.conv_dims = [16, 16]
+model.roi_heads.box_predictors[-1].test_topk_per_image = 20
 dataloader.train.mapper.image_format = "RGB"
 """
 
@@ -133,7 +136,7 @@ def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
 def test_a_lazy_config_with_a_training_checkpoint(tmp_path):
     file, path = tmp_path / "lazy.py", tmp_path / "model.onnx"
     file.write_text(LAZY_CONFIG)
-    settings = ["dataloader.test.mapper.augmentations.0.short_edge_length=260"]
+    settings = ["dataloader.test.mapper.augmentations.0.short_edge_length=250"]
     config = LazyConfig.apply_overrides(LazyConfig.load(str(file)), settings)
     model = seeded(config)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
@@ -202,5 +205,5 @@ def test_what_the_function_refuses(tmp_path):
     model.roi_heads.__class__ = Flipping
     with pytest.raises(ValueError, match=r"leave out Flipping\._forward_box"):
         export(model, None, path, config=config)
-    with pytest.raises(RuntimeError, match="disagrees with PyTorch.*the box head"):
+    with pytest.raises(RuntimeError, match=r"disagrees with PyTorch.*the box head"):
         export(model, None, path, config=config, exporter="torchscript", allow_overrides=True)

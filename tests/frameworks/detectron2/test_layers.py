@@ -26,7 +26,7 @@ LAYERS = {
     "ROIPooler of ROIPool": (pyramid("ROIPool"), {"RoIPool": 4}),
     "ROIPooler of ROIAlignRotated": (
         pyramid("ROIAlignRotated", RotatedBoxes),
-        {"RoIAlignRotated": 4},
+        {"MultiScaleRoIAlignRotated": 1},
     ),
 }
 

@@ -8,13 +8,13 @@ from detectron2.modeling.postprocessing import detector_postprocess
 from detectron2.structures import Boxes, Instances
 from numpy.testing import assert_allclose, assert_array_equal
 
-from frameworks.detectron2.models import MASK_RCNN, narrow_config, predictor, seeded
+from frameworks.detectron2.models import MASK_RCNN, assert_follows, narrow_config, predictor, seeded
 from roideploy._detector import prepare
 from roideploy._detector.results import finish
 from roideploy._detector.settings import Settings
 from roideploy_export import export
 from support.detectors import SQUARE, TALL, WIDE
-from support.frameworks import assert_differ, assert_partners, assert_same_on_photos, run_in_pytorch
+from support.frameworks import assert_differ, assert_same_on_photos
 
 SETTINGS = {
     "anchor offset": {"MODEL.ANCHOR_GENERATOR.OFFSET": 0.5},
@@ -43,13 +43,6 @@ def stock():
 def usual():
     config = narrow_config(MASK_RCNN)
     return predictor(seeded(config), config)(TALL)
-
-
-def assert_follows(model, config):
-    expected = predictor(model, config)(TALL)
-    assert len(expected["boxes"]) > 5
-    assert_partners(run_in_pytorch(model, config, TALL), expected)
-    return expected
 
 
 @pytest.mark.parametrize("name", SETTINGS)

@@ -1,3 +1,3 @@
 from roideploy_export._detectors.adapters.openmmlab import import_framework
 
-import_framework("mmdet")
+import_framework("mmrotate")

@@ -8,7 +8,7 @@ from mmengine.registry import MODELS, init_default_scope
 
 from roideploy_export._detectors.adapters.mmdet.zoo import zoo_of
 from support.detectors import WIDE
-from support.frameworks import seed
+from support.frameworks import assert_graph_follows, seed
 
 MASK_RCNN = "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py"
 _WIDTHS = ("in_channels", "out_channels", "feat_channels", "fc_out_channels", "conv_out_channels")
@@ -42,6 +42,7 @@ def predictor(model, config):
 
     def predict(photo):
         model.cfg = config
+        init_default_scope(config.default_scope)
         found = inference_detector(model, np.ascontiguousarray(photo[..., ::-1])).pred_instances
         del model.cfg
         return {name.replace("bboxes", "boxes"): rows.numpy() for name, rows in found.items()}
@@ -58,3 +59,8 @@ def built(config):
 def seeded(config, model=None):
     model = built(config) if model is None else model
     return seed(model, lambda: predictor(model, config)(WIDE))
+
+
+def assert_follows(model, config):
+    """Returns the framework's own detections."""
+    return assert_graph_follows(model, config, predictor(model, config))

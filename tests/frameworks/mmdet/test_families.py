@@ -20,6 +20,8 @@ FAMILIES = {
     "mask": (MASK_RCNN, {}, "torchscript"),
     "cascade-mask": ("cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco.py", {}, "torchscript"),
     "mask-c4": ("mask_rcnn/mask-rcnn_r50-caffe-c4_1x_coco.py", {}, "torchscript"),
+    "faster-dconv": ("dcn/faster-rcnn_r50-dconv-c3-c5_fpn_1x_coco.py", {}, "torchscript"),
+    "mask-mdconv": ("dcnv2/mask-rcnn_r50-mdconv-c3-c5_fpn_1x_coco.py", {}, "torchscript"),
     "mask-swin": ("swin/mask-rcnn_swin-t-p4-w7_fpn_1x_coco.py", SWIN, "torchscript"),
 }
 

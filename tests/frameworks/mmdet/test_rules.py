@@ -6,12 +6,12 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 
-from frameworks.mmdet.models import MASK_RCNN, narrow_config, predictor, seeded
+from frameworks.mmdet.models import MASK_RCNN, assert_follows, narrow_config, predictor, seeded
 from roideploy._detector import prepare
 from roideploy._detector.settings import Settings
 from roideploy_export import export
 from support.detectors import SQUARE, TALL
-from support.frameworks import assert_differ, assert_partners, assert_same_on_photos, run_in_pytorch
+from support.frameworks import assert_differ, assert_same_on_photos
 
 CASCADE = "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py"
 ANCHORS, HEAD = "model.rpn_head.anchor_generator", "model.roi_head.bbox_head"
@@ -65,13 +65,6 @@ def stock():
 def usual():
     config = narrow_config(MASK_RCNN)
     return predictor(seeded(config), config)(TALL)
-
-
-def assert_follows(model, config):
-    expected = predictor(model, config)(TALL)
-    assert len(expected["boxes"]) > 5
-    assert_partners(run_in_pytorch(model, config, TALL), expected)
-    return expected
 
 
 @pytest.mark.parametrize("name", SETTINGS)

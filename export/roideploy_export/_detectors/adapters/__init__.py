@@ -83,7 +83,7 @@ class Adapter(Protocol):
     def build(self, request: Request, /) -> Built: ...
 
 
-FRAMEWORKS = ("torchvision", "detectron2", "mmdet")
+FRAMEWORKS = ("torchvision", "detectron2", "mmdet", "mmrotate")
 
 
 def load_adapter(framework: str) -> Adapter:

@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 
 from roideploy_export._torch.borrow import full_precision
+from roideploy_export._torch.layers.references import reference_deform_convs
 
 Arguments = tuple[Any, ...]  # in the order of the method's parameters, however they were passed
 
@@ -37,8 +38,9 @@ def _hooked(hook: Hook) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def reference_run(hooks: Iterable[Hook]) -> Iterator[None]:
-    """Without gradients, and in full precision."""
+    """Without gradients, in full precision, and on a CPU too."""
     with contextlib.ExitStack() as stack, torch.no_grad(), full_precision():
+        stack.enter_context(reference_deform_convs())
         for hook in hooks:
             if hook.owner is not None:
                 stack.enter_context(mock.patch.object(hook.owner, hook.method, _hooked(hook)))

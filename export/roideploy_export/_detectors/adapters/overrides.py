@@ -48,7 +48,7 @@ def _supported_class(path: str, part: object, stock: Stock, frameworks: Collecti
             break
     what = "missing" if part is None else f"a {type(part).__name__}"
     names = " or ".join(sorted(kind.__name__ for kind in stock))
-    raise ValueError(f"{path} is {what}, which is not supported: it must be a {names}")
+    raise ValueError(f"{path} is {what}, which is not supported: only the stock {names} is")
 
 
 def replaced_in(parts: Iterable[Part], frameworks: Collection[str]) -> list[str]:

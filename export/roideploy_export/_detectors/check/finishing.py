@@ -48,8 +48,9 @@ def _tied_pixels(
 def _compare_row(
     settings: Settings, row: Rows, expected: Rows, original: Size, tolerance: float
 ) -> Iterator[Difference]:
-    for name, found in finish(settings, row, original).items():
-        wanted, tied = expected[name], None
+    finished = finish(settings, row, original)
+    for name, wanted in expected.items():
+        found, tied = finished[name], None
         if name == "keypoints":
             tied = _tied_keypoints(row, expected, photo_ratio(settings, original), tolerance)
         if name == "masks" and found.shape == wanted.shape:
@@ -74,8 +75,9 @@ def compare_finishing(
         for n in range(len(rows["boxes"]))
         if finish(settings, only(plain, n), original)["boxes"].size
     ]
-    names = finish(settings, {name: values[:0] for name, values in rows.items()}, original).keys()
-    if names != expected.keys() or len(expected["boxes"]) != len(kept):
+    empty = finish(settings, {name: values[:0] for name, values in rows.items()}, original)
+    names = [name for name in empty if name != "corners"]  # which no framework gives
+    if set(names) != expected.keys() or len(expected["boxes"]) != len(kept):
         fault = (
             f"are {len(kept)} rows of {', '.join(names)} from the file, and "
             f"{len(next(iter(expected.values())))} of {', '.join(expected)} from PyTorch"

@@ -47,7 +47,8 @@ def detector_ranges(settings: Settings, max_batch: int) -> dict[str, Sequence[Sh
     (least, greatest), channels = settings.size_range(), len(settings.mean)
     sizes, batches = (least, settings.usual_size(), greatest), (1, 1, max_batch)
     images = [(batch, channels, *size) for batch, size in zip(batches, sizes, strict=True)]
-    return {"images": images, "image_sizes": [(batch, 2) for batch in batches]}
+    pairs = ["image_sizes", "photo_ratios"] if settings.takes_photo_ratios else ["image_sizes"]
+    return {"images": images} | {name: [(batch, 2) for batch in batches] for name in pairs}
 
 
 def check_ranges(model: ir.Model, given: Mapping[str, Sequence[Shape]]) -> dict[str, Range]:

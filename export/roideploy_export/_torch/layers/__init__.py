@@ -21,6 +21,7 @@ _PACKAGES = {
     "mmcv.ops": "mmcv",
     "mmcv.ops.deform_conv": "mmcv_deform",
     "mmdet.models": "mmdet",
+    "mmrotate.models": "mmrotate",
 }
 
 

@@ -49,7 +49,12 @@ def pool_rois(pooler: Any, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
     if type(first) is ROIAlign:
         grid = (pooler.output_size, scales, first.sampling_ratio, first.aligned)
         return ops.multi_scale_roi_align(maps, rois, *grid, level_areas=areas)
-    sides = rois[:, 3:5] if isinstance(first, ROIAlignRotated) else rois[:, 3:] - rois[:, 1:3]
+    if type(first) is ROIAlignRotated:
+        turned = (pooler.output_size, scales, first.sampling_ratio)
+        return ops.multi_scale_roi_align_rotated(
+            maps, _in_radians(rois), *turned, level_areas=areas
+        )
+    sides = rois[:, 3:] - rois[:, 1:3]
     reached = sides[:, :1] * sides[:, 1:] >= torch.tensor(areas, device=rois.device)
     return pool_by_level(layers, maps, rois, reached.int().sum(1))
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mmcv.ops.roi_align import RoIAlign, RoIAlignFunction
+from mmcv.ops.roi_align import RoIAlignFunction
 from mmcv.ops.roi_align_rotated import RoIAlignRotatedFunction
 from torch import Tensor
 
@@ -22,11 +22,6 @@ def _roi_align(
 ) -> Tensor:
     grid = (output_size, spatial_scale, sampling_ratio, aligned)
     return ops.roi_align(input, rois, *grid, mode=pool_mode)
-
-
-def is_plain_roi_align(layer: Any) -> bool:
-    """Whether the pyramid's node can stand for it."""
-    return type(layer) is RoIAlign and (layer.pool_mode == "avg" or layer.use_torchvision)
 
 
 STAND_INS: list[StandIn] = [

@@ -10,6 +10,12 @@ from torch import Tensor, nn
 from roideploy_export._check.selection import ANY_NUMBER, Selection, Threshold
 from roideploy_export._detectors.adapters import WHITE, Limits
 from roideploy_export._detectors.adapters.counts import choose_names, expect_limit
+from roideploy_export._detectors.adapters.detectron2.boxes import (
+    is_rotated,
+    kind_of,
+    rois_from_graph,
+    to_graph,
+)
 from roideploy_export._detectors.adapters.detectron2.parts import overrides, predictors
 from roideploy_export._detectors.adapters.detectron2.pipeline import (
     Pipeline,
@@ -17,10 +23,8 @@ from roideploy_export._detectors.adapters.detectron2.pipeline import (
     settings_of,
 )
 from roideploy_export._detectors.anchors import GridAnchors
-from roideploy_export._detectors.boxes import Coding, UprightBoxes
 from roideploy_export._detectors.description import (
     BoxHead,
-    BoxKind,
     Branch,
     Description,
     ProposalNetwork,
@@ -54,20 +58,17 @@ def used_maps(model: Any) -> list[str]:
     return list(dict.fromkeys([*model.proposal_generator.in_features, *names]))
 
 
-def _kind(transform: Any) -> BoxKind:
-    weights = [float(weight) for weight in transform.weights]
-    return UprightBoxes(Coding(weights, float(transform.scale_clamp)))
-
-
 def _proposal_network(rpn: Any) -> ProposalNetwork:
     generator, levels = rpn.anchor_generator, len(rpn.in_features)
     strides = [(float(stride), float(stride)) for stride in generator.strides]
     return ProposalNetwork(
         head=lambda maps: rpn.rpn_head(maps[:levels]),
-        anchors=GridAnchors(list(generator.cell_anchors), strides, float(generator.offset)),
+        anchors=GridAnchors(
+            [*map(to_graph, generator.cell_anchors)], strides, float(generator.offset)
+        ),
         top_k=int(rpn.pre_nms_topk[TESTING]),
         score=lambda logits: logits,
-        kind=_kind(rpn.box2box_transform),
+        kind=kind_of(rpn.box2box_transform),
         selection=Selection(
             min_score=ANY_NUMBER,
             min_side=Threshold(float(rpn.min_box_size)),
@@ -84,7 +85,8 @@ def _pool(model: Any, purpose: str, maps: list[Tensor], rois: Tensor) -> Tensor:
     is_c4 = isinstance(heads, Res5ROIHeads)
     pooler = heads.pooler if is_c4 else getattr(heads, f"{purpose}_pooler")
     features = heads.in_features if is_c4 else getattr(heads, f"{purpose}_in_features")
-    pooled = pool_rois(pooler, [maps[names.index(name)] for name in features], rois)
+    levels = [maps[names.index(name)] for name in features]
+    pooled = pool_rois(pooler, levels, rois_from_graph(rois))
     return heads.res5(pooled) if is_c4 else pooled
 
 
@@ -94,7 +96,7 @@ def _box_heads(model: Any) -> list[BoxHead]:
             logits, deltas = predictor(layer(_pool(model, "box", maps, rois)))
             return logits, by_class(deltas, len(predictor.box2box_transform.weights))
 
-        return BoxHead(predict, _kind(predictor.box2box_transform))
+        return BoxHead(predict, kind_of(predictor.box2box_transform))
 
     layers = getattr(model.roi_heads, "box_head", lambda features: features.mean([2, 3]))
     stages = layers if isinstance(layers, nn.ModuleList) else [layers]
@@ -140,7 +142,11 @@ def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) 
         return [maps[name] for name in names]
 
     return Description(
-        settings=dataclasses.replace(settings_of(model, pipeline), class_names=class_names),
+        settings=dataclasses.replace(
+            settings_of(model, pipeline),
+            class_names=class_names,
+            box_convention="degrees" if is_rotated(last.box2box_transform) else "xyxy",
+        ),
         module=model,
         backbone=backbone,
         proposal_network=_proposal_network(model.proposal_generator),

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from detectron2.modeling import GeneralizedRCNN
-from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
-from detectron2.modeling.box_regression import Box2BoxTransform
+from detectron2.modeling.anchor_generator import DefaultAnchorGenerator, RotatedAnchorGenerator
+from detectron2.modeling.box_regression import Box2BoxTransform, Box2BoxTransformRotated
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.modeling.proposal_generator import RPN
+from detectron2.modeling.proposal_generator.rrpn import RRPN
 from detectron2.modeling.roi_heads import (
     BaseKeypointRCNNHead,
     BaseMaskRCNNHead,
@@ -16,6 +17,7 @@ from detectron2.modeling.roi_heads import (
     StandardROIHeads,
 )
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
+from detectron2.modeling.roi_heads.rotated_fast_rcnn import RotatedFastRCNNOutputLayers, RROIHeads
 from torch import nn
 
 from roideploy_export._detectors.adapters.overrides import Part, Stock, replaced_in
@@ -24,15 +26,21 @@ _ANY_HEADS = ("forward", "forward_with_given_boxes")
 _STANDARD = (*_ANY_HEADS, "_forward_box", "_forward_mask", "_forward_keypoint")
 
 _MODEL: Stock = {GeneralizedRCNN: ("forward", "inference", "preprocess_image", "_postprocess")}
-_RPN: Stock = {RPN: ("forward", "predict_proposals", "_decode_proposals")}
-_ANCHORS: Stock = {DefaultAnchorGenerator: ("forward", "_grid_anchors")}
-_CODER: Stock = {Box2BoxTransform: ("apply_deltas",)}
+_RPN: Stock = dict.fromkeys((RRPN, RPN), ("forward", "predict_proposals", "_decode_proposals"))
+_ANCHORS: Stock = dict.fromkeys(
+    (DefaultAnchorGenerator, RotatedAnchorGenerator), ("forward", "_grid_anchors")
+)
+_CODER: Stock = dict.fromkeys((Box2BoxTransform, Box2BoxTransformRotated), ("apply_deltas",))
 _HEADS: Stock = {
     CascadeROIHeads: (*_STANDARD, "_run_stage", "_create_proposals_from_boxes"),
+    RROIHeads: _STANDARD,
     StandardROIHeads: _STANDARD,
     Res5ROIHeads: (*_ANY_HEADS, "_shared_roi_transform"),
 }
-_PREDICTOR: Stock = {FastRCNNOutputLayers: ("inference", "predict_boxes", "predict_probs")}
+_PREDICTOR: Stock = dict.fromkeys(
+    (RotatedFastRCNNOutputLayers, FastRCNNOutputLayers),
+    ("inference", "predict_boxes", "predict_probs"),
+)
 _POOLER: Stock = {ROIPooler: ("forward",)}
 # Each is checked if the heads have it.
 _HEAD_PARTS: dict[str, Stock] = {

@@ -9,6 +9,7 @@ from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from detectron2.structures import Instances
 
 from roideploy._detector.resize import Array
+from roideploy_export._detectors.adapters.detectron2.boxes import from_graph, to_graph
 from roideploy_export._detectors.adapters.detectron2.model import TESTING, used_maps
 from roideploy_export._detectors.adapters.detectron2.parts import predictors
 from roideploy_export._detectors.adapters.detectron2.pipeline import Pipeline
@@ -26,7 +27,7 @@ _NAMES = {
 
 def _with_boxes(instances: Sequence[Any], boxes: Sequence[torch.Tensor]) -> list[Any]:
     return [
-        Instances(old.image_size, proposal_boxes=type(old.proposal_boxes)(rows))
+        Instances(old.image_size, proposal_boxes=type(old.proposal_boxes)(from_graph(rows)))
         for old, rows in zip(instances, boxes, strict=True)
     ]
 
@@ -37,7 +38,7 @@ def _hooks(model: Any, recorder: Recorder) -> list[Hook]:
     def proposals(arguments: Any, result: Any) -> Any:
         (images, maps, *_), (found, losses) = arguments, result
         recorder.backbone(images.tensor, images.image_sizes, map(maps.get, used_maps(model)))
-        boxes = recorder.proposals([image.proposal_boxes.tensor for image in found])
+        boxes = recorder.proposals([to_graph(image.proposal_boxes.tensor) for image in found])
         return _with_boxes(found, boxes), losses
 
     def box_head(_arguments: Any, result: Any) -> Any:
@@ -51,12 +52,14 @@ def _hooks(model: Any, recorder: Recorder) -> list[Hook]:
 
     def detections(arguments: Any) -> None:
         found = arguments[1]
-        rows = [(image.pred_boxes.tensor, image.scores, image.pred_classes) for image in found]
+        rows = [
+            (to_graph(image.pred_boxes.tensor), image.scores, image.pred_classes) for image in found
+        ]
         chosen = recorder.detections(*zip(*rows, strict=True))
         found[:] = [
             Instances(
                 old.image_size,
-                pred_boxes=type(old.pred_boxes)(boxes),
+                pred_boxes=type(old.pred_boxes)(from_graph(boxes)),
                 scores=scores,
                 pred_classes=labels,
             )

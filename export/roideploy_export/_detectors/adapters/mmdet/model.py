@@ -12,7 +12,7 @@ from torch import Tensor
 from roideploy_export._check.selection import ANY_NUMBER, Selection, Threshold
 from roideploy_export._detectors.adapters import WHITE, Limits
 from roideploy_export._detectors.adapters.counts import choose_names, expect_limit
-from roideploy_export._detectors.adapters.mmdet.coders import kind_of
+from roideploy_export._detectors.adapters.mmdet.coders import convention_of, kind_of
 from roideploy_export._detectors.adapters.mmdet.parts import box_heads, mask_heads, overrides
 from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline, pipeline_of, settings_of
 from roideploy_export._detectors.anchors import GridAnchors
@@ -42,11 +42,13 @@ def configure(model: Any, config: Any, limits: Limits) -> Pipeline:
     return pipeline_of(model, config).within(limits)
 
 
-def _selection(test: Any, path: str, min_score: Threshold, min_side: Threshold) -> Selection:
+def _selection(
+    test: Any, path: str, wanted: str, min_score: Threshold, min_side: Threshold
+) -> Selection:
     nms: Any = test.get("nms") or {"type": None}
     operator = getattr(nms.get("type"), "__name__", nms.get("type", "nms"))
-    if operator != "nms":
-        raise ValueError(f"{path}.nms is {operator}, which is not supported: it must be nms")
+    if operator != wanted:
+        raise ValueError(f"{path}.nms is {operator}, which is not supported: it must be {wanted}")
     if others := [key for key, value in nms.items() if value and key not in _NMS_OPTIONS]:
         raise ValueError(f"{path}.nms has {', '.join(others)}, which is not supported")
     if nms.get("score_threshold", 0) > max(min_score.value, 0):
@@ -65,13 +67,16 @@ def proposal_selection(model: Any) -> Selection:
     test = model.rpn_head.test_cfg
     side = float(test.get("min_bbox_size", -1))
     return _selection(
-        test, "test_cfg.rpn", ANY_NUMBER, Threshold(side) if side >= 0 else ANY_NUMBER
+        test, "test_cfg.rpn", "nms", ANY_NUMBER, Threshold(side) if side >= 0 else ANY_NUMBER
     )
 
 
 def detection_selection(model: Any) -> Selection:
     test = model.roi_head.test_cfg
-    return _selection(test, "test_cfg.rcnn", Threshold(float(test["score_thr"])), ANY_NUMBER)
+    wanted = "nms" if convention_of(box_heads(model)[-1].bbox_coder) == "xyxy" else "nms_rotated"
+    return _selection(
+        test, "test_cfg.rcnn", wanted, Threshold(float(test["score_thr"])), ANY_NUMBER
+    )
 
 
 def objectness(rpn: Any, scores: Sequence[Tensor]) -> list[Tensor]:
@@ -108,7 +113,7 @@ def _box_head(model: Any, stage: int, head: Any) -> BoxHead:
         results = _of_stage(model, "_bbox_forward", stage)(tuple(maps), rois)
         return results["cls_score"], by_class(results["bbox_pred"], head.bbox_coder.encode_size)
 
-    return BoxHead(predict, kind_of(head.bbox_coder))
+    return BoxHead(predict, kind_of(head.bbox_coder, is_last=head is box_heads(model)[-1]))
 
 
 def _mean(tensors: Sequence[Tensor]) -> Tensor:
@@ -139,7 +144,11 @@ def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) 
     known = choose_names(None, stored.get("classes"), count) or pipeline.class_names
     class_names = choose_names(class_names, known, count)
     return Description(
-        settings=dataclasses.replace(settings_of(model, pipeline), class_names=class_names),
+        settings=dataclasses.replace(
+            settings_of(model, pipeline),
+            class_names=class_names,
+            box_convention=convention_of(heads[-1].bbox_coder),
+        ),
         module=model,
         backbone=lambda images: list(model.extract_feat(images)),
         proposal_network=_proposal_network(model),

@@ -12,7 +12,11 @@ from mmdet.models.roi_heads import BBoxHead, CascadeRoIHead, FCNMaskHead, Standa
 from mmdet.models.task_modules import AnchorGenerator
 from torch import nn
 
-from roideploy_export._detectors.adapters.mmdet.coders import box_kinds
+from roideploy_export._detectors.adapters.mmdet.coders import (
+    box_kinds,
+    convention_of,
+    mmrotate_classes,
+)
 from roideploy_export._detectors.adapters.overrides import Part, Stock, replaced_in
 
 _PREDICT = ("predict", "predict_bbox", "predict_mask")
@@ -21,12 +25,12 @@ _PROPOSE = ("predict", *_BY_FEATURES, "_bbox_post_process")
 
 _MODEL: Stock = {TwoStageDetector: ("test_step", "forward", "predict", "add_pred_to_datasample")}
 _PREPROCESSOR: Stock = {DetDataPreprocessor: ("forward",)}
-_RPN: Stock = {RPNHead: _PROPOSE}
 _ANCHORS: Stock = {AnchorGenerator: ("grid_priors", "single_level_grid_priors")}
 _HEADS: Stock = {StandardRoIHead: _PREDICT, CascadeRoIHead: (*_PREDICT, "_refine_roi")}
 _BOX_HEAD: Stock = {BBoxHead: (*_BY_FEATURES, "regress_by_class")}
 _MASK_HEAD: Stock = {FCNMaskHead: _BY_FEATURES}
-_OPERATORS = (ops.RoIAlign, ops.RoIAlignRotated, ops.DeformConv2d, ops.ModulatedDeformConv2d)
+_POOLINGS = (ops.RoIAlign, ops.RoIAlignRotated)
+_OPERATORS = (*_POOLINGS, ops.DeformConv2d, ops.ModulatedDeformConv2d, ops.SAConv2d)
 
 
 def recognises(model: nn.Module) -> bool:
@@ -48,10 +52,11 @@ def mask_heads(model: Any) -> list[Any]:
 
 def _parts(model: Any) -> Iterator[Part]:
     coders: Stock = dict.fromkeys(box_kinds(), ("decode",))
+    rpn: Stock = dict.fromkeys([*mmrotate_classes("OrientedRPNHead"), RPNHead], _PROPOSE)
     yield "the model", model, _MODEL
     yield "data_preprocessor", model.data_preprocessor, _PREPROCESSOR
     yield "roi_head", getattr(model, "roi_head", None), _HEADS
-    yield "rpn_head", getattr(model, "rpn_head", None), _RPN
+    yield "rpn_head", getattr(model, "rpn_head", None), rpn
     yield "rpn_head.prior_generator", model.rpn_head.prior_generator, _ANCHORS
     yield "rpn_head.bbox_coder", model.rpn_head.bbox_coder, coders
     for head in box_heads(model):
@@ -70,4 +75,6 @@ def overrides(model: Any) -> list[str]:
             raise ValueError(f"{path} is mmcv's {type(layer).__name__}, which is not supported")
     if not all(head.with_cls and head.with_reg for head in box_heads(model)):
         raise ValueError("a bbox_head without with_cls or with_reg is not supported")
+    if mask_heads(model) and convention_of(box_heads(model)[-1].bbox_coder) != "xyxy":
+        raise ValueError("a mask_head on rotated boxes is not supported")
     return found

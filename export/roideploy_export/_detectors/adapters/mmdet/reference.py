@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from mmdet.datasets.transforms import PackDetInputs
-from mmdet.structures.bbox import get_box_tensor, scale_boxes
+from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
+from torch import Tensor
 
 from roideploy._detector.resize import Array
 from roideploy_export._detectors.adapters.hooks import Hook, reference_run
+from roideploy_export._detectors.adapters.mmdet.coders import convention_of
 from roideploy_export._detectors.adapters.mmdet.model import (
     detection_selection,
     objectness,
@@ -20,6 +22,22 @@ from roideploy_export._detectors.adapters.mmdet.parts import box_heads, mask_hea
 from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline
 from roideploy_export._detectors.adapters.recorder import Recorder
 from roideploy_export._detectors.reference import Recording, Stages
+
+
+def _in_resized(boxes: Tensor, scale_factor: Sequence[float]) -> Tensor:
+    """Undoes the return to the photo's pixels."""
+    scales = boxes.new_tensor(scale_factor)
+    if boxes.shape[1] == 4:
+        return boxes * scales.tile(2)
+    angles = torch.atan2(boxes[:, 4].sin() * scales[0], boxes[:, 4].cos() * scales[1])
+    cos, sin = angles.cos(), angles.sin()
+    stretches = (
+        torch.hypot(cos / scales[0], sin / scales[1]),
+        torch.hypot(sin / scales[0], cos / scales[1]),
+    )
+    return torch.column_stack(
+        [boxes[:, :2] * scales, boxes[:, 2:4] / torch.stack(stretches, 1), angles]
+    )
 
 
 def _hooks(model: Any, recorder: Recorder, sizes: Sequence[Sequence[int]]) -> list[Hook]:
@@ -47,7 +65,7 @@ def _hooks(model: Any, recorder: Recorder, sizes: Sequence[Sequence[int]]) -> li
     def detections(arguments: Any, found: Any) -> Any:
         _, facts, _, _, in_photo = arguments
         boxes = [
-            scale_boxes(image.bboxes, fact["scale_factor"]) if in_photo else image.bboxes
+            _in_resized(image.bboxes, fact["scale_factor"]) if in_photo else image.bboxes
             for image, fact in zip(found, facts, strict=True)
         ]
         chosen = recorder.detections(boxes, [i.scores for i in found], [i.labels for i in found])
@@ -98,4 +116,7 @@ def run_reference(
     sizes = [sample.img_shape for sample in batch["data_samples"]]
     with reference_run(_hooks(model, recorder, sizes)):
         results = model.test_step(batch)
+    if convention_of(box_heads(model)[-1].bbox_coder) != "xyxy":
+        scales = np.array([sample.scale_factor for sample in batch["data_samples"]])
+        recorder.stages["photo_ratios"] = (1 / scales).astype(np.float32)
     return Recording(recorder.stages, [_results(found.pred_instances) for found in results])

@@ -22,9 +22,21 @@ def zoo_of(framework: str) -> Path:
     return packaged if packaged.exists() else package.parent / "configs"  # of a checkout
 
 
+def _unsynchronise(node: Any) -> None:
+    """mmcv's own SyncBN cannot be built outside a distributed run. Its weights are BN's."""
+    if isinstance(node, dict) and node.get("type") == "MMSyncBN":
+        node["type"] = "BN"
+        for option in ("group", "stats_mode"):
+            node.pop(option, None)
+    if isinstance(node, dict | list | tuple):
+        for child in node.values() if isinstance(node, dict) else node:
+            _unsynchronise(child)
+
+
 def _build_model(config: Any, path: Path, framework: str) -> Any:
     if "model" not in config:
         raise ValueError(f"{path} has no model")
+    _unsynchronise(config.model)
     init_default_scope(config.get("default_scope") or framework)
     try:
         return revert_sync_batchnorm(MODELS.build(config.model))

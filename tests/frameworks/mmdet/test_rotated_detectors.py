@@ -1,0 +1,112 @@
+"""mmrotate's detectors, in each convention of angles."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from mmrotate.structures.bbox import rbox2qbox
+from numpy.testing import assert_allclose
+
+import roideploy
+from frameworks.mmdet.models import assert_follows, narrow_config, predictor, seeded
+from roideploy_export import export
+from roideploy_export._detectors.rotated_boxes import RotatedBoxes
+from support import cli
+from support.detectors import TALL, WIDE
+from support.frameworks import (
+    assert_builds,
+    assert_differ,
+    assert_same_on_photos,
+    elsewhere,
+    run_in_pytorch,
+)
+
+DETECTORS = {
+    "oriented": "oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py",
+    "rotated-faster": "rotated_faster_rcnn/rotated-faster-rcnn-le90_r50_fpn_1x_dota.py",
+    "roi-transformer": "roi_trans/roi-trans-oc_r50_fpn_1x_dota.py",
+}
+CODER = "model.roi_head.bbox_head.bbox_coder"
+
+
+def rotated_model(name, convention=None, changes=None):
+    fewer = {"model.test_cfg.rpn.nms_pre": 300}
+    config = narrow_config(DETECTORS[name], fewer | (changes or {}), "mmrotate")
+    heads = config.model.roi_head.bbox_head
+    for head in [config.model.rpn_head, *(heads if isinstance(heads, list) else [heads])]:
+        if convention and "angle_version" in head.bbox_coder:
+            head.bbox_coder.angle_version = convention
+    return seeded(config), config
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_a_detector_matches_and_builds(name, tmp_path):
+    (model, config), path = rotated_model(name), tmp_path / "model.onnx"
+    config.dump(tmp_path / "config.py")
+    torch.save({"state_dict": model.state_dict()}, tmp_path / "weights.pth")
+    arguments = ("--weights", tmp_path / "weights.pth", "-o", path, "--exporter", "torchscript")
+    result = cli.succeeds("export", f"mmrotate:{tmp_path}/config.py", *arguments)
+    assert "the trace fixes" not in result.err
+    assert_same_on_photos(path, predictor(model, config))
+    detector = roideploy.Detector(path)
+    assert detector.box_convention == config.angle_version
+    found = detector(WIDE)
+    expected = rbox2qbox(torch.tensor(found["boxes"])).reshape(-1, 4, 2).numpy()
+    assert_allclose(np.sort(found["corners"], 1), np.sort(expected, 1), atol=1e-3)
+    assert_builds(path)
+
+
+def test_half_precision(tmp_path):
+    (model, config), paths = rotated_model("oriented"), [tmp_path / "a.onnx", tmp_path / "b.onnx"]
+    report = export(model, None, paths[0], config=config, exporter="torchscript", fp16=True)
+    assert report.inputs["photo_ratios"] == "float32 [batch, 2]"
+    assert_builds(paths[0])
+    export(model, None, paths[1], config=config, exporter="torchscript", check=False)
+    assert "paired" in elsewhere("verify", paths[1], paths[1])
+
+
+@pytest.mark.parametrize("convention", ["le90", "le135", "oc"])
+@pytest.mark.parametrize("name", DETECTORS)
+def test_a_convention(name, convention):
+    angles = assert_follows(*rotated_model(name, convention))["boxes"][:, 4]
+    start = {"le90": -np.pi / 2, "le135": -np.pi / 4}.get(convention)
+    assert start is None or (np.abs(angles - start - np.pi / 2) <= np.pi / 2 + 1e-3).all()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {f"{CODER}.proj_xy": False},
+        {f"{CODER}.proj_xy": False, f"{CODER}.add_ctr_clamp": True, f"{CODER}.ctr_clamp": 1},
+        {f"{CODER}.edge_swap": False},
+        {f"{CODER}.norm_factor": 2},
+        {f"{CODER}.target_means": [3.0, -3.0, 0, 0, 0.3]},  # so that centres leave the image
+        {
+            "model.rpn_head.bbox_coder.target_means": [0, 0, 0, 0, 0.45, 0]
+        },  # past the midpoint's end
+    ],
+    ids=lambda changes: "-".join(key.rpartition(".")[2] for key in changes),
+)
+def test_a_rule_of_the_coders(changes):
+    usual = predictor(*rotated_model("oriented"))(TALL)
+    assert_differ(assert_follows(*rotated_model("oriented", changes=changes)), usual)
+
+
+def test_boxes_are_suppressed_in_the_photos_pixels():
+    stretch = {"test_dataloader.dataset.pipeline.1.keep_ratio": False}
+    model, config = rotated_model("rotated-faster", changes=stretch)
+    expected = assert_follows(model, config)
+    with mock.patch.object(RotatedBoxes, "outline", lambda _kind, boxes, _ratios: boxes):
+        assert_differ(run_in_pytorch(model, config, TALL), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("gliding-vertex-rbox_r50_fpn_1x_dota", "is a GVRatioRoIHead"),
+        ("rotated-retinanet-rbox-le90_r50_fpn_1x_dota", "is a RetinaNet"),
+    ],
+)
+def test_what_is_refused(name, message, tmp_path):
+    assert message in cli.fails("export", f"mmrotate:{name}", "-o", tmp_path / "model.onnx")
