@@ -155,3 +155,34 @@ def test_a_checkpoint_that_holds_itself(load):
     content = {"model": net.state_dict()}
     content["self"] = [content, content]
     assert_close(load(content), net.state_dict())
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda tensor: tensor,
+        lambda tensor: tensor.numpy(),
+        lambda tensor: tensor.numpy().copy(order="F"),
+        lambda tensor: tensor.numpy().astype(">f8")[()],
+    ],
+    ids=["tensors", "arrays", "columns first", "big-endian, and scalars"],
+)
+def test_a_plain_pickle(convert, protocol, tmp_path):
+    class Remover:
+        def __reduce__(self):
+            return os.remove, (str(tmp_path / "w.pkl"),)
+
+    net, into = Net(), Net()
+    others = [Remover(), np.array([Remover()]), np.array(["text"]), np.zeros((0, 3))]
+    content = {"model": {k: convert(v) for k, v in net.state_dict().items()}, "others": others}
+    (tmp_path / "w.pkl").write_bytes(pickle.dumps(content, protocol))
+    load_weights(into, Checkpoint(tmp_path / "w.pkl"))
+    assert_close(into.state_dict(), net.state_dict())
+    assert (tmp_path / "w.pkl").exists()
+
+
+def test_a_pickle_that_is_cut_short(tmp_path):
+    (tmp_path / "w.pkl").write_bytes(pickle.dumps({"weight": np.ones(100)}, 2)[:-40])
+    with pytest.raises(ValueError, match="is damaged"):
+        Checkpoint(tmp_path / "w.pkl")
