@@ -28,9 +28,9 @@ Registration registration() {
   return result;
 }
 
-template <class... Ops>
-void add_poolings(std::vector<Registration>& all, List<Ops...>) {
-  (all.push_back(registration<Ops, PoolingOperator<Ops>>()), ...);
+template <class Op>
+Registration pooling() {
+  return registration<Op, PoolingOperator<Op>>();
 }
 
 }  // namespace
@@ -39,9 +39,18 @@ void add_poolings(std::vector<Registration>& all, List<Ops...>) {
 const std::vector<Registration>& operator_list() {
   static const std::vector<Registration> list = [] {
     std::vector<Registration> all;
-    add_poolings(all, Poolings{});
+    all.push_back(pooling<RoIAlign>());
+    all.push_back(pooling<MultiScaleRoIAlign>());
+    all.push_back(pooling<RoIAlignRotated>());
+    all.push_back(pooling<RoIPool>());
+    all.push_back(pooling<PSRoIAlign>());
+    all.push_back(pooling<PSRoIPool>());
+    all.push_back(pooling<DeformPSRoIPool>());
+    all.push_back(pooling<CropAndResize>());
     all.push_back(registration<PaddedNMS>());
     all.push_back(registration<DeformIm2Col>());
+    all.push_back(registration<PaddedNMSRotated>());
+    all.push_back(pooling<MultiScaleRoIAlignRotated>());
     return all;
   }();
   return list;

@@ -19,10 +19,9 @@ from roideploy._torch.arguments import (
     Floats,
     Size,
     Tensors,
-    as_groups,
+    as_candidates,
     as_image_indices,
     as_rois,
-    as_type,
     like,
     pair,
     round_down,
@@ -38,7 +37,9 @@ __all__ = [
     "deform_ps_roi_pool",
     "level_areas",
     "multi_scale_roi_align",
+    "multi_scale_roi_align_rotated",
     "padded_nms",
+    "padded_nms_rotated",
     "ps_roi_align",
     "ps_roi_pool",
     "roi_align",
@@ -116,6 +117,17 @@ def level_areas(
 _default_areas = level_areas
 
 
+def _pyramid(
+    features: Tensors, spatial_scales: Floats, level_areas: Floats | None
+) -> tuple[list[Tensor], list[float], list[float]]:
+    if len(features) == 0:
+        raise ValueError("features is empty, but must hold at least one level")
+    levels = [like(level, features[0]) for level in features]
+    scales = list(spatial_scales)
+    areas = list(_default_areas(scales)) if level_areas is None else list(level_areas)
+    return levels, scales, areas
+
+
 def _multi_scale_roi_align(
     features: Tensors,
     boxes: Boxes,
@@ -125,11 +137,7 @@ def _multi_scale_roi_align(
     aligned: bool = False,
     level_areas: Floats | None = None,
 ) -> Tensor:
-    if len(features) == 0:
-        raise ValueError("features is empty, but must hold at least one level")
-    levels = [like(level, features[0]) for level in features]
-    scales = list(spatial_scales)
-    areas = list(_default_areas(scales)) if level_areas is None else list(level_areas)
+    levels, scales, areas = _pyramid(features, spatial_scales, level_areas)
     attributes = (scales, areas, max(sampling_ratio, 0), int(aligned))
     rois = as_rois(boxes, levels[0])
     output: Tensor = OPS.MultiScaleRoIAlign(rois, levels, *pair(output_size), *attributes)
@@ -174,6 +182,45 @@ def roi_align_rotated(
     rows = as_rois(rois, input, columns=5)
     output: Tensor = OPS.RoIAlignRotated(input, rows, *pair(output_size), *attributes)
     return output
+
+
+def _multi_scale_roi_align_rotated(
+    features: Tensors,
+    rois: Boxes,
+    output_size: Size,
+    spatial_scales: Floats,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+    level_areas: Floats | None = None,
+) -> Tensor:
+    levels, scales, areas = _pyramid(features, spatial_scales, level_areas)
+    attributes = (scales, areas, max(sampling_ratio, 0), int(aligned), int(clockwise))
+    rows = as_rois(rois, levels[0], columns=5)
+    output: Tensor = OPS.MultiScaleRoIAlignRotated(rows, levels, *pair(output_size), *attributes)
+    return output
+
+
+@scripted_as(_multi_scale_roi_align_rotated)
+def multi_scale_roi_align_rotated(
+    features: Tensors,
+    rois: Boxes,
+    output_size: Size,
+    spatial_scales: Floats,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+    *,
+    level_areas: Floats | None = None,
+) -> Tensor:
+    """`roi_align_rotated` on a feature pyramid, finest level first, in one call.
+
+    A box's level is the number of `level_areas` at or below w * h; by default, torchvision's.
+    """
+    arguments = (features, rois, output_size, spatial_scales, sampling_ratio, aligned, clockwise)
+    if is_symbolic((features, rois)):
+        return record(multi_scale_roi_align_rotated, *arguments, level_areas=level_areas)
+    return _multi_scale_roi_align_rotated(*arguments, level_areas)
 
 
 def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0) -> Tensor:
@@ -255,10 +302,40 @@ def padded_nms(
     """
     if not torch.jit.is_scripting() and is_symbolic((boxes, scores, idxs)):
         return record(padded_nms, boxes, scores, idxs, iou_threshold, max_output)
-    is_batch = boxes.ndim != 2
-    if not is_batch:
-        boxes, scores, idxs = boxes.unsqueeze(0), scores.unsqueeze(0), idxs.unsqueeze(0)
-    groups, scores = as_groups(idxs, as_type(scores, torch.float32))
-    inputs = (as_type(boxes, torch.float32), scores, groups)
+    inputs = as_candidates(boxes, scores, idxs, "PaddedNMS")
     kept: Tensor = OPS.PaddedNMS(*inputs, max_output, round_down(iou_threshold))
-    return kept if is_batch else kept[0]
+    return kept[0] if boxes.ndim == 2 else kept
+
+
+def _padded_nms_rotated(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: float,
+    max_output: int,
+    clockwise: bool = True,
+) -> Tensor:
+    inputs = as_candidates(boxes, scores, idxs, "PaddedNMSRotated")
+    attributes = (max_output, round_down(iou_threshold), int(clockwise))
+    kept: Tensor = OPS.PaddedNMSRotated(*inputs, *attributes)
+    return kept[0] if boxes.ndim == 2 else kept
+
+
+@scripted_as(_padded_nms_rotated)
+def padded_nms_rotated(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: float,
+    max_output: int,
+    *,
+    clockwise: bool = True,
+) -> Tensor:
+    """`padded_nms` for boxes [N,5] or [B,N,5] of cx, cy, w, h and an angle in radians.
+
+    The angles of mmcv's `nms_rotated` are clockwise, and those of detectron2's are not.
+    """
+    arguments = (boxes, scores, idxs, iou_threshold, max_output)
+    if is_symbolic((boxes, scores, idxs)):
+        return record(padded_nms_rotated, *arguments, clockwise=clockwise)
+    return _padded_nms_rotated(*arguments, clockwise)

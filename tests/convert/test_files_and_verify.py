@@ -151,7 +151,7 @@ def test_made_up_boxes_are_valid(op):
     assert set(made.indices) == {0, 1}
     extent = np.ones(2) if op == "CropAndResize" else np.array([19, 13]) * 4
     start, end = made.coordinates[:, :2], made.coordinates[:, 2:4]
-    if op == "RoIAlignRotated":
+    if op.endswith("Rotated"):
         start, end = start - end / 2, start + end / 2
     assert ((start >= 0) & (start < end) & (end <= extent)).all()
     assert (end.max(0) > 0.8 * extent).all()

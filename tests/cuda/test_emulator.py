@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from roideploy_export._bench.workloads import Workload
-from support import cases, nms, reference
+from support import cases, nms, reference, rotated_nms
 from support.driver import DriverDiedError
 from support.hosts import VARIANTS, Native
 from support.paths import ROOT, built
@@ -46,6 +46,9 @@ def probes():
             nms.crowded(0, count=1500, max_output=60, clusters=50, groups=1),
         )
     )
+    rotated = rotated_nms.crowded(0, count=600, max_output=60, clusters=50, groups=1)
+    for expectations in (many_images, past_the_matrix):
+        expectations.append((rotated, rotated_nms.expect(rotated), None, None))
     return {
         **dict.fromkeys(["table.h", "forward_taps.cu", "backward.cu"], (TAPS, poolings)),
         "axes.h": ({}, poolings[:1]),

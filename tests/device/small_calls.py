@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from device.variants import deterministic, forced, variants_of
-from support import cases, deform, nms
+from support import cases, deform, nms, rotated_nms
 from support.hosts import PyTorch
 
 ODD = {"seed": 1}
@@ -39,7 +39,8 @@ def call_each(device):
         calls += 3
     for options in SUPPRESSIONS:
         PyTorch(device).forward(*nms.make(1, **options))
-    return calls + len(SUPPRESSIONS)
+        PyTorch(device).forward(*rotated_nms.make(1, **options))
+    return calls + 2 * len(SUPPRESSIONS)
 
 
 if __name__ == "__main__":

@@ -93,6 +93,8 @@ def the_others(features, rois):
         ops.crop_and_resize(features, rois[:, 1:] / 64, rois[:, 0].long(), (2, 5), "nearest", -1),
         nn.CropRoIAlign(3, 2)(features, rois[:, 1:] / 4, rois[:, 0].int()),
         ops.multi_scale_roi_align([features], rois, 2, [0.25]),
+        ops.multi_scale_roi_align_rotated([features, -features], turned, 2, [0.25, 0.125]),
+        ops.padded_nms_rotated(turned[:, 1:], rois[:, 1], rois[:, 0].int(), 0.1, 5),
     )
 
 
@@ -102,7 +104,7 @@ def test_the_operators_that_torchvision_lacks(exporter, tmp_path):
     roideploy_export.export(
         Function(the_others), inputs(2, boxes=3), path, exporter=exporter, dynamic=DYNAMIC
     )
-    assert [len(node.input) for node in our_nodes(path)] == [2, 2, 2, 3, 3, 3, 2]
+    assert [len(node.input) for node in our_nodes(path)] == [2, 2, 2, 3, 3, 3, 2, 3, 3]
     features, rois = inputs(3, (31, 17), 7)
     for found, wanted in zip(
         run(path, features=features, rois=rois), the_others(features, rois), strict=True

@@ -35,8 +35,9 @@ class Bytes {
   }
 
   float number() {
-    constexpr float kEdges[] = {0,         -0.0f,         -1,   0.5f,  1e-40f, 8388608,
-                                -16777216, 2147483648.0f, 1e9f, -1e9f, 3e38f,  -3e38f};
+    constexpr float kEdges[] = {0,           -0.0f,         -1,          0.5f,  1e-40f, 8388608,
+                                -16777216,   2147483648.0f, 1e9f,        -1e9f, 3e38f,  -3e38f,
+                                0.78539816f, 1.57079633f,   -3.14159265f};
     const int kind = below(16);
     if (kind == 15) return raw<float>();
     return kind == 14 ? kEdges[below(int(std::size(kEdges)))]
@@ -131,7 +132,8 @@ std::vector<Owned> make_inputs(Bytes& bytes, const RoideployDescription& descrip
   const int64_t images = 1 + bytes.below(2), boxes = bytes.below(pooling ? 6 : 70);
   const int64_t channels = (1 + bytes.below(20)) * (pooling ? rule.axes[1].value : 1);
   const std::string name = description.name;
-  const int columns = name == "CropAndResize" ? 4 : name == "RoIAlignRotated" ? 6 : 5;
+  const bool rotated = name.find("Rotated") != std::string::npos;
+  const int columns = (pooling && name != "CropAndResize" ? 5 : 4) + rotated;
   const int arity = description.inputs[description.input_count - 1].arity;
   const size_t count = description.input_count + size_t(arity == ROIDEPLOY_VARIADIC ? levels : 1) -
                        1 - size_t(arity == ROIDEPLOY_OPTIONAL && bytes.below(2));
@@ -150,7 +152,7 @@ std::vector<Owned> make_inputs(Bytes& bytes, const RoideployDescription& descrip
       t.rank = int(std::copy(axes.begin(), axes.end(), t.shape) - t.shape);
     };
     if (!pooling)
-      i == 0 ? shape({images, boxes, 4}) : shape({images, boxes});
+      i == 0 ? shape({images, boxes, columns}) : shape({images, boxes});
     else if (role == ROIDEPLOY_ROLE_FEATURES)
       shape({images, channels, 1 + bytes.below(24), 1 + bytes.below(70)});
     else if (role == ROIDEPLOY_ROLE_VALUES)

@@ -10,6 +10,7 @@ from support.hosts import OnnxRuntime, PyTorch
 
 F = np.float32
 every_operator = pytest.mark.parametrize("op", cases.POOLINGS)
+every_pyramid = pytest.mark.parametrize("op", ["MultiScaleRoIAlign", "MultiScaleRoIAlignRotated"])
 
 
 def good(op, **options):
@@ -136,7 +137,7 @@ def test_wrong_shapes(host, op):
     refused(boxes, case.boxes[0], rf"has shape \[{columns}\], but must be \[K,{columns}\]")
     if "PS" in op:
         refused(0, case.features[:, 1:], r"has \d+ channels, but must have a multiple of (12|4)")
-    if op == "MultiScaleRoIAlign":
+    if op.startswith("MultiScale"):
         refused(2, case.inputs[2][:1], r"levels\[1\] has shape \[1,6,7,10\].* agree in N and C")
         refused(3, case.inputs[3][:, 1:], r"levels\[2\] has shape \[2,5,4,5\].* agree in N and C")
     if op == "CropAndResize":
@@ -150,7 +151,7 @@ def test_wrong_shapes(host, op):
 @every_operator
 def test_wrong_types(host, op):
     for index, dtype in enumerate(
-        [np.int32, np.float16][:: -1 if op == "MultiScaleRoIAlign" else 1]
+        [np.int32, np.float16][:: -1 if op.startswith("MultiScale") else 1]
     ):
         case = good(op)
         case.inputs[index] = case.inputs[index].astype(dtype)
@@ -208,21 +209,24 @@ def test_bad_attributes(host, op):
                 host.forward(op, rest, case.inputs)
 
 
-def test_the_number_of_levels(host):
-    op, attributes, inputs = good("MultiScaleRoIAlign")
+@every_pyramid
+def test_the_number_of_levels(host, op):
+    _, attributes, inputs = good(op)
     with pytest.raises(Exception, match="got 2 levels, but spatial_scales has 3"):
         host.forward(op, attributes, inputs[:-1])
     with pytest.raises(Exception, match="got 9 levels, but the limit is 8"):
         host.forward(op, attributes, inputs[:1] + inputs[1:] * 3)
 
 
+@every_pyramid
 @pytest.mark.parametrize("levels", [1, 8])
-def test_the_fewest_and_the_most_levels(host, levels):
+def test_the_fewest_and_the_most_levels(host, op, levels):
     scales, areas = [0.5**n for n in range(levels)], [4.0 * 2**n for n in range(levels - 1)]
     case = cases.make(
-        "MultiScaleRoIAlign",
+        op,
         1,
         boxes=30,
+        output=(2, 2),
         spatial_scale=1.0,
         spatial_scales=scales,
         level_areas=areas,

@@ -32,9 +32,10 @@ from support.tensorrt import UNWRITTEN, CppPlugin, Origin, PythonPlugin, need_he
 STORED = DATA / "version-1"
 OPERATORS = sorted(path.stem for path in STORED.glob("*.onnx"))
 # The bytes of workspace in an engine with these fields, which its plugin must never go beyond.
-RESERVED = {f"version-1/{op}": 0 for op in OPERATORS} | {
+RESERVED = {f"version-1/{op}": 0 for op in OPERATORS if "NMS" not in op} | {
     "version-1/PaddedNMS": 1088,
     "version-2/PaddedNMS": 5184,
+    "version-2/PaddedNMSRotated": 6144,
 }
 
 
@@ -83,22 +84,29 @@ def test_stored_plugin_fields_run_in_the_workspace_that_was_reserved(name, kind)
 
 
 @pytest.mark.parametrize(
-    ("images", "count", "max_output", "version_1", "version_2"),
+    ("op", "images", "count", "max_output", "least", "preferred"),
     [
-        (1, 1000, 100, 10592, 100544),
-        (2, 5000, 1000, 179072, 5481216),
-        (1, 90000, 300, 1055776, 11630544),
+        ("PaddedNMS", 1, 1000, 100, 10592, 100544),
+        ("PaddedNMS", 2, 5000, 1000, 179072, 5481216),
+        ("PaddedNMS", 1, 90000, 300, 1055776, 11630544),
+        ("PaddedNMSRotated", 1, 1000, 100, 12192, 116544),
+        ("PaddedNMSRotated", 2, 5000, 1000, 211072, 5641216),
+        ("PaddedNMSRotated", 1, 90000, 300, 1060576, 13070544),
     ],
 )
 def test_suppression_asks_for_no_more_than_stored_engines_reserved(
-    images, count, max_output, version_1, version_2
+    op, images, count, max_output, least, preferred
 ):
     """A plugin works the size out anew, so one that grows needs a new format version."""
-    operator = native.Operator("PaddedNMS", {"max_output": max_output, "iou_threshold": 0.5})
-    given = [(1, (images, count, 4)), (1, (images, count)), (6, (images, count))]
+    operator = native.Operator(op, {"max_output": max_output, "iou_threshold": 0.5})
+    given = [
+        (1, (images, count, 4 + ("Rotated" in op))),
+        (1, (images, count)),
+        (6, (images, count)),
+    ]
     inputs = [native.tensor(*tensor) for tensor in given]
-    assert operator.workspace(inputs) <= version_1
-    assert operator.workspace(inputs, preferred=True) <= version_2
+    assert operator.workspace(inputs) <= least
+    assert operator.workspace(inputs, preferred=True) <= preferred
 
 
 @pytest.mark.parametrize("kind", ["python", "c++"])

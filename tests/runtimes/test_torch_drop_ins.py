@@ -69,6 +69,12 @@ FUNCTIONS = {
     "deform_ps_roi_pool": ((FEATURES, ROIS, OFFSETS), (3, 0.25, 3, 2, 0.1), {}),
     "crop_and_resize": ((FEATURES, CROPS, IMAGES), ((3, 2), "nearest", 5.0), {}),
     "padded_nms": ((ROIS[:, 1:], ROIS[:, 1], IMAGES), (0.3, 4), {}),
+    "padded_nms_rotated": ((TURNED[:, 1:], ROIS[:, 1], IMAGES), (0.1, 4), {"clockwise": False}),
+    "multi_scale_roi_align_rotated": (
+        ([FEATURES, COARSE], TURNED),
+        (3, [0.25, 0.125], 2, True, True),
+        {"level_areas": [1300.0]},
+    ),
 }
 
 

@@ -32,6 +32,9 @@ def public(case):
     keywords = {name: value for name, value in a.items() if not name.startswith("output_")}
     function = {
         "MultiScaleRoIAlign": lambda rois, *maps, **k: ops.multi_scale_roi_align(maps, rois, **k),
+        "MultiScaleRoIAlignRotated": lambda rois, *maps, **k: ops.multi_scale_roi_align_rotated(
+            maps, rois, **k
+        ),
         "RoIAlignRotated": ops.roi_align_rotated,
         "DeformPSRoIPool": ops.deform_ps_roi_pool,
         "CropAndResize": ops.crop_and_resize,

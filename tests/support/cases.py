@@ -27,7 +27,7 @@ class Case:
 
     @property
     def boxes_at(self):
-        return 0 if self.op == "MultiScaleRoIAlign" else 1
+        return 0 if self.op.startswith("MultiScale") else 1
 
     @property
     def boxes(self):
@@ -115,16 +115,16 @@ def make(
     corners = _corners(random, boxes, extent, wild)
     index = random.integers(0, images, (boxes, 1))
     rois = np.hstack([index, corners]).astype(np.float32)
+    if op.endswith("Rotated"):
+        start, end = corners[:, :2], corners[:, 2:]
+        angle = random.uniform(-4, 4, (boxes, 1))
+        rois = np.hstack([index, (start + end) / 2, end - start, angle]).astype(np.float32)
     inputs = [features, rois]
-    if op == "MultiScaleRoIAlign":
+    if op.startswith("MultiScale"):
         sizes = [
             [-(-side // 2**n) for side in size] for n in range(1, len(chosen["spatial_scales"]))
         ]
         inputs = [rois, features, *(normal(images, channels, *coarser) for coarser in sizes)]
-    elif op == "RoIAlignRotated":
-        start, end = corners[:, :2], corners[:, 2:]
-        angle = random.uniform(-4, 4, (boxes, 1))
-        inputs[1] = np.hstack([index, (start + end) / 2, end - start, angle]).astype(np.float32)
     elif op == "CropAndResize":
         normalised = (corners / np.tile(extent, 2))[:, [1, 0, 3, 2]]
         inputs[1:] = [np.ascontiguousarray(normalised, np.float32), index[:, 0].astype(np.int32)]

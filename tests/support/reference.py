@@ -140,6 +140,8 @@ def crop(image, a, box, _offsets):
 
 def by_formula(case, tensors):
     op, a, _ = case
+    if op == "MultiScaleRoIAlignRotated":
+        return rotated_pyramid(case, tensors)
     formula = {
         "RoIAlign": upright,
         "RoIAlignRotated": rotated,
@@ -159,6 +161,20 @@ def by_formula(case, tensors):
         if rows
         else torch.zeros(0, channels, a["output_height"], a["output_width"])
     )
+
+
+def rotated_pyramid(case, tensors):
+    a, maps = case.attributes, tensors[1:]
+    output = maps[0].new_zeros(
+        len(case.boxes), maps[0].shape[1], a["output_height"], a["output_width"]
+    )
+    for n, (image, box) in enumerate(zip(case.indices, case.coordinates, strict=True)):
+        area = box[2] * box[3]
+        level = (F(a["level_areas"]) <= area).sum()
+        if area >= 0 or len(maps) == 1:
+            on_level = a | {"spatial_scale": a["spatial_scales"][level]}
+            output[n] = rotated(maps[level][int(image)].double(), on_level, box, None)
+    return output
 
 
 def roi_align(features, rois, a, scale):
@@ -215,7 +231,7 @@ def expect(case, gradients=True):
         torch.tensor(array).requires_grad_(array.ndim == 4 and gradients) for array in case.inputs
     ]
     formula = (
-        case.op in ("RoIAlignRotated", "DeformPSRoIPool", "CropAndResize")
+        case.op.endswith(("Rotated", "DeformPSRoIPool", "CropAndResize"))
         or case.attributes.get("mode") == "max"
     )
     output = (by_formula if formula else by_torchvision)(case, tensors).to(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import pytest
 
-from support import cases, deform, nms, reference
+from support import cases, deform, nms, reference, rotated_nms
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,6 +32,18 @@ def pooling(op):
     )
 
 
+def suppression(support):
+    return Spec(
+        make=support.make,
+        sweep=lambda seed: support.make(
+            seed, images=1 + seed % 3, count=seed**2, groups=1 + seed // 4
+        ),
+        large=functools.partial(support.make, images=8, count=2000),
+        expect=lambda case: (support.expect(case), None, {}),
+        tolerance={"atol": 0, "rtol": 0},
+    )
+
+
 SPECS = {
     "RoIAlign": pooling("RoIAlign"),
     "MultiScaleRoIAlign": pooling("MultiScaleRoIAlign"),
@@ -41,13 +53,7 @@ SPECS = {
     "PSRoIPool": pooling("PSRoIPool"),
     "DeformPSRoIPool": pooling("DeformPSRoIPool"),
     "CropAndResize": pooling("CropAndResize"),
-    "PaddedNMS": Spec(
-        make=nms.make,
-        sweep=lambda seed: nms.make(seed, images=1 + seed % 3, count=seed**2, groups=1 + seed // 4),
-        large=functools.partial(nms.make, images=8, count=2000),
-        expect=lambda case: (nms.expect(case), None, {}),
-        tolerance={"atol": 0, "rtol": 0},
-    ),
+    "PaddedNMS": suppression(nms),
     "DeformIm2Col": Spec(
         make=deform.make,
         sweep=deform.sweep_case,
@@ -57,6 +63,8 @@ SPECS = {
         gradient_tolerance={"atol": 5e-5, "rtol": 1e-5},
         half_types=True,
     ),
+    "PaddedNMSRotated": suppression(rotated_nms),
+    "MultiScaleRoIAlignRotated": pooling("MultiScaleRoIAlignRotated"),
 }
 
 

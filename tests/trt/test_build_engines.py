@@ -11,7 +11,7 @@ import pytest
 import roideploy
 from roideploy._runtime.tensorrt.metadata import unpack_metadata
 from roideploy_export import build_engine
-from support import cases, cli, graphs, nms
+from support import cases, cli, graphs, nms, rotated_nms
 from support.hosts import BFLOAT16
 from support.paths import ROOT
 from support.tensorrt import need_headers, stored_fields
@@ -97,13 +97,14 @@ def test_the_examples(name, outputs, options, dtype):
             assert f"output {output}: {dtype} [-1, {width}]" in printed
 
 
-def test_suppression(plugins):
+@pytest.mark.parametrize(("make", "columns"), [(nms.make, 4), (rotated_nms.make, 5)])
+def test_suppression(plugins, make, columns):
     onnx.save(
-        graphs.one_node(*nms.make(0, max_output=17), dynamic=[(0, 1)] * 3, output_type=np.int32),
+        graphs.one_node(*make(0, max_output=17), dynamic=[(0, 1)] * 3, output_type=np.int32),
         "m.onnx",
     )
     sizes = [(1, 1), (2, 5000), (4, 90000)]
-    shapes = {"input_0": [(*size, 4) for size in sizes], "input_1": sizes, "input_2": sizes}
+    shapes = {"input_0": [(*size, columns) for size in sizes], "input_1": sizes, "input_2": sizes}
     report = build_engine("m.onnx", "m.engine", shapes=shapes, plugins=plugins)
     assert report.outputs == {"output": ("int32", [-1, 17])}
 

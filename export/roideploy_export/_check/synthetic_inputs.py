@@ -40,6 +40,8 @@ def _kind(value: ir.Value) -> str:
         return "offsets"
     if (len(axes) == 2 and axes[1] in (4, 5, 6)) or (len(axes) == 3 and axes[2] == 4):
         return "boxes"
+    if _read_by(value, "PaddedNMSRotated", 0):
+        return "boxes"
     return (
         "image" if len(axes) in (3, 4) and axes[-3] == 3 else "map" if len(axes) == 4 else "other"
     )
@@ -123,6 +125,8 @@ def synthetic_inputs(model: ir.Model) -> dict[str, Array]:
 
     def make(value: ir.Value, shape: list[int], dtype: np.dtype[Any]) -> Array:
         kind = _kind(value)
+        if _read_by(value, "PaddedNMSRotated", 0):
+            return random_boxes(random, [*shape[:-1], 6], extent, images)[..., 1:]
         if kind == "boxes":
             return random_boxes(
                 random, shape, np.ones(2) if _read_by(value, "CropAndResize", 1) else extent, images

@@ -1,12 +1,14 @@
-// The executors of non-maximum suppression, which cpu/ and cuda/ define.
+// The executors of non-maximum suppression, which cpu/ and cuda/ define for each type of box.
 #pragma once
 
 #include "ops/nms/problem.h"
 
 namespace roideploy::cpu {
-void suppress(const nms::Problem& problem, const RoideployContext& context);
+template <class Box>
+void suppress(const nms::Problem<Box>& problem, const RoideployContext& context);
 }
 
 namespace roideploy::cuda {
-void suppress(const nms::Problem& problem, const RoideployContext& context);
+template <class Box>
+void suppress(const nms::Problem<Box>& problem, const RoideployContext& context);
 }

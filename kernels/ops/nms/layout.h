@@ -15,6 +15,7 @@ constexpr int kBatch = 256;     // candidates that a block settles at a time
 constexpr int kMostCovered = 4096;
 constexpr int kShortRun = 256, kLongRun = 4096;  // candidates that a block sorts
 
+template <class Box>
 struct alignas(16) AlignedBox : Box {};
 
 struct Layout {
@@ -29,7 +30,7 @@ struct Layout {
            images * (count + kBatch) < int64_t(1) << 31;
   }
 
-  Layout(int64_t count, int64_t max_output) {
+  Layout(int64_t count, int64_t max_output, int64_t box_bytes) {
     // Each candidate is looked up in every run, so many candidates get long runs.
     run = count <= 32 * kShortRun ? kShortRun : kLongRun;
     runs = int(divide_up<int64_t>(count, run));
@@ -40,7 +41,7 @@ struct Layout {
     const int64_t matrix_bytes = lesser(count * wanted / 8, most_bytes);
     covered = int(matrix_bytes * 8 / count / kBatch * kBatch);
 
-    image_bytes = count * int64_t(sizeof(AlignedBox));
+    image_bytes = count * box_bytes;
     const auto take = [&](int64_t bytes) {
       const int64_t start = image_bytes;
       image_bytes += divide_up<int64_t>(bytes, 16) * 16;

@@ -1,4 +1,5 @@
-// PaddedNMS: non-maximum suppression within groups, whose output has a fixed length.
+// PaddedNMS and PaddedNMSRotated: non-maximum suppression within groups, whose output has a fixed
+// length.
 #pragma once
 
 #include "core/error.h"
@@ -8,9 +9,9 @@
 
 namespace roideploy {
 
-class PaddedNMS : public Operator {
+template <class Box>
+class Suppression : public Operator {
  public:
-  static constexpr const char* kName = "PaddedNMS";
   static constexpr RoideployInput kInputs[] = {
       {"boxes", ROIDEPLOY_ROLE_COORDINATES, ROIDEPLOY_ONE},
       {"scores", ROIDEPLOY_ROLE_COORDINATES, ROIDEPLOY_ONE},
@@ -27,8 +28,9 @@ class PaddedNMS : public Operator {
   }
 
   void check(Inputs inputs) const override {
-    expect_rank(inputs[0], "boxes", 3, "[B,N,4]");
-    if (differ(length(inputs[0], 2), 4)) refuse_shape(inputs[0], "boxes", "[B,N,4]");
+    const std::string form = join("[B,N,", Box::kColumns, "]");
+    expect_rank(inputs[0], "boxes", 3, form);
+    if (differ(length(inputs[0], 2), Box::kColumns)) refuse_shape(inputs[0], "boxes", form);
     for (int i = 1; i < 3; ++i) {
       expect_rank(inputs[i], kInputs[i].name, 2, "[B,N]");
       if (differ(length(inputs[i], 0), length(inputs[0], 0)) ||
@@ -39,27 +41,33 @@ class PaddedNMS : public Operator {
   }
 
   size_t workspace(Inputs inputs) const override {
-    return for_each_image(inputs, nms::Problem::image_bytes(length(inputs[0], 1), max_output_));
+    return for_each_image(inputs,
+                          nms::Problem<Box>::image_bytes(length(inputs[0], 1), max_output_));
   }
 
   size_t preferred_workspace(Inputs inputs) const override {
     const int64_t count = clamp<int64_t>(length(inputs[0], 1), 1, 1 << nms::kIndexBits);
-    return greater(workspace(inputs),
-                   for_each_image(inputs, nms::Layout(count, max_output_).image_bytes));
+    return greater(
+        workspace(inputs),
+        for_each_image(inputs, nms::Layout(count, max_output_, sizeof(Box)).image_bytes));
   }
 
   void forward(Inputs inputs, const Tensor& output, const Context& context, int) const override {
-    const nms::Problem problem{inputs[0],
-                               inputs[1],
-                               inputs[2],
-                               int(inputs[0].shape[0]),
-                               int(inputs[0].shape[1]),
-                               max_output_,
-                               float(iou_threshold_),
-                               static_cast<int32_t*>(output.data),
-                               static_cast<char*>(context.workspace)};
-    (context.device == ROIDEPLOY_CUDA ? cuda::suppress : cpu::suppress)(problem, context);
+    const nms::Problem<Box> problem{inputs[0],
+                                    inputs[1],
+                                    inputs[2],
+                                    int(inputs[0].shape[0]),
+                                    int(inputs[0].shape[1]),
+                                    max_output_,
+                                    float(iou_threshold_),
+                                    clockwise_ != 0,
+                                    static_cast<int32_t*>(output.data),
+                                    static_cast<char*>(context.workspace)};
+    (context.device == ROIDEPLOY_CUDA ? cuda::suppress<Box> : cpu::suppress<Box>)(problem, context);
   }
+
+ protected:
+  int clockwise_ = 1;
 
  private:
   static size_t for_each_image(Inputs inputs, int64_t image_bytes) {
@@ -71,6 +79,19 @@ class PaddedNMS : public Operator {
 
   int max_output_ = 0;
   double iou_threshold_ = 0;
+};
+
+struct PaddedNMS : Suppression<nms::UprightBox> {
+  static constexpr const char* kName = "PaddedNMS";
+};
+
+struct PaddedNMSRotated : Suppression<nms::RotatedBox> {
+  static constexpr const char* kName = "PaddedNMSRotated";
+
+  void attributes(Attributes& attributes) override {
+    Suppression::attributes(attributes);
+    attributes.flag("clockwise", clockwise_);
+  }
 };
 
 }  // namespace roideploy

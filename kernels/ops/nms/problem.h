@@ -1,40 +1,20 @@
-// One call of PaddedNMS, and the arithmetic that its executors share.
+// One call of non-maximum suppression, and the arithmetic that its executors share.
 #pragma once
 
 #include <cstring>
 
-#include "core/numeric.h"
+#include "ops/nms/rotated_box.h"
+#include "ops/nms/upright_box.h"
 
 namespace roideploy::nms {
 
-struct Box {
-  float x1, y1, x2, y2;
-
-  // The operations are torchvision's, in its order, so that both round alike.
-  ROIDEPLOY_HD bool overlaps(const Box& other, float threshold) const {
-    const float width = lesser(x2, other.x2) - greater(x1, other.x1);
-    const float height = lesser(y2, other.y2) - greater(y1, other.y1);
-    if (!(width > 0 && height > 0)) return false;
-    const float common = width * height;
-    return common / (area() + other.area() - common) > threshold;
-  }
-
-  // Quick, and true of every box that `overlaps`: a union is no smaller than this box.
-  ROIDEPLOY_HD bool may_overlap(const Box& other, float threshold) const {
-    const float width = fminf(x2, other.x2) - fmaxf(x1, other.x1);
-    const float height = fminf(y2, other.y2) - fmaxf(y1, other.y1);
-    return fmaxf(width, 0) * height >= greater(0.99f * threshold * area(), FLT_TRUE_MIN);
-  }
-
-  ROIDEPLOY_HD float area() const { return (x2 - x1) * (y2 - y1); }
-};
-
+template <class Box>
 struct Candidate : Box {
   int32_t group;
   int32_t next;  // the CPU executor chains the kept ones of a group
 
   ROIDEPLOY_HD bool suppresses(const Candidate& other, float threshold) const {
-    return group == other.group && overlaps(other, threshold);
+    return group == other.group && Box::overlaps(other, threshold);
   }
 };
 
@@ -58,23 +38,25 @@ ROIDEPLOY_HD int64_t power_of_two_from(int64_t count) {
   return power;
 }
 
+template <class Box>
 struct Problem {
   RoideployTensor boxes, scores, groups;
   int images, count, max_output;
   float threshold;
+  bool clockwise;  // the sense of a rotated box's angle
   int32_t* output;
   char* workspace;
 
   // Each image has a key for each candidate, padded for a bitonic sort, and then the kept ones.
   ROIDEPLOY_HD static int64_t image_bytes(int64_t count, int64_t max_output) {
     return power_of_two_from(count) * int64_t(sizeof(Key)) +
-           max_output * int64_t(sizeof(Candidate));
+           max_output * int64_t(sizeof(Candidate<Box>));
   }
   ROIDEPLOY_HD Key* keys(int image) const {
     return reinterpret_cast<Key*>(workspace + image * image_bytes(count, max_output));
   }
-  ROIDEPLOY_HD Candidate* kept(int image) const {
-    return reinterpret_cast<Candidate*>(keys(image) + power_of_two_from(count));
+  ROIDEPLOY_HD Candidate<Box>* kept(int image) const {
+    return reinterpret_cast<Candidate<Box>*>(keys(image) + power_of_two_from(count));
   }
 
   template <class T>
@@ -82,25 +64,28 @@ struct Problem {
     return static_cast<const T*>(tensor.data) + image * tensor.strides[0] +
            index * tensor.strides[1];
   }
-  ROIDEPLOY_HD bool is_padding(int image, int64_t index) const {
-    return *at<int32_t>(groups, image, index) < 0;
-  }
+  ROIDEPLOY_HD bool is_padding(int image, int64_t index) const { return group(image, index) < 0; }
   ROIDEPLOY_HD float score(int image, int64_t index) const {
     return *at<float>(scores, image, index);
   }
+  ROIDEPLOY_HD int32_t group(int image, int64_t index) const {
+    return *at<int32_t>(groups, image, index);
+  }
+  ROIDEPLOY_HD float coordinate(int image, int64_t index, int column) const {
+    return at<float>(boxes, image, index)[column * boxes.strides[2]];
+  }
 
-  ROIDEPLOY_HD Candidate candidate(int image, int64_t index) const {
-    const float* box = at<float>(boxes, image, index);
-    const int64_t step = boxes.strides[2];
-    return {
-        {box[0], box[step], box[2 * step], box[3 * step]}, *at<int32_t>(groups, image, index), -1};
+  ROIDEPLOY_HD Candidate<Box> candidate(int image, int64_t index) const {
+    float row[Box::kColumns];
+    for (int n = 0; n < Box::kColumns; ++n) row[n] = coordinate(image, index, n);
+    return {Box::from_row(row, clockwise), group(image, index), -1};
   }
 
   ROIDEPLOY_HD bool is_bad(int image, int64_t index) const {
-    const Candidate c = candidate(image, index);
     const float value = score(image, index);
-    return !(is_finite(c.x1) && is_finite(c.y1) && is_finite(c.x2) && is_finite(c.y2)) ||
-           value != value;
+    bool is_good = value == value;
+    for (int n = 0; n < Box::kColumns; ++n) is_good &= is_finite(coordinate(image, index, n));
+    return !is_good;
   }
 };
 

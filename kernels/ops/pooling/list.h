@@ -4,6 +4,7 @@
 #include "ops/pooling/crop_and_resize.h"
 #include "ops/pooling/deform_ps_roi_pool.h"
 #include "ops/pooling/multi_scale_roi_align.h"
+#include "ops/pooling/multi_scale_roi_align_rotated.h"
 #include "ops/pooling/ps_roi_align.h"
 #include "ops/pooling/ps_roi_pool.h"
 #include "ops/pooling/roi_align.h"
@@ -13,6 +14,6 @@
 namespace roideploy {
 
 using Poolings = List<RoIAlign, MultiScaleRoIAlign, RoIAlignRotated, RoIPool, PSRoIAlign, PSRoIPool,
-                      DeformPSRoIPool, CropAndResize>;
+                      DeformPSRoIPool, CropAndResize, MultiScaleRoIAlignRotated>;
 
 }  // namespace roideploy

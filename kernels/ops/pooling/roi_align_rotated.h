@@ -5,30 +5,24 @@
 
 namespace roideploy {
 
-struct RoIAlignRotated : ScaledPooling {
-  static constexpr const char* kName = "RoIAlignRotated";
-  static constexpr int kColumns = 6;
-
+// The grid of a rotated box, on one map or on a level of a pyramid.
+struct RotatedGrid {
   AlignGrid grid;
   int aligned = 1;
   int clockwise = 0;
 
   void attributes(Attributes& attributes) {
-    ScaledPooling::attributes(attributes);
     grid.attributes(attributes);
     attributes.flag("aligned", aligned);
     attributes.flag("clockwise", clockwise);
   }
 
-  Method method() const { return {Reduce::kSum, true}; }
-
   template <class R>
-  ROIDEPLOY_HD Region<R> region(const R* box, const Size* maps) const {
-    const Size map = maps[0];
+  ROIDEPLOY_HD Region<R> region(const R* box, R scale, Size output, Size map) const {
     const R offset = aligned ? R(0.5) : R(0);
     const R angle = clockwise ? -box[4] : box[4];
-    const Ends<R> centre = scale_ends(box[0], box[1], R(spatial_scale));
-    const Ends<R> sides = scale_ends(box[2], box[3], R(spatial_scale));
+    const Ends<R> centre = scale_ends(box[0], box[1], scale);
+    const Ends<R> sides = scale_ends(box[2], box[3], scale);
     const Frame<R> frame{std::cos(angle), std::sin(angle), centre.start - offset,
                          centre.end - offset};
 
@@ -47,6 +41,25 @@ struct RoIAlignRotated : ScaledPooling {
     result.x = axis(sides.start, output.width, dx * frame.cos - dy * frame.sin);
     result.frame = frame;
     return result;
+  }
+};
+
+struct RoIAlignRotated : ScaledPooling {
+  static constexpr const char* kName = "RoIAlignRotated";
+  static constexpr int kColumns = 6;
+
+  RotatedGrid grid;
+
+  void attributes(Attributes& attributes) {
+    ScaledPooling::attributes(attributes);
+    grid.attributes(attributes);
+  }
+
+  Method method() const { return {Reduce::kSum, true}; }
+
+  template <class R>
+  ROIDEPLOY_HD Region<R> region(const R* box, const Size* maps) const {
+    return grid.region(box, R(spatial_scale), output, maps[0]);
   }
 
   template <class R>

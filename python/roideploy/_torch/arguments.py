@@ -127,7 +127,7 @@ def _can_read(tensor: Tensor) -> bool:
     return not traced and type(tensor) is Tensor and tensor.is_cpu
 
 
-def as_groups(idxs: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+def _as_groups(idxs: Tensor, scores: Tensor, node: str) -> tuple[Tensor, Tensor]:
     """int32 groups, and their scores. A group that int32 cannot hold must not join another.
 
     Where that cannot be reported here, its score becomes NaN, which marks a bad candidate.
@@ -148,12 +148,22 @@ def as_groups(idxs: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     if not torch.jit.is_scripting() and _can_read(bad) and bad.any():
         group = idxs.flatten()[int(bad.flatten().nonzero()[0])].item()
         raise ValueError(
-            f"PaddedNMS: idxs has the group {group}, but groups must be whole numbers below "
+            f"{node}: idxs has the group {group}, but groups must be whole numbers below "
             "2**31. idxs.unique(return_inverse=True)[1] numbers them from 0"
         )
     if not torch.jit.is_tracing() and bad.shape != scores.shape:
         return groups.int(), scores  # which the operator refuses
     return torch.where(bad, 0, groups.clamp(min=-1)).int(), torch.where(bad, math.nan, scores)
+
+
+def as_candidates(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, node: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The inputs of an NMS node, from those of one image or of a batch."""
+    if boxes.ndim == 2:
+        boxes, scores, idxs = boxes.unsqueeze(0), scores.unsqueeze(0), idxs.unsqueeze(0)
+    groups, scores = _as_groups(idxs, as_type(scores, torch.float32), node)
+    return as_type(boxes, torch.float32), scores, groups
 
 
 def round_down(value: float) -> float:

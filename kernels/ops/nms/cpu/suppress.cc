@@ -1,4 +1,4 @@
-// The CPU executor of PaddedNMS. A heap yields candidates only until the output is full.
+// The CPU executor of NMS. A heap yields candidates only until the output is full.
 #include "core/error.h"
 #include "cpu/parallel.h"
 #include "ops/nms/executors.h"
@@ -10,22 +10,27 @@ using namespace nms;
 
 constexpr int kChains = 256;
 
-void suppress_image(const Problem& problem, int image, Interrupt& interrupt) {
+template <class Box>
+void refuse_candidate(const Problem<Box>& problem, int image, int index) {
+  std::string box;
+  for (int n = 0; n < Box::kColumns; ++n)
+    box += join(n ? ", " : "", problem.coordinate(image, index, n));
+  refuse("row ", index, " of image ", image, " has the box (", box, ") and the score ",
+         problem.score(image, index), ", but coordinates must be finite and a score not NaN");
+}
+
+template <class Box>
+void suppress_image(const Problem<Box>& problem, int image, Interrupt& interrupt) {
   Key* const keys = problem.keys(image);
   Key* end = keys;
   for (int index = 0; index < problem.count; ++index) {
     if (problem.is_padding(image, index)) continue;
-    if (problem.is_bad(image, index)) {
-      const Candidate c = problem.candidate(image, index);
-      refuse("row ", index, " of image ", image, " has the box (", c.x1, ", ", c.y1, ", ", c.x2,
-             ", ", c.y2, ") and the score ", problem.score(image, index),
-             ", but coordinates must be finite and a score not NaN");
-    }
+    if (problem.is_bad(image, index)) refuse_candidate(problem, image, index);
     *end++ = make_key(problem.score(image, index), index);
   }
   std::make_heap(keys, end);
 
-  Candidate* const kept = problem.kept(image);
+  Candidate<Box>* const kept = problem.kept(image);
   int32_t* const output = problem.output + int64_t(image) * problem.max_output;
   int32_t latest[kChains];
   std::fill_n(latest, kChains, -1);
@@ -33,7 +38,7 @@ void suppress_image(const Problem& problem, int image, Interrupt& interrupt) {
   while (end != keys && kept_count < problem.max_output) {
     if ((end - keys) % 256 == 0) interrupt.poll();
     std::pop_heap(keys, end--);
-    Candidate candidate = problem.candidate(image, index_of(*end));
+    Candidate<Box> candidate = problem.candidate(image, index_of(*end));
     int32_t& chain = latest[candidate.group % kChains];
     int suppressor = chain;
     while (suppressor >= 0 && !kept[suppressor].suppresses(candidate, problem.threshold))
@@ -49,11 +54,15 @@ void suppress_image(const Problem& problem, int image, Interrupt& interrupt) {
 
 }  // namespace
 
-void suppress(const Problem& problem, const RoideployContext& context) {
+template <class Box>
+void suppress(const Problem<Box>& problem, const RoideployContext& context) {
   const double cycles = 100.0 * problem.images * problem.count;
   parallel(context, size_t(problem.images), cycles, [&](size_t image, Interrupt& interrupt) {
     suppress_image(problem, int(image), interrupt);
   });
 }
+
+template void suppress(const Problem<UprightBox>&, const RoideployContext&);
+template void suppress(const Problem<RotatedBox>&, const RoideployContext&);
 
 }  // namespace roideploy::cpu

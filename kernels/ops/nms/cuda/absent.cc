@@ -5,6 +5,12 @@
 
 namespace roideploy::cuda {
 
-void suppress(const nms::Problem&, const RoideployContext&) { absent(); }
+template <class Box>
+void suppress(const nms::Problem<Box>&, const RoideployContext&) {
+  absent();
+}
+
+template void suppress(const nms::Problem<nms::UprightBox>&, const RoideployContext&);
+template void suppress(const nms::Problem<nms::RotatedBox>&, const RoideployContext&);
 
 }  // namespace roideploy::cuda

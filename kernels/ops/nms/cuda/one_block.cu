@@ -1,4 +1,4 @@
-// PaddedNMS in the least workspace. A block takes an image: it gathers the candidates, sorts them,
+// NMS in the least workspace. A block takes an image: it gathers the candidates, sorts them,
 // and then settles them a batch at a time until the output is full.
 #include "ops/nms/cuda/bitonic.h"
 #include "ops/nms/cuda/stages.h"
@@ -8,10 +8,11 @@ namespace {
 
 constexpr int kTurn = 32;
 
+template <class Box>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    suppress_images(const __grid_constant__ Problem problem) {
+    suppress_images(const __grid_constant__ Problem<Box> problem) {
   __shared__ int live, kept_count;
-  __shared__ Candidate batch[kTurn];
+  __shared__ Candidate<Box> batch[kTurn];
   // For each of the batch: a bit for each earlier one of it that would suppress it, or kOut.
   __shared__ unsigned suppressors[kTurn];
   constexpr unsigned kOut = 1u << (kTurn - 1);  // the last one is earlier than none
@@ -20,7 +21,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   for (int64_t job = blockIdx.x; job < problem.images; job += gridDim.x) {
     const int image = int(job);
     Key* const keys = problem.keys(image);
-    Candidate* const kept = problem.kept(image);
+    Candidate<Box>* const kept = problem.kept(image);
     int32_t* const output = problem.output + job * problem.max_output;
     __syncthreads();  // the last image is done with the counts
     if (thread == 0) live = kept_count = 0;
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       unsigned bits = 0;
       for (int other = thread / kTurn; own < size && other < before + own && bits < kOut;
            other += kThreads / kTurn) {
-        const Candidate& suppressor = other < before ? kept[other] : batch[other - before];
+        const Candidate<Box>& suppressor = other < before ? kept[other] : batch[other - before];
         if (suppressor.suppresses(batch[own], problem.threshold))
           bits |= other < before ? kOut : 1u << (other - before);
       }
@@ -67,8 +68,12 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 }  // namespace
 
-void suppress_in_one_block(const Problem& problem, void* stream) {
-  launch(suppress_images, problem.images, stream, problem);
+template <class Box>
+void suppress_in_one_block(const Problem<Box>& problem, void* stream) {
+  launch(suppress_images<Box>, problem.images, stream, problem);
 }
+
+template void suppress_in_one_block(const Problem<UprightBox>&, void*);
+template void suppress_in_one_block(const Problem<RotatedBox>&, void*);
 
 }  // namespace roideploy::nms

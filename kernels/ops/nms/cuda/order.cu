@@ -33,8 +33,9 @@ __device__ __forceinline__ int team_sum(int count, Term term) {
   return sum;
 }
 
+template <class Box>
 __global__ void __launch_bounds__(kThreads, kLightResidentBlocks)
-    sort_runs(const __grid_constant__ Problem problem, const Layout layout) {
+    sort_runs(const __grid_constant__ Problem<Box> problem, const Layout layout) {
   __shared__ Key keys[kLongRun];
   __shared__ int live;
   for (int64_t job = blockIdx.x; job < int64_t(problem.images) * layout.runs; job += gridDim.x) {
@@ -45,27 +46,29 @@ __global__ void __launch_bounds__(kThreads, kLightResidentBlocks)
     for (int index = first + threadIdx.x; index < end; index += kThreads) {
       if (problem.is_padding(image, index) || problem.is_bad(image, index)) continue;
       const Key key = make_key(problem.score(image, index), index);
-      keys[atomicAdd(&live, 1)] = bucketed(key, problem.candidate(image, index).group);
+      keys[atomicAdd(&live, 1)] = bucketed(key, problem.group(image, index));
     }
     __syncthreads();
     const int count = live, padded = int(power_of_two_from(count));
     for (int n = count + threadIdx.x; n < padded; n += kThreads) keys[n] = 0;
     bitonic_sort(keys, padded);
-    const Parts parts(problem, layout, image);
+    const Parts<Box> parts(problem, layout, image);
     for (int n = threadIdx.x; n < count; n += kThreads) parts.run_keys[first + n] = keys[n];
     if (threadIdx.x == 0) parts.run_counts[run] = count;
   }
 }
 
 // A job places some keys of one run. An image's last job finds where the buckets start.
+template <class Box>
 __global__ void __launch_bounds__(kThreads, kLightResidentBlocks)
-    merge_runs(const __grid_constant__ Problem problem, const Layout layout, const int image_jobs) {
+    merge_runs(const __grid_constant__ Problem<Box> problem, const Layout layout,
+               const int image_jobs) {
   static_assert(kTeams == kBuckets);
   const int team = threadIdx.x / kTeam;
   const bool leads = threadIdx.x % kTeam == 0;
   for (int64_t job = blockIdx.x; job < int64_t(problem.images) * image_jobs; job += gridDim.x) {
     const int image = int(job / image_jobs), first = int(job % image_jobs) * kTeams;
-    const Parts parts(problem, layout, image);
+    const Parts<Box> parts(problem, layout, image);
     const auto place_of = [&](Key key, bool wanted) {
       return team_sum(wanted ? layout.runs : 0, [&](int run) {
         return count_greater(parts.run_keys + run * layout.run, parts.run_counts[run], key);
@@ -83,20 +86,22 @@ __global__ void __launch_bounds__(kThreads, kLightResidentBlocks)
     const Key key = team < left ? parts.run_keys[first + team] : 0;
     const int place = place_of(key, team < left);
     if (!leads || team >= left) continue;
-    const Candidate candidate = problem.candidate(image, bucketed_index(key));
+    const Candidate<Box> candidate = problem.candidate(image, bucketed_index(key));
     parts.keys[place] = key;
-    parts.boxes[place] = AlignedBox{candidate};
+    parts.boxes[place] = AlignedBox<Box>{candidate};
     parts.groups[place] = candidate.group;
   }
 }
 
 // A job takes some places among the sorted keys, and the same places of the output.
+template <class Box>
 __global__ void __launch_bounds__(kThreads, kLightResidentBlocks)
-    merge_kept(const __grid_constant__ Problem problem, const Layout layout, const int image_jobs) {
+    merge_kept(const __grid_constant__ Problem<Box> problem, const Layout layout,
+               const int image_jobs) {
   const bool leads = threadIdx.x % kTeam == 0;
   for (int64_t job = blockIdx.x; job < int64_t(problem.images) * image_jobs; job += gridDim.x) {
     const int first = int(job % image_jobs) * kTeams, own = first + threadIdx.x / kTeam;
-    const Parts parts(problem, layout, job / image_jobs);
+    const Parts<Box> parts(problem, layout, job / image_jobs);
     int32_t* const output = problem.output + job / image_jobs * problem.max_output;
     if (first < problem.max_output) {
       const int kept = team_sum(kBuckets, [&](int bucket) { return parts.kept_counts[bucket]; });
@@ -117,16 +122,24 @@ __global__ void __launch_bounds__(kThreads, kLightResidentBlocks)
 
 }  // namespace
 
-void sort_into_buckets(const Problem& problem, const Layout& layout, void* stream) {
+template <class Box>
+void sort_into_buckets(const Problem<Box>& problem, const Layout& layout, void* stream) {
   const int64_t images = problem.images;
-  launch(sort_runs, images * layout.runs, stream, problem, layout);
+  launch(sort_runs<Box>, images * layout.runs, stream, problem, layout);
   const int image_jobs = divide_up(problem.count, kTeams) + 1;
-  launch(merge_runs, images * image_jobs, stream, problem, layout, image_jobs);
+  launch(merge_runs<Box>, images * image_jobs, stream, problem, layout, image_jobs);
 }
 
-void merge_buckets(const Problem& problem, const Layout& layout, void* stream) {
+template <class Box>
+void merge_buckets(const Problem<Box>& problem, const Layout& layout, void* stream) {
   const int image_jobs = divide_up(greater(problem.count, problem.max_output), kTeams);
-  launch(merge_kept, int64_t(problem.images) * image_jobs, stream, problem, layout, image_jobs);
+  launch(merge_kept<Box>, int64_t(problem.images) * image_jobs, stream, problem, layout,
+         image_jobs);
 }
+
+template void sort_into_buckets(const Problem<UprightBox>&, const Layout&, void*);
+template void sort_into_buckets(const Problem<RotatedBox>&, const Layout&, void*);
+template void merge_buckets(const Problem<UprightBox>&, const Layout&, void*);
+template void merge_buckets(const Problem<RotatedBox>&, const Layout&, void*);
 
 }  // namespace roideploy::nms

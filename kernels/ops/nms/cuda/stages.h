@@ -1,4 +1,4 @@
-// The stages of PaddedNMS on CUDA, and what they hand to each other. A bad candidate is padding.
+// The stages of NMS on CUDA, and what they hand to each other. A bad candidate is padding.
 #pragma once
 
 #include "cuda/launch.h"
@@ -22,24 +22,25 @@ ROIDEPLOY_HD Key bucketed(Key key, int group) {
 }
 
 // One image's part of the workspace.
+template <class Box>
 struct Parts {
   Key* run_keys;  // each run's live candidates, sorted
   int* run_counts;
   // All live candidates, sorted. In the end, each bucket starts with those that it keeps.
   Key* keys;
-  AlignedBox* boxes;
+  AlignedBox<Box>* boxes;
   int* groups;
   int* starts;  // of each bucket, and then the end of the last
   int* kept_counts;
   // Bit b of matrix[w * count + p] says that candidate 32 w + b of p's bucket would suppress p.
   unsigned* matrix;
 
-  __device__ Parts(const Problem& problem, const Layout& layout, int64_t image) {
+  __device__ Parts(const Problem<Box>& problem, const Layout& layout, int64_t image) {
     char* const base = problem.workspace + image * layout.image_bytes;
     run_keys = reinterpret_cast<Key*>(base + layout.run_keys);
     run_counts = reinterpret_cast<int*>(base + layout.run_counts);
     keys = reinterpret_cast<Key*>(base + layout.keys);
-    boxes = reinterpret_cast<AlignedBox*>(base);
+    boxes = reinterpret_cast<AlignedBox<Box>*>(base);
     groups = reinterpret_cast<int*>(base + layout.groups);
     starts = reinterpret_cast<int*>(base + layout.starts);
     kept_counts = reinterpret_cast<int*>(base + layout.kept_counts);
@@ -49,11 +50,15 @@ struct Parts {
   __device__ int live() const { return starts[kBuckets]; }
 };
 
-void sort_into_buckets(const Problem& problem, const Layout& layout, void* stream);
-void settle_buckets(const Problem& problem, const Layout& layout, void* stream);
-void merge_buckets(const Problem& problem, const Layout& layout, void* stream);
+template <class Box>
+void sort_into_buckets(const Problem<Box>& problem, const Layout& layout, void* stream);
+template <class Box>
+void settle_buckets(const Problem<Box>& problem, const Layout& layout, void* stream);
+template <class Box>
+void merge_buckets(const Problem<Box>& problem, const Layout& layout, void* stream);
 
 // All of it, slowly, for a caller who gives only the least workspace.
-void suppress_in_one_block(const Problem& problem, void* stream);
+template <class Box>
+void suppress_in_one_block(const Problem<Box>& problem, void* stream);
 
 }  // namespace roideploy::nms
