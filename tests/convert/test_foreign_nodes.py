@@ -139,6 +139,26 @@ def test_mmdeploy_pyramid(size):
     assert_allclose(run(case.inputs), torch.stack(each)[levels, torch.arange(40)], atol=1e-4)
 
 
+@pytest.mark.parametrize(("aligned", "clockwise"), [(1, 1), (0, 0)])
+def test_mmdeploy_rotated_pyramid(aligned, clockwise):
+    grid = {"aligned": aligned, "clockwise": clockwise, "sampling_ratio": 2}
+    areas = [8.0**2, 16.0**2]  # twice and four times finest_scale, a side
+    case = cases.make(
+        "MultiScaleRoIAlignRotated",
+        boxes=40,
+        output=(3, 3),
+        wild=False,
+        spatial_scale=0.5,
+        spatial_scales=[1 / 2, 1 / 4, 1 / 8],
+        level_areas=areas,
+        **grid,
+    )
+    assert {*np.digitize(case.boxes[:, 3] * case.boxes[:, 4], areas)} == {0, 1, 2}
+    attributes = {name: value for name, value in PYRAMID.items() if name != "pool_mode"} | grid
+    convert(graphs.one_node("MMCVMultiLevelRotatedRoiAlign", attributes, case.inputs, "mmdeploy"))
+    assert_allclose(run(case.inputs), reference.expect(case, gradients=False)[0], atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("domain", "op", "attributes", "dtype", "reason"),
     [

@@ -37,6 +37,7 @@ class EqualConvolution:
 Rule = Callable[[ir.Node, int], Equal | EqualConvolution]
 
 _SIZE = ("output_height", "output_width")
+_PYRAMID = (*_SIZE, "sampling_ratio", "finest_scale", "featmap_strides")
 
 
 def _inputs(node: ir.Node, least: int) -> list[ir.Value]:
@@ -116,19 +117,19 @@ def _caffe2_roi_align(node: ir.Node, _opset: int) -> Equal:
 
 
 def _mmdeploy_pyramid(node: ir.Node, _opset: int) -> Equal:
-    inputs = _inputs(node, 2)
-    given = _read(
-        node,
-        *_SIZE,
-        "pool_mode",
-        "sampling_ratio",
-        "finest_scale",
-        "featmap_strides",
-        aligned=1,
-        roi_scale_factor=1.0,
-    )
+    given = _read(node, *_PYRAMID, "pool_mode", aligned=1, roi_scale_factor=1.0)
     if given.pop("pool_mode") != 1:
         raise UnequalError("it takes maxima, and MultiScaleRoIAlign takes means")
+    return _mmdeploy_levels("MultiScaleRoIAlign", node, given)
+
+
+def _mmdeploy_rotated_pyramid(node: ir.Node, _opset: int) -> Equal:
+    given = _read(node, *_PYRAMID, aligned=0, clockwise=0, roi_scale_factor=1.0)
+    return _mmdeploy_levels("MultiScaleRoIAlignRotated", node, given)
+
+
+def _mmdeploy_levels(op: str, node: ir.Node, given: dict[str, Any]) -> Equal:
+    inputs = _inputs(node, 2)
     if given.pop("roi_scale_factor") not in (1, -1):
         raise UnequalError("it enlarges its boxes by roi_scale_factor")
     # Its exporter swaps the two sides, so only the output's declared shape can tell them apart.
@@ -144,7 +145,7 @@ def _mmdeploy_pyramid(node: ir.Node, _opset: int) -> Equal:
     given["level_areas"] = [
         level_threshold("mmdetection", n, finest, 0) for n in range(1, len(strides))
     ]
-    return Equal("MultiScaleRoIAlign", inputs, given)
+    return Equal(op, inputs, given)
 
 
 def _convolution(
@@ -212,6 +213,7 @@ _RULES: dict[tuple[str, str], Rule] = {
     ("mmcv", "MMCVRoIAlignRotated"): _mmcv_rotated,
     ("mmdeploy", "MMCVRoIAlignRotated"): _mmcv_rotated,
     ("mmdeploy", "MMCVMultiLevelRoiAlign"): _mmdeploy_pyramid,
+    ("mmdeploy", "MMCVMultiLevelRotatedRoiAlign"): _mmdeploy_rotated_pyramid,
     ("", "DeformConv"): _deform_conv,
     ("mmcv", "MMCVDeformConv2d"): _mmcv_deform_conv,
     ("mmcv", "MMCVModulatedDeformConv2d"): _mmcv_deform_conv,

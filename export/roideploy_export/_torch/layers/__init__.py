@@ -18,8 +18,10 @@ _PACKAGES = {
     "torchvision.ops": "torchvision",
     "detectron2.layers": "detectron2",
     "detectron2.layers.deform_conv": "detectron2_deform",
+    "detectron2.layers.nms": "detectron2_nms",
     "mmcv.ops": "mmcv",
     "mmcv.ops.deform_conv": "mmcv_deform",
+    "mmcv.ops.nms": "mmcv_nms",
     "mmdet.models": "mmdet",
     "mmrotate.models": "mmrotate",
 }

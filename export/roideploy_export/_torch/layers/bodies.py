@@ -1,0 +1,58 @@
+"""Stand-ins for a plain function, which callers may hold under any name."""
+
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+from roideploy_export._torch.layers import StandIn
+
+# Code can replace a function's own only if it closes over as many variables.
+_FORWARDER = """
+def enclose({cells}):
+    def forward(*arguments, _replacement, **keywords):
+        ({cells})
+        return _replacement(*arguments, **keywords)
+"""
+
+
+def _only_code_in(code: CodeType) -> CodeType:
+    return next(constant for constant in code.co_consts if isinstance(constant, CodeType))
+
+
+class _Body:
+    """A function's code, as an attribute that is restored by deleting it."""
+
+    def __init__(self, function: Any) -> None:
+        self._function, self._own = function, function.__code__
+
+    @property
+    def code(self) -> Any:
+        return self._function.__code__
+
+    @code.setter
+    def code(self, code: CodeType) -> None:
+        self._function.__code__ = code
+
+    @code.deleter
+    def code(self) -> None:
+        self._function.__code__ = self._own
+
+
+def body_stand_ins(function: Any, replacement: Callable[..., Any]) -> list[StandIn]:
+    """The function stays the same object, and passes its arguments on to `replacement`."""
+    cells = "".join(f"{name}, " for name in function.__code__.co_freevars)
+    module = compile(_FORWARDER.format(cells=cells), __file__, "exec")
+    return [
+        (_Body(function), "code", _only_code_in(_only_code_in(module))),
+        (function, "__defaults__", None),
+        (function, "__kwdefaults__", {"_replacement": replacement}),
+    ]
+
+
+def copy_of(function: Any) -> Callable[..., Any]:
+    """It keeps the body that the function has now."""
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
