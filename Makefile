@@ -39,9 +39,9 @@ test-frameworks: install $(FRAMEWORKS)
 
 # Says which configurations of their zoos the adapters accept.
 zoo: install $(FRAMEWORKS)
-	$(call in_environment,frameworks/detectron2) tests/frameworks/zoo.py detectron2
-	$(call in_environment,frameworks/mmdet) tests/frameworks/zoo.py mmdet
-	$(call in_environment,frameworks/mmdet) tests/frameworks/zoo.py mmrotate
+	$(call in_environment,frameworks/detectron2) -m frameworks.zoo detectron2
+	$(call in_environment,frameworks/mmdet) -m frameworks.zoo mmdet
+	$(call in_environment,frameworks/mmdet) -m frameworks.zoo mmrotate
 
 # Installs nothing, and builds in build/gpu.
 test-gpu:
@@ -69,8 +69,8 @@ fuzz: install
 
 bench-detectors: install $(FRAMEWORKS)
 	PYTHONPATH=tests python tests/detectors/benchmark.py
-	PYTHONPATH=tests .venv/frameworks/detectron2/bin/python tests/frameworks/benchmark.py detectron2
-	PYTHONPATH=tests .venv/frameworks/mmdet/bin/python tests/frameworks/benchmark.py mmdet
+	PYTHONPATH=tests .venv/frameworks/detectron2/bin/python -m frameworks.benchmark detectron2
+	PYTHONPATH=tests .venv/frameworks/mmdet/bin/python -m frameworks.benchmark mmdet
 
 # Trains the tests' tiny Mask R-CNN anew.
 shapes: .venv/ready

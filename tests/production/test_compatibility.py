@@ -26,6 +26,7 @@ from roideploy_export._cli import make_parser
 from roideploy_export._commands.export import Report
 from roideploy_export._targets.engine import EngineReport
 from support.detectors import assert_same
+from support.frameworks import assert_partners
 from support.paths import DATA, ROOT
 from support.tensorrt import UNWRITTEN, CppPlugin, Origin, PythonPlugin, need_headers, stored_fields
 
@@ -213,6 +214,38 @@ def test_stored_pickles_and_checkpoints_of_modules():
 def released_names(module):
     names = json.loads((STORED / "interface.json").read_text())
     return [name.split(".")[2] for name in names if name.startswith(f"{module}.")]
+
+
+@pytest.mark.parametrize("name", ["detectron2", "mmdet", "mmrotate"])
+def test_a_stored_detector_of_format_2(name):
+    expected = dict(np.load(DATA / "version-2" / name / "results.npz"))
+    detector = roideploy.Detector(DATA / "version-2" / name / "model.onnx")
+    assert detector.class_names == ["cat", "dog"]
+    assert len(expected["boxes"]) == 4
+    assert_partners(detector(expected.pop("photo")), expected)
+
+
+def test_torchvisions_detectors_still_write_format_1():
+    stored = unpack_metadata((STORED / "detector-engine-name.txt").read_bytes())
+    written = Settings.from_metadata(stored).to_metadata()
+    assert {k: json.loads(v) for k, v in written.items()} == {
+        k: json.loads(v) for k, v in stored.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 3}, "reads up to 2; upgrade it"),
+        ({"resize": "lanczos"}, "damaged: resize is 'lanczos'"),
+        ({"border": {"size": None}}, "damaged"),
+    ],
+)
+def test_detector_metadata_that_cannot_be_followed(change, message):
+    metadata = Settings(800, 1333, None, 32, [0], [1], framework="mmdet").to_metadata()
+    ((key, text),) = metadata.items()
+    with pytest.raises(ValueError, match=message):
+        Settings.from_metadata({key: json.dumps(json.loads(text) | change)})
 
 
 def test_a_stored_detector():

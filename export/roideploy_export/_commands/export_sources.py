@@ -79,9 +79,8 @@ def _build(spec: str, request: Request, config: str | None) -> tuple[Built, Any]
         raise ValueError("--weights-key chooses among the weights in a file: give --weights FILE")
     if request.norm_eps is not None and framework != "torchvision":
         raise ValueError("--norm-eps is only for torchvision:NAME")
-    if request.settings and framework not in FRAMEWORKS[1:]:
-        names = ", ".join(f"{name}:CONFIG" for name in FRAMEWORKS[1:])
-        raise ValueError(f"settings such as {request.settings[0]} are only for {names}")
+    if request.settings and (framework == "torchvision" or framework not in FRAMEWORKS):
+        raise ValueError(f"{spec} has no configuration that {request.settings[0]} could change")
     if request.config_functions and framework != "detectron2":
         raise ValueError("--import FILE:FUNCTION is only for detectron2:CONFIG")
     if framework in FRAMEWORKS:

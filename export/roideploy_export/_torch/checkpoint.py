@@ -64,7 +64,7 @@ class _Unpickler(pickle.Unpickler):
         if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
             return vars(torch)[name]
         if (module, name) == ("torch.storage", "_load_from_bytes"):  # a tensor in a plain pickle
-            return lambda data: _load(io.BytesIO(data))
+            return lambda data: _load_storage(data)
         return numpy_stand_in(module, name) or type("Inert", (_Inert,), {})
 
 
@@ -93,6 +93,13 @@ def _load(file: IO[bytes]) -> Any:
         return torch.load(file, map_location="cpu", weights_only=True)
     file.seek(0)
     return torch.load(file, "cpu", _INERT_PICKLE, weights_only=False)
+
+
+def _load_storage(data: bytes) -> Any:
+    try:
+        return _load(io.BytesIO(data))
+    except RuntimeError:  # it is something else
+        return _Inert()
 
 
 def _read(path: Path) -> Any:

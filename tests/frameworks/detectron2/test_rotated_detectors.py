@@ -31,8 +31,8 @@ ROTATED = {
 }
 
 
-def rotated_model():
-    config = narrow_config("COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml", ROTATED)
+def rotated_model(changes=None):
+    config = narrow_config("COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml", ROTATED | (changes or {}))
     return seeded(config), config
 
 
@@ -68,7 +68,8 @@ def test_a_small_square_at_each_corner_lies_a_quarter_inside(exported):
 
 @torch.no_grad()
 def test_only_nearly_upright_boxes_are_clipped():
-    model, config = rotated_model()
+    anchors = {"MODEL.ANCHOR_GENERATOR.ANGLES": [[0]], "MODEL.ANCHOR_GENERATOR.SIZES": [[120]]}
+    model, config = rotated_model(anchors)
     heads = (
         model.proposal_generator.rpn_head.anchor_deltas,
         model.roi_heads.box_predictor.bbox_pred,
@@ -76,9 +77,9 @@ def test_only_nearly_upright_boxes_are_clipped():
     for parameter in (parameter for head in heads for parameter in head.parameters()):
         parameter[4::5] *= 0.03
     x, _, width, _, angle = assert_follows(model, config)["boxes"].T
-    reaches = (x + width / 2 - TALL.shape[1])[np.abs(angle) < 10]
-    assert (np.abs(reaches) < 1e-3).any()
-    assert (reaches > 1).any()
+    beyond = np.abs(x - TALL.shape[1] / 2) + width / 2 - TALL.shape[1] / 2
+    assert abs(beyond[np.abs(angle) < 1].max()) < 1e-3
+    assert beyond[np.abs(angle) > 1].max() > 5
 
 
 def test_detect_draws_and_writes_polygons(exported, tmp_path):

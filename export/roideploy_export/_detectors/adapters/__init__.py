@@ -83,7 +83,13 @@ class Adapter(Protocol):
     def build(self, request: Request, /) -> Built: ...
 
 
-FRAMEWORKS = ("torchvision", "detectron2", "mmdet", "mmrotate")
+# Each, and the module that defines its detectors.
+FRAMEWORKS = {
+    "torchvision": "torchvision.models.detection",
+    "detectron2": "detectron2.modeling",
+    "mmdet": "mmdet.models",
+    "mmrotate": "mmrotate.models",
+}
 
 
 def load_adapter(framework: str) -> Adapter:
@@ -92,5 +98,7 @@ def load_adapter(framework: str) -> Adapter:
 
 def adapter_for(model: nn.Module) -> Adapter | None:
     # A framework that was never imported has made no model.
-    adapters = (load_adapter(framework) for framework in FRAMEWORKS if sys.modules.get(framework))
+    adapters = (
+        load_adapter(name) for name, models in FRAMEWORKS.items() if sys.modules.get(models)
+    )
     return next((adapter for adapter in adapters if adapter.recognises(model)), None)

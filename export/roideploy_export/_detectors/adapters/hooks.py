@@ -19,7 +19,7 @@ class Hook(NamedTuple):
     method: str
     # What it returns, if anything, replaces the method's result.
     after: Callable[[Arguments, Any], Any] = lambda _arguments, _result: None
-    before: Callable[[Arguments], None] = lambda _arguments: None
+    before: Callable[[Arguments], None] = lambda _arguments: None  # not for "forward"
 
 
 def _hooked(hook: Hook) -> Callable[..., Any]:
@@ -36,6 +36,16 @@ def _hooked(hook: Hook) -> Callable[..., Any]:
     return call
 
 
+def _installed(hook: Hook) -> contextlib.AbstractContextManager[object]:
+    if hook.method != "forward":
+        return mock.patch.object(hook.owner, hook.method, _hooked(hook))
+    # It must see what a user's own hooks make of the result.
+    handle: contextlib.AbstractContextManager[object] = hook.owner.register_forward_hook(
+        lambda _module, arguments, result: hook.after(arguments, result)
+    )
+    return handle
+
+
 @contextlib.contextmanager
 def reference_run(hooks: Iterable[Hook]) -> Iterator[None]:
     """Without gradients, in full precision, and on a CPU too."""
@@ -43,5 +53,5 @@ def reference_run(hooks: Iterable[Hook]) -> Iterator[None]:
         stack.enter_context(reference_deform_convs())
         for hook in hooks:
             if hook.owner is not None:
-                stack.enter_context(mock.patch.object(hook.owner, hook.method, _hooked(hook)))
+                stack.enter_context(_installed(hook))
         yield
