@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from roideploy_export._bench.workloads import Workload
-from support import cases, nms, reference, rotated_nms
+from support import cases, deform, nms, reference, rotated_nms
 from support.driver import DriverDiedError
 from support.hosts import VARIANTS, Native
 from support.paths import ROOT, built
@@ -95,11 +95,13 @@ def test_a_bounds_check_is_missed(probes, mutant):
     assert not all_right(probes["table.h"], mutant)
 
 
-@pytest.mark.parametrize("op", cases.POOLINGS)
+@pytest.mark.parametrize("op", [*cases.POOLINGS, deform.OP])
 def test_the_deterministic_backward_pass_does_not_depend_on_the_schedule(op):
-    case = cases.make(op, channels=36, boxes=30, size=(5, 6))
-
-    incoming = np.random.default_rng(0).standard_normal((30, 36, 3, 4), np.float32)
+    if op == deform.OP:
+        case, shape = deform.make(size=(20, 3), images=1), (1, 48, 20, 3)
+    else:
+        case, shape = cases.make(op, channels=36, boxes=30, size=(5, 6)), (30, 36, 3, 4)
+    incoming = np.random.default_rng(0).standard_normal(shape, np.float32)
 
     def bits(order, deterministic):
         host = emulated(deterministic=deterministic, EMULATOR_ORDER=order)

@@ -95,14 +95,6 @@ def test_the_cpus_paths_for_large_problems(open_host, name, options):
     assert_array_equal(rows, planes.reshape(32, 9, -1).T.reshape(rows.shape))
 
 
-def test_the_ordered_gradient_has_the_same_bits_in_any_order_of_threads(open_host):
-    case = deform.make(size=(20, 3), images=1)
-    case.inputs[1] *= np.float32(0.77)
-    incoming = PyTorch().forward(*case)
-    runs = [open_host("emulated-cuda-deterministic").backward(*case, incoming) for _ in range(3)]
-    assert len({run[0].tobytes() for run in runs}) == 1
-
-
 @pytest.mark.parametrize("runtime", [OnnxRuntime, PyTorch])
 @pytest.mark.parametrize(
     ("index", "change", "message"),

@@ -75,8 +75,7 @@ def test_the_first_headers_functions_are_declared_as_they_were():
 def test_a_program_compiled_against_the_first_header(tmp_path):
     assert compile_and_run(DATA / "version-1" / "program.c", FIRST, tmp_path).splitlines() == [
         "RoIAlign MultiScaleRoIAlign RoIAlignRotated RoIPool PSRoIAlign PSRoIPool "
-        "DeformPSRoIPool CropAndResize PaddedNMS DeformIm2Col PaddedNMSRotated "
-        "MultiScaleRoIAlignRotated",
+        "DeformPSRoIPool CropAndResize PaddedNMS",
         "pooled 5 6 9 10, of rank 4",
         "gradient 0 0 0 0 0 1 2 0 0 3 4 0 0 0 0 0",
         "kept 1 2 -1",
