@@ -13,20 +13,21 @@ if TYPE_CHECKING:
     from roideploy import nn as nn
     from roideploy import ops as ops
     from roideploy._detector import Detector
+    from roideploy._photos import read_photo
     from roideploy._runtime.engine import Engine
 
     __version__: str
 
-_CLASSES = {"Detector": "_detector", "Engine": "_runtime.engine"}
+_MODULES = {"Detector": "_detector", "read_photo": "_photos", "Engine": "_runtime.engine"}
 
-__all__ = ["Detector", "Engine", "ort_library_path", "session"]
+__all__ = ["Detector", "Engine", "ort_library_path", "read_photo", "session"]
 
 
 def __getattr__(name: str) -> Any:
     if name in ("nn", "ops"):
         return importlib.import_module(f"roideploy.{name}")
-    if name in _CLASSES:
-        return getattr(importlib.import_module(f"roideploy.{_CLASSES[name]}"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"roideploy.{_MODULES[name]}"), name)
     if name == "__version__":
         return importlib.import_module("roideploy._core.native").info().version
     raise AttributeError(f"module 'roideploy' has no attribute {name!r}")

@@ -15,7 +15,7 @@ import torch
 
 import roideploy
 import roideploy_export
-from roideploy._detector import prepare
+from roideploy._detector.inputs import prepare
 from roideploy_export._check.timing import median_times
 from roideploy_export._io.table import print_rows
 from support import cli, detectors

@@ -12,14 +12,20 @@ from torchvision.ops import FrozenBatchNorm2d
 
 import roideploy
 import roideploy_export
-from roideploy_export._detectors.adapters.torchvision.zoo import build as build_named
+from roideploy import read_photo
+from roideploy_export._detectors.adapters import Request
+from roideploy_export._detectors.adapters import torchvision as adapter
 from roideploy_export._io.class_names import read_class_names
-from roideploy_export._io.photos import read_photo
 from support import cli, detectors
 from support.detectors import TALL, WIDE, assert_same, stock_detections
 
 MOBILE = "fasterrcnn_mobilenet_v3_large_320_fpn"
 FAST = ("-o", "m.onnx", "--exporter", "torchscript")
+
+
+def build_named(name, weights, norm_eps):
+    built = adapter.build(Request(name, weights, norm_eps=norm_eps))
+    return built.model, built.class_names
 
 
 @pytest.fixture(autouse=True)
@@ -186,3 +192,17 @@ def test_detect_errors():
     assert "there is no model file m.onnx" in cli.fails("detect", "m.onnx", "a.png", "-o", "out")
     assert "cannot load a.png" in cli.fails("detect", "a.png", "a.png", "-o", "out")
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a", "b", "c", "d", "Background"], "the background must be the first"),
+        (["a", "b", "c", "__background__"], "the background must be the first"),
+        (["_background_", "a", "b", "c"], "got 3 class names, but the model has 4 classes"),
+        (["a", "b", "c"], "got 3 class names, but the model has 4 classes"),
+    ],
+)
+def test_class_names_never_shift(names, message):
+    with pytest.raises(ValueError, match=message):
+        roideploy_export.export(detectors.small("faster"), None, "m.onnx", class_names=names)

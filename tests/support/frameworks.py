@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import roideploy
-from roideploy._detector import prepare
+from roideploy._detector.inputs import prepare
 from roideploy._detector.results import finish
 from roideploy._detector.settings import Settings
 from roideploy_export import export

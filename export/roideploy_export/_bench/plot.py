@@ -1,5 +1,6 @@
 """Draws each workload's speed-up over its fastest peer."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -34,4 +35,6 @@ def save_plot(results: Sequence[Result], machine: str, path: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     if len(counts) > 1:
         axes.legend(frameon=False, loc="upper right")
-    figure.savefig(path, dpi=110)
+    content = io.BytesIO()  # Pillow does not notice a write that falls short
+    figure.savefig(content, dpi=110, format=path.suffix[1:].lower())
+    path.write_bytes(content.getvalue())

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from roideploy._detector import prepare
+from roideploy._detector.inputs import prepare
 from roideploy._detector.resize import Array, resize_image
 from roideploy._detector.settings import Settings
+from roideploy._photos import read_photo
 from roideploy_export._check.tensors import Arrays
 from roideploy_export._graph import nodes
 from roideploy_export._io.arrays import is_archive, read_example
-from roideploy_export._io.photos import photos_at, read_photo, with_channels
+from roideploy_export._io.photos import photos_at
 
 
 def _expect_fit(path: Path, value: ir.Value, array: Array) -> None:
@@ -47,14 +48,16 @@ def _from_arrays(model: ir.Model, path: Path) -> Arrays:
 
 
 def _from_photo(model: ir.Model, path: Path) -> Arrays:
-    photo = read_photo(path)
     if settings := Settings.from_metadata(model.metadata_props):
-        return prepare(settings, [with_channels(photo, len(settings.mean))], np.dtype(np.float32))
+        return prepare(
+            settings, [read_photo(path, channels=len(settings.mean))], np.dtype(np.float32)
+        )
     # Another exporter's detector, which takes one RGB picture, from 0 to 1 or as bytes.
     inputs = nodes.fed_inputs(model)
     axes = list(inputs[0].shape or ()) if len(inputs) == 1 else []
     if len(axes) not in (3, 4) or (isinstance(axes[-3], int) and axes[-3] != 3):
         raise ValueError(f"the model does not take a photo such as {path}: give an .npz file")
+    photo = read_photo(path)
     height, width = (
         axis if isinstance(axis, int) else own
         for axis, own in zip(axes[-2:], photo.shape[:2], strict=True)

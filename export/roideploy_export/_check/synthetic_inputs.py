@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from roideploy._detector import prepare
+from roideploy._detector.inputs import prepare
 from roideploy._detector.resize import Array
 from roideploy._detector.settings import Settings
 from roideploy_export._graph import nodes

@@ -20,6 +20,7 @@ from roideploy_export._cli import (
     triton,
     verify,
 )
+from roideploy_export._io.text import escaped
 
 _COMMANDS = (export, engine, detect, convert, verify, triton, bench, info)
 
@@ -38,7 +39,7 @@ class _Parser(argparse.ArgumentParser):
         return parsed, rest
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message}\nSee '{self.prog} --help'.\n")
+        self.exit(2, f"{self.prog}: error: {escaped(message)}\nSee '{self.prog} --help'.\n")
 
 
 class _Version(argparse.Action):
@@ -70,8 +71,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file name may be in any encoding
-    # Unwinding removes scratch files, which the default handler would leave behind.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Unwinding removes scratch files, which the default handlers would leave behind.
+    previous = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
     try:
         with errors.quiet_libraries(enabled=not arguments.debug):
             return int(arguments.run(arguments) or 0)
@@ -87,4 +92,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"roideploy: error: {errors.explain(error)}", file=sys.stderr)
         return 1
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)

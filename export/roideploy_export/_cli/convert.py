@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from roideploy_export._cli import errors, options
 from roideploy_export._cli.verify import NOTHING_COMPARED, print_comparison
+from roideploy_export._io.text import say
 
 if TYPE_CHECKING:
     from roideploy_export._check.runs import Comparison
@@ -30,10 +31,10 @@ class _Printer:
     def compared(self, comparison: "Comparison") -> None:
         print_comparison(comparison)
         if comparison.tally.is_empty:
-            print(f"Not verified: {NOTHING_COMPARED}")
+            say(f"Not verified: {NOTHING_COMPARED}")
 
     def not_compared(self, reason: Exception) -> None:
-        print(f"Not verified, since the original cannot run here: {errors.one_line(reason)}")
+        say(f"Not verified, since the original cannot run here: {errors.one_line(reason)}")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -47,4 +48,4 @@ def run(arguments: argparse.Namespace) -> None:
         examples=arguments.example,
         tolerance=arguments.tolerance,
     )
-    print(f"Wrote {arguments.output}, with {replaced or 'nothing'} replaced")
+    say(f"Wrote {arguments.output}, with {replaced or 'nothing'} replaced")

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from roideploy_export._cli import options
+from roideploy_export._io.text import say
 
 
 def _range(text: str) -> tuple[str, list[tuple[int, ...]]]:
@@ -73,9 +74,9 @@ def run(arguments: argparse.Namespace) -> None:
             compute_capabilities=arguments.compute_capability,
             progress=show,
         )
-    print(f"Wrote {arguments.output}, for {report.tensorrt}")
+    say(f"Wrote {arguments.output}, for {report.tensorrt}")
     if report.compute_capabilities:
-        print(f"  compute capability {spell_capabilities(report.compute_capabilities)}")
+        say(f"  compute capability {spell_capabilities(report.compute_capabilities)}")
     for kind, values in (("input", report.inputs), ("output", report.outputs)):
         for name, (dtype, shape) in values.items():
-            print(f"  {kind} {name}: {dtype} {shape}")
+            say(f"  {kind} {name}: {dtype} {shape}")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import roideploy
+from roideploy_export._io.text import escaped
 
 _OURS = tuple(str(Path(file).parent) for file in (roideploy.__file__, Path(__file__).parent))
 _LIBRARIES = (*_OURS, "<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
@@ -33,8 +34,9 @@ def was_interrupted(error: BaseException) -> bool:
 
 
 def one_line(text: object) -> str:
-    plain = re.sub(r"\x1b\[[0-9;]*m|\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(text))
-    line = " ".join(plain.strip().partition("\n\n")[0].split())
+    """Without PyTorch's colours, and without a library's further paragraphs."""
+    plain = re.sub(r"\x1b\[(96|0)m|\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(text))
+    line = escaped(" ".join(plain.strip().partition("\n\n")[0].split()))
     return line if len(line) <= 500 else f"{line[:499]}…"
 
 
@@ -44,13 +46,15 @@ def explain(error: BaseException) -> str:
     frames = traceback.extract_tb(root.__traceback__)
     message = one_line(root)
     if isinstance(root, OSError) and root.strerror:
-        message = f"{root.filename}: {root.strerror}" if root.filename else root.strerror
+        message = f"{escaped(root.filename)}: {root.strerror}" if root.filename else root.strerror
     elif isinstance(root, MemoryError):
         message = message or "out of memory"
     elif not (frames and frames[-1].filename.startswith(_OURS)):
         message = f"{type(root).__name__}: {message}"
     theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-    return f"{message}\n  at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else message
+    return (
+        f"{message}\n  at {escaped(theirs[-1].filename)}:{theirs[-1].lineno}" if theirs else message
+    )
 
 
 def warn(message: object, stream: TextIO | None = None) -> None:

@@ -6,6 +6,7 @@ import dataclasses
 import io
 
 from roideploy_export._cli import errors, options
+from roideploy_export._io.text import say
 
 
 def _dynamic(text: str) -> tuple[str, list[int]]:
@@ -118,7 +119,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("give --fixed-size, or --min-size and --max-size, but not both")
     named = [part for name in (arguments.model, *arguments.imports) for part in name.split(":")]
     inputs = (arguments.weights, arguments.classes, arguments.config, *arguments.example)
-    expect_distinct(arguments.output, *named, *inputs)
+    for written in (arguments.output, f"{arguments.output}.data"):
+        expect_distinct(written, *named, *inputs)
     source = load_source(
         arguments.model,
         weights=arguments.weights,
@@ -154,14 +156,15 @@ def run(arguments: argparse.Namespace) -> None:
             config=source.config,
         )
 
-    print(f"Wrote {arguments.output}")
+    say(f"Wrote {arguments.output}")
     for kind, values in (("input", report.inputs), ("output", report.outputs)):
         for name, text in values.items():
-            print(f"  {kind} {name}: {text}")
-    print("  mapped nodes:", ", ".join(f"{n} {op}" for op, n in report.nodes.items()) or "none")
+            say(f"  {kind} {name}: {text}")
+    mapped = ", ".join(f"{n} {op}" for op, n in report.nodes.items())
+    say(f"  mapped nodes: {mapped or 'none'}")
     for name, counts in report.checked.items():
-        print(f"  checked {name}: {counts}")
+        say(f"  checked {name}: {counts}")
     if report.difference is not None:
-        print(f"  largest difference from PyTorch: {report.difference:.3g}")
+        say(f"  largest difference from PyTorch: {report.difference:.3g}")
     if not report.nodes:
         errors.warn("the model has no RoI operator that roideploy maps")

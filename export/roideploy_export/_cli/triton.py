@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from roideploy_export._io.text import say
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -21,4 +23,4 @@ def run(arguments: argparse.Namespace) -> None:
 
     name = arguments.name or arguments.model.stem
     command = add_model(arguments.model, arguments.output, name, arguments.server_path)
-    print(f"Wrote {arguments.output / name}. Start the server with:\n  {command}")
+    say(f"Wrote {arguments.output / name}. Start the server with:", f"  {command}")

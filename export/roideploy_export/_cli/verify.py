@@ -4,6 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from roideploy_export._cli import options
+from roideploy_export._io.text import say
 
 if TYPE_CHECKING:
     from roideploy_export._check.runs import Comparison
@@ -35,9 +36,9 @@ def print_comparison(comparison: "Comparison") -> None:
     ]
     if rows:
         print_rows(["what", "how many", "largest difference", "verdict"], rows)
-        print(f"tolerance: {comparison.tolerance:g}")
+        say(f"tolerance: {comparison.tolerance:g}")
     (first, a), (second, b) = comparison.times
-    print(f"{first}: {a:.2f} ms\n{second}: {b:.2f} ms ({a / b:.2f}× as fast)")
+    say(f"{first}: {a:.2f} ms", f"{second}: {b:.2f} ms ({a / b:.2f}× as fast)")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,99 +1,177 @@
-"""Runs an exported detector on photos, and writes pictures and COCO-style JSON."""
+"""Runs an exported detector on photos and videos, and writes them drawn, with COCO-style JSON."""
 
-import json
-from collections.abc import Generator, Sequence
+import contextlib
+import io
+import os
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from roideploy import Detector
+from roideploy._detector.resize import Array
+from roideploy._photos import as_pixels
+from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME, write_reports
+from roideploy_export._io import files, video
 from roideploy_export._io.coco import Collection
-from roideploy_export._io.dota import task_files
+from roideploy_export._io.coco_ids import Annotations, ids_from_names
 from roideploy_export._io.draw import draw
-from roideploy_export._io.files import staged
 from roideploy_export._io.photo_order import by_input_shape
-from roideploy_export._io.photos import DRAWN_PATTERN, find_photos, read_photo
+from roideploy_export._io.photos import find_photos, is_video
 
-REPORT_NAME = "detections.json"
+_MAX_STEM_BYTES = 230  # which leaves room for the ending in a name of 255
+_MAX_JPEG_SIDE = 65_500
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
-    """What became of one photo."""
+    """What became of one photo or video."""
 
-    photo: Path
+    source: Path
     picture: Path
+    frames: int = 0  # that are in the report
     detections: int = 0
     drawn: int = 0
-    error: Exception | None = None  # why it could not be read
+    error: Exception | None = None  # why it was not read to its end, or not drawn
 
 
-def list_photos(paths: Sequence[str]) -> list[Path]:
-    photos = find_photos(paths, DRAWN_PATTERN)
-    if not photos:
-        raise FileNotFoundError(f"there are no pictures in {', '.join(paths)}")
-    return photos
-
-
-def _picture_paths(photos: Sequence[Path], folder: Path) -> list[Path]:
-    """One each, and never that of a photo."""
-    taken = {str(photo.resolve()).casefold() for photo in photos}
+def _picture_paths(sources: Sequence[Path], folder: Path, model: str) -> list[Path]:
+    """One each, and never that of an input."""
+    taken = {os.path.realpath(path).casefold() for path in (*sources, Path(model))}
+    last_numbers: dict[str, int] = {}
     paths = []
-    for photo in photos:
-        path, number = folder / f"{photo.stem}.detected.jpg", 1
-        while str(path.resolve()).casefold() in taken:
-            number += 1
-            path = folder / f"{photo.stem}.{number}.detected.jpg"
-        taken.add(str(path.resolve()).casefold())
+    for source in sources:
+        stem = os.fsencode(source.stem)[:_MAX_STEM_BYTES].decode(errors="ignore")
+        ending = "detected.mp4" if is_video(source) else "detected.jpg"
+        path = folder / f"{stem}.{ending}"
+        while os.path.realpath(path).casefold() in taken:
+            last_numbers[stem] = last_numbers.get(stem, 1) + 1
+            path = folder / f"{stem}.{last_numbers[stem]}.{ending}"
+        taken.add(os.path.realpath(path).casefold())
         paths.append(path)
     return paths
 
 
-def _in_given_order(report: dict[str, Any], places: Sequence[int]) -> dict[str, Any]:
-    """Numbers the images, which were added from those places, as if they had come in order."""
-    ids = {place: number for number, place in enumerate(sorted(places), 1)}
-    images = [
-        image | {"id": ids[place]} for image, place in zip(report["images"], places, strict=True)
-    ]
-    found = [a | {"image_id": ids[places[a["image_id"] - 1]]} for a in report["annotations"]]
-    found.sort(key=lambda annotation: annotation["image_id"])
-    return report | {
-        "images": sorted(images, key=lambda image: image["id"]),
-        "annotations": [a | {"id": number} for number, a in enumerate(found, 1)],
-    }
+def _write_jpeg(picture: Image.Image, path: Path) -> None:
+    if (side := max(picture.size)) > _MAX_JPEG_SIDE:
+        picture = picture.reduce(-(-side // _MAX_JPEG_SIDE))
+    content = io.BytesIO()
+    picture.save(content, "JPEG", quality=92)
+    files.write_file(path, content.getvalue())
 
 
-def detect(
-    model: str, photos: Sequence[Path], folder: Path, threshold: float, tf32: bool = True
-) -> Generator[Outcome, None, None]:
-    """Yields after each photo, and writes the report after the last."""
-    detector = Detector(model, tf32=tf32)
-    collection = Collection(detector.class_names, detector._settings.first_label)
-    pictures = _picture_paths(photos, folder)
-    order: Sequence[int] = range(len(photos))
-    if detector._plans_each_shape:
-        order = by_input_shape(photos, detector._settings)
-    read = []
-    with staged(folder / REPORT_NAME) as draft:
-        for place in order:
-            photo, picture = photos[place], pictures[place]
+class Job:
+    """Checks all that it can when it is made. `sources` are then the files that it will run on."""
+
+    def __init__(
+        self,
+        model: str,
+        paths: Sequence[str],
+        folder: Path,
+        *,
+        threshold: float,
+        annotations: str | None,
+        tf32: bool,
+        threads: int | None,
+    ) -> None:
+        listing = find_photos(paths)
+        if not listing.files:
+            raise FileNotFoundError(f"there are no pictures in {', '.join(paths)}")
+        self.sources, self.skipped = listing.files, listing.skipped
+        self._detector = Detector(model, tf32=tf32, threads=threads, masks="rle")
+        self._settings, self._folder, self._threshold = self._detector._settings, folder, threshold
+        self._category_ids: dict[int, Any] | None = None
+        has_video = any(map(is_video, self.sources))
+        self._ids: dict[Path, Any] = (None if has_video else ids_from_names(self.sources)) or {}
+        if annotations:
+            self._follow(Annotations(annotations), annotations)
+        for name in (REPORT_NAME, RESULTS_NAME):
+            files.expect_distinct(folder / name, model, annotations, *paths)
+            files.expect_writable(folder / name)
+        self._pictures = _picture_paths(self.sources, folder, model)
+        self._collection = Collection(self._detector.class_names, self._settings.first_label)
+
+    def _follow(self, annotations: Annotations, name: str) -> None:
+        self._ids = annotations.image_ids(self.sources)
+        names, first_label = self._detector.class_names, self._settings.first_label
+        self._category_ids = annotations.category_ids(names, first_label)
+        self.skipped |= {
+            path: f"it is not in {name}" for path in self.sources if path not in self._ids
+        }
+        self.sources = list(self._ids)
+
+    def _detect(self, outcome: Outcome, place: int, pixels: Array, **facts: Any) -> Image.Image:
+        """Adds one picture to the report, and draws it."""
+        found = self._detector(pixels)
+        if outcome.source in self._ids:
+            facts["id"] = self._ids[outcome.source]
+        image = {"file_name": str(outcome.source), "height": len(pixels), "width": pixels.shape[1]}
+        self._collection.add((place, outcome.frames), image | facts, found)
+        outcome.frames += 1
+        outcome.detections += len(found["scores"])
+        outcome.drawn += int((found["scores"] >= self._threshold).sum())
+        return draw(pixels, found, self._threshold, self._collection.name_of)
+
+    def _run_photo(self, outcome: Outcome, place: int) -> None:
+        pixels = as_pixels(outcome.source, len(self._settings.mean))
+        _write_jpeg(self._detect(outcome, place, pixels), outcome.picture)
+
+    def _run_video(
+        self, outcome: Outcome, place: int, on_frame: Callable[[int, int], None]
+    ) -> None:
+        """Whatever stops it, the frames so far are written."""
+        stop: BaseException | None = None
+        frames = video.Reader(outcome.source)
+        with contextlib.closing(frames), files.staged(outcome.picture) as draft:
+            with contextlib.closing(video.Writer(draft, frames.rate, outcome.picture)) as drawn:
+                try:
+                    for n, (pixels, seconds) in enumerate(frames):
+                        picture = self._detect(outcome, place, pixels, frame=n, time=seconds)
+                        drawn.write(picture, seconds)
+                        on_frame(n + 1, frames.count)
+                except (Exception, KeyboardInterrupt) as error:
+                    stop = error
+            if not drawn.count:
+                raise stop or ValueError(f"cannot read {outcome.source}: it has no frames")
+        if stop:
+            raise stop
+
+    def _order(self) -> Sequence[int]:
+        if self._detector._plans_each_shape:
+            return by_input_shape(self.sources, self._settings)
+        return range(len(self.sources))
+
+    def _write_reports(self, is_complete: bool) -> None:
+        info: dict[str, Any] = {} if is_complete else {"is_complete": False}
+        if self._settings.is_rotated:
+            info["box_convention"] = self._detector.box_convention
+        if self.skipped:
+            info["skipped"] = {str(path): reason for path, reason in self.skipped.items()}
+        write_reports(self._folder, self._collection, info, self._category_ids)
+
+    def run(self, on_frame: Callable[[int, int], None]) -> Generator[Outcome, None, None]:
+        """Yields after each file. However it ends, the report has all that was found until then.
+
+        `on_frame` is told how many of a video's frames are done, and how many there are or 0.
+        """
+        is_complete = False
+        with contextlib.closing(self._collection):
             try:
-                image = read_photo(photo)
-            except (OSError, ValueError) as error:
-                yield Outcome(photo, picture, error=error)
-                continue
-            found = detector(image)
-            read.append(place)
-            collection.add(str(photo), image, found)
-            with staged(picture) as file:
-                draw(image, found, threshold, collection.name_of).save(file, "JPEG", quality=92)
-            drawn = int((found["scores"] >= threshold).sum())
-            yield Outcome(photo, picture, len(found["scores"]), drawn)
-        if not read:
-            raise ValueError("no picture could be read, so nothing was written")
-        report = _in_given_order(collection.to_json(), read)
-        if detector._settings.is_rotated:
-            report["info"] = {"box_convention": detector.box_convention}
-            for name, text in task_files(report).items():
-                draft.with_name(name).write_text(text, "utf-8", "surrogateescape")
-        draft.write_text(json.dumps(report))
+                for place in self._order():
+                    outcome = Outcome(self.sources[place], self._pictures[place])
+                    try:
+                        if is_video(outcome.source):
+                            self._run_video(outcome, place, on_frame)
+                        else:
+                            self._run_photo(outcome, place)
+                    except Exception as error:
+                        outcome.error = error
+                    yield outcome
+                is_complete = True
+            finally:
+                if self._collection:
+                    self._write_reports(is_complete)
+            if not self._collection:
+                raise ValueError("no picture could be read, so nothing was written")

@@ -24,7 +24,6 @@ from roideploy_export._detectors.wrappers import explain_wrapper, unwrap
 from roideploy_export._io.arrays import is_archive, read_example
 from roideploy_export._io.class_names import read_class_names
 from roideploy_export._io.files import StrPath
-from roideploy_export._io.photos import photos_at, read_photo
 from roideploy_export._torch.flat import from_numpy
 from roideploy_export._torch.model_spec import build_model, import_source, member_of
 from roideploy_export._torch.weights import Checkpoint, load_weights
@@ -44,11 +43,7 @@ def _read_arrays(path: StrPath) -> Any:
 
 def _read_examples(paths: Sequence[str], is_detector: bool) -> Any:
     if is_detector:
-        return [
-            _read_arrays(file) if is_archive(file) else read_photo(file)
-            for path in paths
-            for file in photos_at(path)
-        ]
+        return [_read_arrays(path) if is_archive(path) else path for path in paths]
     if len(paths) > 1:
         raise ValueError("only a detector takes more than one --example")
     return _read_arrays(paths[0])

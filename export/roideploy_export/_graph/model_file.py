@@ -35,10 +35,11 @@ def data_files(model: ir.Model) -> set[Path]:
 
 def _attach_data(model: ir.Model, path: Path) -> None:
     folder = path.absolute().parent
+    # In Hugging Face's cache, the model and its data are both links into one other folder.
+    homes = (folder.resolve(), path.resolve().parent)
     for tensor in _external_tensors(model):
-        tensor.base_dir = folder
         file = Path(os.path.realpath(folder / tensor.location))
-        if os.path.isabs(tensor.location) or not file.is_relative_to(folder.resolve()):
+        if os.path.isabs(tensor.location) or not any(map(file.is_relative_to, homes)):
             raise ValueError(
                 f"{path} names the external data {tensor.location}, which is outside its folder"
             )
@@ -48,6 +49,9 @@ def _attach_data(model: ir.Model, path: Path) -> None:
             )
         if file.stat().st_size < (tensor.offset or 0) + (tensor.length or tensor.nbytes):
             raise ValueError(f"{file}, the external data of {path}, is cut short")
+        tensor.base_dir = folder
+        if not file.is_relative_to(homes[0]):  # onnx-ir would refuse to follow the link
+            tensor.base_dir, tensor._location = file.parent, file.name
 
 
 def load_model(path: StrPath) -> ir.Model:

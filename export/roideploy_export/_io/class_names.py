@@ -1,8 +1,13 @@
-"""Class names from a text file."""
+"""Class names, as users list them."""
 
 import codecs
+import re
 
 from roideploy_export._io.files import StrPath, expect_file
+
+
+def is_background(name: str) -> bool:
+    return re.sub(r"[\W_]", "", name).casefold() in ("background", "bg")
 
 
 def read_class_names(path: StrPath) -> list[str]:
@@ -14,7 +19,7 @@ def read_class_names(path: StrPath) -> list[str]:
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + 1
         raise ValueError(f"line {line} of {path} is not UTF-8: save the file as UTF-8") from None
-    names = [name for line in text.splitlines() if (name := line.strip())]
+    names = [name for line in re.split("[\r\n]", text) if (name := line.strip())]
     if not names or "\0" in text:
         raise ValueError(f"{path} must be UTF-8 text with a class name on each line")
     return names

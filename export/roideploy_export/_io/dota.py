@@ -1,12 +1,14 @@
 """Rotated detections in the text format of DOTA's first task, which has a file for each class."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+
+from roideploy_export._io.coco import Collection, Record
 
 
-def _distinct_words(texts: Sequence[str]) -> list[str]:
+def _distinct_words(texts: Iterable[str]) -> list[str]:
     """Each is fit for a file's name and for a column, and differs from the others in any case."""
     words, taken = [], set()
     for text in texts:
@@ -20,16 +22,25 @@ def _distinct_words(texts: Sequence[str]) -> list[str]:
     return words
 
 
-def task_files(report: Mapping[str, Any]) -> dict[str, str]:
-    """The text of each file by its name, from a COCO report whose segmentations are corners."""
-    images, categories = report["images"], report["categories"]
-    stems = _distinct_words([Path(image["file_name"]).stem for image in images])
-    stem_of = {image["id"]: stem for image, stem in zip(images, stems, strict=True)}
-    lines: dict[int, list[str]] = {category["id"]: [] for category in categories}
-    for found in report["annotations"]:
-        columns = [stem_of[found["image_id"]], found["score"], *found["segmentation"][0]]
-        lines[found["category_id"]].append(" ".join(map(str, columns)) + "\n")
-    names = _distinct_words([category["name"][:60] for category in categories])
-    return {
-        f"Task1_{name}.txt": "".join(rows) for name, rows in zip(names, lines.values(), strict=True)
+def _stem(image: Record) -> str:
+    return Path(image["file_name"]).stem + (f"_{image['frame']:06}" if "frame" in image else "")
+
+
+def write_task_files(collection: Collection, folder: Path) -> None:
+    """A line has the photo's name, the score and the corners."""
+    categories = collection.categories()
+    names = _distinct_words(category["name"][:60] for category in categories)
+    files = {
+        c["id"]: folder / f"Task1_{name}.txt" for c, name in zip(categories, names, strict=True)
     }
+    for file in files.values():
+        file.touch()
+    stems = _distinct_words(_stem(image) for image, _ in collection.images())
+    for stem, (_, annotations) in zip(stems, collection.images(), strict=True):
+        lines = defaultdict(list)
+        for each in annotations:
+            columns = [stem, each["score"], *each["segmentation"][0]]
+            lines[each["category_id"]].append(" ".join(map(str, columns)) + "\n")
+        for label, rows in lines.items():
+            with files[label].open("a", encoding="utf-8", errors="surrogateescape") as text:
+                text.writelines(rows)

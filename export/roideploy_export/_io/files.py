@@ -1,12 +1,48 @@
 """Checks paths, and writes any file whole or not at all."""
 
 import contextlib
+import errno
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 StrPath = str | os.PathLike[str]
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextlib.contextmanager
+def _naming(path: StrPath, only_for_room: bool = False) -> Iterator[None]:
+    """An error speaks of the output, and not of its draft."""
+    try:
+        yield
+    except OSError as error:
+        if not error.strerror or (only_for_room and error.errno not in _NO_ROOM):
+            raise
+        raise type(error)(f"cannot write {os.fspath(path)}: {error.strerror}") from None
+
+
+def _scratch_for(path: StrPath) -> tuple[Path, tempfile.TemporaryDirectory[str]]:
+    """The file that `path` leads to, and a folder from which a file can be moved there."""
+    target = Path(os.path.realpath(path))
+    with _naming(path):
+        if os.path.lexists(target) and not target.is_file():
+            raise IsADirectoryError(f"cannot write {path}: it is not a regular file")
+        # Folders that are missing are made only at the end, so that a failure leaves none behind.
+        nearest = next(folder for folder in target.parents if folder.exists())
+        return target, tempfile.TemporaryDirectory(prefix=".roideploy-", dir=nearest)
+
+
+def _make_durable(draft: Path, replaced: Path) -> None:
+    """It also gets the owner and the mode of the file that it replaces."""
+    with draft.open("rb") as written:
+        os.fsync(written.fileno())
+    if replaced.is_file():
+        with contextlib.suppress(PermissionError):
+            os.chown(draft, replaced.stat().st_uid, replaced.stat().st_gid)
+        shutil.copymode(replaced, draft)
 
 
 @contextlib.contextmanager
@@ -14,25 +50,32 @@ def staged(path: StrPath) -> Iterator[Path]:
     """Yields a path of the same name in a scratch folder near `path`.
 
     If the block ends well, that file and any others in the folder move into place, that file last.
+    A link stays, and the file that it leads to is replaced.
     """
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise IsADirectoryError(f"cannot write {path}: it is not a regular file")
-    # Folders that are missing are made only at the end, so that a failure leaves none behind.
-    nearest = next(folder for folder in target.parents if folder.exists())
-    try:
-        scratch = tempfile.TemporaryDirectory(prefix=".roideploy-", dir=nearest)
-    except OSError as error:
-        raise type(error)(f"cannot write {path}: {error.strerror}") from None
+    target, scratch = _scratch_for(path)
     with scratch as folder:
         draft = Path(folder, target.name)
-        yield draft
-        target.parent.mkdir(parents=True, exist_ok=True)
-        for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
-            if file.is_file():
-                with file.open("rb") as written:
-                    os.fsync(written.fileno())
-            file.replace(target.parent / file.name)
+        with _naming(path, only_for_room=True):
+            yield draft
+        drafts = sorted(Path(folder).iterdir(), key=lambda file: file == draft)
+        moves = {file: Path(os.path.realpath(target.with_name(file.name))) for file in drafts}
+        with _naming(path):
+            for file, place in moves.items():
+                if file.is_file():  # weights beside a private model are private too
+                    _make_durable(file, place if place.exists() else target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            for file, place in moves.items():
+                file.replace(place)
+
+
+def write_file(path: StrPath, content: bytes) -> None:
+    """For what a library encodes, since Pillow does not notice a write that falls short."""
+    with staged(path) as draft, _naming(path):
+        draft.write_bytes(content)
+
+
+def expect_writable(path: StrPath) -> None:
+    _scratch_for(path)[1].cleanup()
 
 
 def expect_file(path: StrPath, what: str) -> Path:
@@ -42,11 +85,13 @@ def expect_file(path: StrPath, what: str) -> Path:
 
 
 def expect_distinct(output: StrPath, *inputs: StrPath | None) -> None:
+    """However they are spelt, also through a link or a folder that is not there yet."""
+    target = os.path.realpath(output)
     for given in inputs:
         if (
             given
-            and os.path.exists(output)
+            and os.path.exists(target)
             and os.path.exists(given)
-            and os.path.samefile(output, given)
+            and os.path.samefile(target, given)
         ):
             raise ValueError(f"the output {output} is also an input: choose another name")

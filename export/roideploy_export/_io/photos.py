@@ -1,79 +1,76 @@
-"""Reads photos as people have them."""
+"""Finds photos, and makes one up where there is none."""
 
+import os
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from roideploy._detector.resize import Array, resize_image
-from roideploy_export._io.files import StrPath, expect_file
+from roideploy._photos.pillow import FORMATS
+from roideploy_export._io.files import StrPath
 
-# Pillow opens more than pictures, and hands some of that to other programs.
-_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
-DRAWN_PATTERN = "*.detected.jpg"  # what `roideploy detect` writes
-
-
-def _formats() -> list[str]:
-    Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
+VIDEO_ENDINGS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".ts")
+# What `roideploy detect` writes.
+_OWN_FILES = re.compile(
+    r".*\.detected\.(jpg|mp4)|detections\.json|coco_results\.json|Task1_.*\.txt"
+)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow would clip these at 255. Floats run to 1, or like ints to the top of 8 or 16 bits.
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        tops = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
-        top = next((top for top in tops if values.max() <= top), values.max())
-        image = Image.fromarray((values.clip(0) * (255 / top)).round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+@dataclass
+class Listing:
+    files: list[Path] = field(default_factory=list)
+    skipped: dict[Path, str] = field(default_factory=dict)  # with the reason for each
+
+    def search(self, folder: Path, endings: set[str], visited: set[str]) -> None:
+        if (real := os.path.realpath(folder)) in visited:
+            self.skipped[folder] = "it leads to a folder that was searched already"
+            return
+        visited.add(real)
+        try:
+            entries = sorted(folder.iterdir())
+        except OSError as error:
+            self.skipped[folder] = str(error.strerror)
+            return
+        for entry in entries:
+            if entry.name.startswith("."):
+                self.skipped[entry] = "it is hidden"
+            elif os.path.isdir(entry):
+                self.search(entry, endings, visited)
+            elif _OWN_FILES.fullmatch(entry.name):
+                continue
+            elif entry.suffix.lower() in endings:
+                self.files.append(entry)
+            elif is_video(entry):
+                self.skipped[entry] = "a video is run only if you name it"
+            else:
+                self.skipped[entry] = "its name is not a picture's"
 
 
-def read_photo(path: StrPath) -> Array:
-    """RGB uint8 [H,W,3], the way up that a viewer shows it. What is transparent is white."""
-    try:
-        with Image.open(expect_file(path, "image"), formats=_formats()) as image:
-            return np.asarray(_to_rgb(ImageOps.exif_transpose(image)))
-    except (FileNotFoundError, MemoryError):
-        raise
-    except Image.UnidentifiedImageError:
-        raise ValueError(f"cannot read {path}: it is not a picture in a known format") from None
-    except Exception as error:  # each of Pillow's decoders fails in its own way
-        raise ValueError(f"cannot read {path}: {error}") from None
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_ENDINGS
 
 
-def with_channels(photo: Array, channels: int) -> Array:
-    """An RGB photo for a model that takes that many."""
-    if channels == 1:
-        return np.asarray(Image.fromarray(photo).convert("L"))[..., None]
-    if channels != 3:
-        raise ValueError(f"the model takes {channels} channels, which a photo does not have")
-    return photo
-
-
-def find_photos(paths: Iterable[StrPath], skip: str) -> list[Path]:
-    """Files as they are, and the pictures in and below folders, but for those that match `skip`."""
-    endings = {ending for ending, name in Image.registered_extensions().items() if name in _FORMATS}
-    endings |= {".heic", ".heif"}  # to be named as unreadable, and not passed over
-    found = []
+def find_photos(paths: Iterable[StrPath]) -> Listing:
+    """Files as they are, and the pictures in and below folders. It follows links."""
+    endings = {ending for ending, name in Image.registered_extensions().items() if name in FORMATS}
+    endings |= {".heic", ".heif"}  # to be named as unreadable
+    listing, visited = Listing(), set[str]()
     for path in map(Path, paths):
-        below = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.suffix.lower() in endings
-            and not file.is_dir()
-            and not any(part.startswith(".") for part in file.relative_to(path).parts)
-            and not file.match(skip)
-        ]
-        found += below if path.is_dir() else [path]
-    return list(dict.fromkeys(found))
+        if os.path.isdir(path):
+            listing.search(path, endings, visited)
+        else:
+            listing.files.append(path)
+    files = dict.fromkeys(listing.files)
+    return Listing(list(files), {k: v for k, v in listing.skipped.items() if k not in files})
 
 
 def photos_at(path: StrPath) -> list[Path]:
     """That file, or the pictures in that folder."""
-    if files := find_photos([path], DRAWN_PATTERN):
+    if files := find_photos([path]).files:
         return files
     raise FileNotFoundError(f"there are no pictures in {path}")
 

@@ -1,5 +1,6 @@
 """Tables and progress bars for the command line."""
 
+import sys
 from collections.abc import Sequence
 
 from rich import box
@@ -7,6 +8,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
+
+from roideploy_export._io.text import escaped
 
 
 def print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = False) -> None:
@@ -16,7 +19,7 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bo
     for n in used:
         table.add_column(header[n], justify="right" if numeric and n else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(row[n]) for n in used))  # names from a model are never markup
+        table.add_row(*(Text(escaped(row[n])) for n in used))  # names from a model are never markup
     console = Console()
     (console if console.is_terminal else Console(width=400)).print(table)
 
@@ -35,5 +38,6 @@ def progress_bars(auto_refresh: bool = True) -> Progress:
         console=console,
         transient=True,
         auto_refresh=auto_refresh,
+        redirect_stdout=sys.stdout.isatty(),  # to above the bar, unless it goes elsewhere
         disable=not console.is_terminal,
     )

@@ -5,6 +5,7 @@ import importlib.util
 from types import ModuleType
 
 _EXTRAS = {
+    "av": "the 'video' extra",
     "cuda": "the 'tensorrt' or the 'tensorrt-rtx' extra",
     "matplotlib": "the 'bench' extra",
     "onnxruntime": "the 'cpu' or the 'gpu' extra",

@@ -1,60 +1,33 @@
 """Runs an exported R-CNN on photos, with no PyTorch."""
 
+import functools
+import numbers
 import os
-from collections.abc import Sequence
-from typing import overload
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from roideploy._detector.resize import RESIZES, Array
-from roideploy._detector.results import finish, photo_ratio
-from roideploy._detector.settings import Settings
+from roideploy._core.extras import require
+from roideploy._detector.inputs import prepare
+from roideploy._detector.resize import Array
+from roideploy._detector.results import finish
+from roideploy._detector.settings import Settings, Size
+from roideploy._photos import Photo, as_pixels
 from roideploy._runtime.runner import SessionRunner, open_model
 from roideploy._runtime.session import CUDA, Provider, default_providers, with_options
 from roideploy._runtime.tensorrt.plan import is_engine
 
-Detections = dict[str, Array]
+Detections = dict[str, Any]
+
+_MAX_BATCH = 4  # unless an engine has its own
+_MAX_WAITING = 12  # photos that are prepared, and wait for others of their shape
 
 
-def _checked(image: Array, channels: int) -> Array:
-    array = np.asarray(image)
-    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != channels or not array.size:
-        raise ValueError(
-            f"the image is {array.dtype} of shape {list(array.shape)}, "
-            f"but must be uint8 [H,W,{channels}]"
-        )
-    return array
-
-
-def prepare(
-    settings: Settings, images: Sequence[Array], dtype: np.dtype[np.generic]
-) -> dict[str, Array]:
-    """The graph's inputs: the images resized, normalised and padded as their framework does it."""
-    resized = [settings.resized(*image.shape[:2]) for image in images]
-    sizes = np.array([settings.bordered(size) for size in resized], np.int32)
-    # Each framework normalises in its own range, and that decides the last bit.
-    white = 1 if settings.framework == "torchvision" else 255
-    mean, std = (
-        (white * np.array(v)[:, None, None]).astype(np.float32)
-        for v in (settings.mean, settings.std)
-    )
-
-    def normalised(planes: Array) -> Array:
-        return np.asarray((planes.astype(np.float32, copy=False) / (255 // white) - mean) / std)
-
-    shape = (len(images), len(mean), *settings.padded(np.max(resized, 0).tolist()))
-    batch = np.full(shape, settings.pad_value, dtype)
-    for target, image, (height, width), size in zip(batch, images, resized, sizes, strict=True):
-        if settings.border:
-            pixel = np.array(settings.border.pixel)[:, None, None]
-            target[:, : size[0], : size[1]] = normalised(pixel)
-        planes = RESIZES[settings.resize](image, height, width)
-        is_reversed = settings.channel_order == "BGR"
-        target[:, :height, :width] = normalised(planes[::-1] if is_reversed else planes)
-    feeds = {"images": batch, "image_sizes": sizes}
-    if settings.takes_photo_ratios:
-        feeds["photo_ratios"] = np.stack([photo_ratio(settings, i.shape[:2]) for i in images])
-    return feeds
+class _Prepared(NamedTuple):
+    place: int  # in the list
+    size: Size  # of the photo
+    feeds: dict[str, Array]
 
 
 def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
@@ -63,12 +36,25 @@ def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
     return [(name, quick | own if name == CUDA else own) for name, own in with_options(providers)]
 
 
+def _expect_options(threads: Any, score_threshold: Any, masks: Any) -> None:
+    if threads is not None and not (isinstance(threads, numbers.Integral) and int(threads) > 0):
+        raise ValueError(f"threads is {threads!r}, but must be a whole number above 0")
+    is_share = isinstance(score_threshold, numbers.Real) and 0 <= float(score_threshold) <= 1
+    if score_threshold is not None and not is_share:
+        raise ValueError(f"score_threshold is {score_threshold!r}, but must be from 0 to 1")
+    if masks not in ("dense", "rle"):
+        raise ValueError(f"masks is {masks!r}, but must be 'dense' or 'rle'")
+
+
 class Detector:
     """A two-stage detector from `roideploy export`, as an ONNX file or an engine.
 
-    `providers` and `tf32` are as for `roideploy.session`. `class_names` has a name for each label,
-    or is None. `box_convention` is "xyxy" for upright boxes. For rotated ones it is detectron2's
-    "degrees", or mmrotate's "le90", "le135" or "oc".
+    `providers`, `sess_options` and `tf32` are as for `roideploy.session`, and `threads` is how many
+    a CPU uses. Detections below `score_threshold` are dropped before their masks are made. With
+    `masks="rle"`, those are a list in COCO's run-length encoding.
+
+    `class_names` has a name for each label, or is None. `box_convention` is "xyxy" for upright
+    boxes. For rotated ones it is detectron2's "degrees", or mmrotate's "le90", "le135" or "oc".
     """
 
     def __init__(
@@ -77,10 +63,28 @@ class Detector:
         providers: Sequence[Provider] | None = None,
         *,
         tf32: bool = True,
+        threads: int | None = None,
+        score_threshold: float | None = None,
+        masks: str = "dense",
+        sess_options: Any = None,
     ) -> None:
+        _expect_options(threads, score_threshold, masks)
+        self._arguments = os.path.abspath(path), providers
+        self._options: dict[str, Any] = {
+            "threads": threads,
+            "score_threshold": score_threshold,
+            "masks": masks,
+        }
+        self._options |= {"tf32": tf32, "sess_options": sess_options}
+        self._score_threshold, self._as_runs = score_threshold, masks == "rle"
         if not is_engine(path):
             providers = for_changing_shapes(providers or default_providers())
-        model = open_model(path, providers, tf32)
+            if threads:
+                sess_options = sess_options or require("onnxruntime").SessionOptions()
+                sess_options.intra_op_num_threads = int(threads)
+        elif sess_options is not None:
+            raise ValueError(f"{path} is an engine, and sess_options are for ONNX Runtime")
+        model = open_model(path, providers, tf32, sess_options)
         settings = Settings.from_metadata(model.metadata)
         if settings is None:
             raise ValueError(f"{path} is not a detector from `roideploy export`")
@@ -92,38 +96,56 @@ class Detector:
         self.class_names = list(settings.class_names) if settings.class_names else None
         self.box_convention = settings.box_convention
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens the same file anew."""
+        if self._options["sess_options"] is not None:
+            raise TypeError(
+                "a Detector with sess_options cannot be pickled: make one in each process instead"
+            )
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return functools.partial(type(self), **self._options), self._arguments, state
+
     @overload
-    def __call__(self, images: Array) -> Detections: ...
+    def __call__(self, images: Photo) -> Detections: ...
     @overload
-    def __call__(self, images: list[Array] | tuple[Array, ...]) -> list[Detections]: ...
+    def __call__(self, images: list[Photo] | tuple[Photo, ...]) -> list[Detections]: ...
 
     def __call__(
-        self, images: Array | list[Array] | tuple[Array, ...]
+        self, images: Photo | list[Photo] | tuple[Photo, ...]
     ) -> Detections | list[Detections]:
-        """Takes an RGB uint8 [H,W,3] array, or a list of them as a batch.
+        """Takes a path, a Pillow image or an RGB uint8 [H,W,3] array, or a list of any length.
 
         Each gets `boxes`, `labels` and `scores`, and `masks` or `keypoints` if the model has those,
-        in the image's own pixels and best first. They are as the model's framework gives them.
-        Rotated boxes are [N,5], and come with their `corners` [N,4,2].
+        in the upright photo's own pixels and best first. They are as the model's framework gives
+        them. Rotated boxes are [N,5], and come with their `corners` [N,4,2].
         """
         if not isinstance(images, list | tuple):
             return self([images])[0]
-        arrays = [_checked(image, len(self._settings.mean)) for image in images]
-        step = self._settings.max_batch or len(arrays) or 1
-        return [
-            found
-            for n in range(0, len(arrays), step)
-            for found in self._detect(arrays[n : n + step])
-        ]
+        found: dict[int, Detections] = {}
+        for batch in self._batches(images):
+            found.update(self._detect(batch))
+        return [found[place] for place in range(len(images))]
 
-    def _detect(self, images: Sequence[Array]) -> list[Detections]:
-        outputs = dict(self._runner(prepare(self._settings, images, self._dtype)))
+    def _batches(self, photos: Iterable[Photo]) -> Iterator[list[_Prepared]]:
+        """Each of one shape, so that no photo's results depend on the others."""
+        limit = self._settings.max_batch or _MAX_BATCH
+        waiting: dict[tuple[int, ...], list[_Prepared]] = {}
+        for place, photo in enumerate(photos):
+            pixels = as_pixels(photo, len(self._settings.mean))
+            feeds = prepare(self._settings, [pixels], self._dtype)
+            size = pixels.shape[0], pixels.shape[1]
+            waiting.setdefault(feeds["images"].shape, []).append(_Prepared(place, size, feeds))
+            counts = {shape: len(batch) for shape, batch in waiting.items()}
+            if max(counts.values()) == limit or sum(counts.values()) >= max(_MAX_WAITING, limit):
+                yield waiting.pop(max(counts, key=counts.__getitem__))
+        yield from waiting.values()
+
+    def _detect(self, batch: Sequence[_Prepared]) -> Iterator[tuple[int, Detections]]:
+        feeds = {name: np.concatenate([p.feeds[name] for p in batch]) for name in batch[0].feeds}
+        outputs = dict(self._runner(feeds))
         counts = outputs.pop("count")
-        return [
-            finish(
-                self._settings,
-                {name: rows[n, : counts[n]] for name, rows in outputs.items()},
-                image.shape[:2],
-            )
-            for n, image in enumerate(images)
-        ]
+        for n, photo in enumerate(batch):
+            scores = outputs["scores"][n, : counts[n]].astype(np.float32)
+            kept = np.flatnonzero(scores >= np.float32(self._score_threshold or -np.inf))
+            rows = {name: values[n, kept] for name, values in outputs.items()}
+            yield photo.place, finish(self._settings, rows, photo.size, self._as_runs)

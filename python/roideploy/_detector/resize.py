@@ -40,14 +40,26 @@ def as_matrix(taps: Taps, old: int) -> Array:
     return matrix
 
 
+def _read_rows(image: Array, across: Taps, rows: Array) -> tuple[Array, Array]:
+    """The rows that are read, each at its new width, and the places of `rows` among them."""
+    needed, places = np.unique(rows, return_inverse=True)
+    (left, right), weights = across
+    source = (image if len(needed) == len(image) else image[needed]).reshape(len(needed), -1)
+    channels = image.shape[2]
+    stay, move = (
+        source.take((cells[:, None] * channels + np.arange(channels)).ravel(), 1)
+        * weight.repeat(channels)
+        for cells, weight in zip((left, right), weights, strict=True)
+    )
+    return (stay + move).reshape(len(needed), -1, channels), places.reshape(rows.shape)
+
+
 def resize_image(image: Array, height: int, width: int) -> Array:
     """From [H,W,C] of any type to float32 [C,height,width], as PyTorch does it."""
-    planes = np.ascontiguousarray(image.transpose(2, 0, 1))
-    (left, right), (stay, move) = linear(image.shape[1], width)
-    wide = planes.take(left, 2) * stay + planes.take(right, 2) * move
-    (top, bottom), (stay, move) = linear(image.shape[0], height)
-    resized: Array = wide.take(top, 1) * stay[:, None] + wide.take(bottom, 1) * move[:, None]
-    return resized
+    rows, (stay, move) = linear(image.shape[0], height)
+    wide, (top, bottom) = _read_rows(image, linear(image.shape[1], width), rows)
+    resized: Array = wide[top] * stay[:, None, None] + wide[bottom] * move[:, None, None]
+    return np.ascontiguousarray(resized.transpose(2, 0, 1))
 
 
 def _resize_as_pillow(image: Array, height: int, width: int) -> Array:
@@ -68,13 +80,13 @@ def _opencv_taps(old: int, new: int, one_tap_at_edges: bool) -> Taps:
 
 def _resize_as_opencv(image: Array, height: int, width: int) -> Array:
     """INTER_LINEAR on uint8, which drops low bits so that each product fits 16 of them."""
-    planes = np.ascontiguousarray(image.transpose(2, 0, 1))
-    (left, right), (stay, move) = _opencv_taps(image.shape[1], width, one_tap_at_edges=True)
-    wide = (planes.take(left, 2) * stay + planes.take(right, 2) * move) >> 4
-    (top, bottom), (stay, move) = _opencv_taps(image.shape[0], height, one_tap_at_edges=False)
-    above, below = wide.take(top, 1) * stay[:, None], wide.take(bottom, 1) * move[:, None]
+    rows, (stay, move) = _opencv_taps(image.shape[0], height, one_tap_at_edges=False)
+    across = _opencv_taps(image.shape[1], width, one_tap_at_edges=True)
+    wide, (top, bottom) = _read_rows(image, across, rows)
+    wide >>= 4
+    above, below = wide[top] * stay[:, None, None], wide[bottom] * move[:, None, None]
     resized: Array = ((above >> 16) + (below >> 16) + 2) >> 2
-    return resized.astype(np.uint8)
+    return np.ascontiguousarray(resized.astype(np.uint8).transpose(2, 0, 1))
 
 
 # From uint8 [H,W,C], a height and a width to [C,height,width], by `Settings.resize`.

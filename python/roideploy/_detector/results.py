@@ -1,12 +1,13 @@
 """Turns one image's rows of the graph's outputs into what its framework returns."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from roideploy._detector import rotated
 from roideploy._detector.keypoints import find_keypoints, peak_probabilities
-from roideploy._detector.masks import paste_at_centres, paste_with_border
+from roideploy._detector.masks import dense_masks, run_length_masks
 from roideploy._detector.resize import Array
 from roideploy._detector.settings import Settings, Size
 
@@ -15,12 +16,6 @@ def photo_ratio(settings: Settings, original: Size) -> Array:
     """The photo's pixels for each of the resized image's, along x and y."""
     resized = np.array(settings.resized(*original), np.float32)
     return np.asarray(np.array(original, np.float32) / resized)[::-1]
-
-
-def _masks(settings: Settings, masks: Array, boxes: Array, original: Size) -> Array:
-    if settings.framework == "torchvision":
-        return paste_with_border(masks, boxes, *original)
-    return paste_at_centres(masks, boxes, *original, settings.mask_threshold)
 
 
 def _keypoints(settings: Settings, heatmaps: Array, boxes: Array, ratio: Array) -> dict[str, Array]:
@@ -40,25 +35,28 @@ def _boxes_in_photo(settings: Settings, boxes: Array, original: Size) -> tuple[A
         return boxes, np.ones(len(boxes), bool)
     if settings.is_rotated:
         boxes = rotated.clip_if_upright(boxes, limits)
-        return boxes, (boxes[:, 2:4] > 0).all(1)
+        return boxes, boxes[:, 2:4].min(1) > 0
     boxes = boxes.clip(0, np.tile(limits, 2))
-    return boxes, (boxes[:, 2:] > boxes[:, :2]).all(1)
+    return boxes, (boxes[:, 2:] - boxes[:, :2]).min(1) > 0
 
 
-def finish(settings: Settings, outputs: Mapping[str, Array], original: Size) -> dict[str, Array]:
+def finish(
+    settings: Settings, outputs: Mapping[str, Array], original: Size, as_runs: bool = False
+) -> dict[str, Any]:
     boxes, kept = _boxes_in_photo(settings, outputs["boxes"].astype(np.float32), original)
     boxes = boxes[kept]
     rows = {
         name: values[kept].astype(np.int64 if name == "labels" else np.float32, copy=False)
         for name, values in outputs.items()
     }
-    result = {"boxes": boxes, "labels": rows["labels"], "scores": rows["scores"]}
+    result: dict[str, Any] = {"boxes": boxes, "labels": rows["labels"], "scores": rows["scores"]}
     if settings.is_rotated:
         result["corners"] = rotated.corners(boxes)
     if settings.box_convention == "degrees":
         result["boxes"] = rotated.in_degrees(boxes)
     if "masks" in rows:
-        result["masks"] = _masks(settings, rows["masks"], boxes, original)
+        paste = run_length_masks if as_runs else dense_masks
+        result["masks"] = paste(settings, rows["masks"], boxes, original)
     if "keypoint_heatmaps" in rows:
         ratio = photo_ratio(settings, original)
         result |= _keypoints(settings, rows["keypoint_heatmaps"], rows["boxes"], ratio)

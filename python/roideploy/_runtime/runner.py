@@ -72,7 +72,8 @@ class SessionRunner:
     ) -> None:
         self._ort = require("onnxruntime")
         options = options or self._ort.SessionOptions()
-        options.log_severity_level = 4  # errors arrive as exceptions
+        if options.log_severity_level < 0:  # unless it was set
+            options.log_severity_level = 4  # errors arrive as exceptions
         self.session = session(model, options, providers, tf32=tf32)
         self.dtypes = {
             given.name: _dtype(given.name, given.type) for given in self.session.get_inputs()
@@ -110,7 +111,10 @@ class EngineRunner:
 
 
 def open_model(
-    path: str | os.PathLike[str], providers: Sequence[Provider] | None = None, tf32: bool = True
+    path: str | os.PathLike[str],
+    providers: Sequence[Provider] | None = None,
+    tf32: bool = True,
+    options: Any = None,
 ) -> Runner:
     if is_engine(path):
         if not tf32:
@@ -120,7 +124,7 @@ def open_model(
             )
         return EngineRunner(path)
     try:
-        return SessionRunner(path, providers, tf32=tf32)
+        return SessionRunner(path, providers, options, tf32)
     except Exception as error:
         if not type(error).__module__.startswith("onnxruntime"):
             raise

@@ -9,7 +9,7 @@ from detectron2.structures import Boxes, Instances
 from numpy.testing import assert_allclose, assert_array_equal
 
 from frameworks.detectron2.models import MASK_RCNN, assert_follows, narrow_config, predictor, seeded
-from roideploy._detector import prepare
+from roideploy._detector.inputs import prepare
 from roideploy._detector.results import finish
 from roideploy._detector.settings import Settings
 from roideploy_export import export

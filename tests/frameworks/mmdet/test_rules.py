@@ -7,7 +7,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from frameworks.mmdet.models import MASK_RCNN, assert_follows, narrow_config, predictor, seeded
-from roideploy._detector import prepare
+from roideploy._detector.inputs import prepare
 from roideploy._detector.settings import Settings
 from roideploy_export import export
 from support.detectors import SQUARE, TALL

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from roideploy_export._io.class_names import is_background
+
 
 def choose_names(
     given: Sequence[str] | None, known: Sequence[str] | None, count: int
@@ -11,6 +13,11 @@ def choose_names(
         raise ValueError(
             f"got {len(given)} class names, but the model has {count} classes, "
             "and its background takes no name"
+        )
+    if background := next(filter(is_background, given or ()), None):
+        raise ValueError(
+            f"the class names have {background}, but this framework's background takes no name: "
+            "if it is one of the model's own classes, give it another"
         )
     names = given or known
     return [str(name) for name in names] if names and len(names) == count else None

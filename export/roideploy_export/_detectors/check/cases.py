@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 from roideploy._detector.resize import Array, resize_image
 from roideploy._detector.settings import Settings
-from roideploy_export._io.photos import photos_at, read_photo, synthetic_photo, with_channels
+from roideploy._photos import as_pixels
+from roideploy_export._io.photos import photos_at, synthetic_photo
 
 _STRIP = 12  # pixels across, once it is resized
 _MOST_ASPECT = 3  # a greatest side beyond that many least ones stands for no limit
@@ -38,7 +39,9 @@ def _to_bytes(images: Array, white: float) -> Array:
 
 def _as_photos(leaf: Any, channels: int, white: float) -> list[Array]:
     if isinstance(leaf, str | os.PathLike):
-        return [with_channels(read_photo(file), channels) for file in photos_at(leaf)]
+        return [as_pixels(file, channels) for file in photos_at(leaf)]
+    if isinstance(leaf, Image):
+        return [as_pixels(leaf, channels)]
     array = leaf.numpy(force=True) if isinstance(leaf, Tensor) else np.asarray(leaf)
     if array.ndim == 2:
         array = array[None] if array.dtype.kind == "f" else array[..., None]
@@ -47,7 +50,7 @@ def _as_photos(leaf: Any, channels: int, white: float) -> list[Array]:
         if batch.dtype == np.uint8 and batch.shape[3] == channels:
             return list(batch)
         if batch.dtype == np.uint8 and (batch.shape[3], channels) == (3, 1):
-            return [with_channels(photo, channels) for photo in batch]
+            return [as_pixels(photo, channels) for photo in batch]
         if batch.dtype.kind == "f" and batch.shape[1] == channels and np.isfinite(batch).all():
             return list(_to_bytes(batch, white).transpose(0, 2, 3, 1))
     raise ValueError(

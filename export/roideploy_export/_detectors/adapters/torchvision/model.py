@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from roideploy_export._detectors.description import (
     ProposalNetwork,
 )
 from roideploy_export._detectors.padded import of_label
+from roideploy_export._io.class_names import is_background
 
 _MIN_DETECTION_SIDE = 1e-2  # a constant in RoIHeads.postprocess_detections
 _MOST_UNIT_MEAN = 16
@@ -40,11 +42,18 @@ def class_count(model: Any) -> int | None:
 
 
 def _with_background(names: Sequence[str], count: int | None) -> list[str]:
+    """`count` includes the background, and `names` may."""
+    if any(map(is_background, names[1:])):
+        raise ValueError("the background must be the first of the class names, or be left out")
+    classes = names[1:] if is_background(names[0]) else names
     if count is None or len(names) == count:
+        if count and len(classes) == count:
+            message = f"the first class name, {names[0]}, is taken for the background's"
+            warnings.warn(message, stacklevel=1)
         return list(names)
-    if len(names) != count - 1:
+    if len(classes) != count - 1:
         raise ValueError(
-            f"got {len(names)} class names, "
+            f"got {len(classes)} class names, "
             f"but the model has {count - 1} classes and the background"
         )
     return ["__background__", *names]

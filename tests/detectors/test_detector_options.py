@@ -1,0 +1,122 @@
+"""`Detector`: what it takes, its options, and its masks as run lengths."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import onnxruntime
+import pytest
+import scipy.ndimage
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from pycocotools import mask as coco_masks
+
+from roideploy import Detector
+from roideploy._detector import rle
+from roideploy._detector.results import finish
+from roideploy._detector.settings import Settings
+from support import constant_detector
+from support.detectors import WIDE
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def flat(level, height=20, width=30, channels=3):
+    return np.full((height, width, channels), level, np.uint8)
+
+
+@pytest.mark.parametrize("framework", ["torchvision", "detectron2", "mmdet"])
+def test_run_lengths_are_the_dense_masks_as_pycocotools_encodes_them(framework):
+    random, size = np.random.default_rng(0), (210, 170)
+    starts = random.uniform(-10, 150, (60, 2))
+    boxes = np.hstack([starts, starts + np.exp(random.uniform(-2, 5.5, (60, 2)))])
+    boxes[:4] = [[0, 0, 170, 210], [-9, -9, 190, 230], [30, 0, 60, 210], [20, 20, 20, 90]]
+    masks = scipy.ndimage.uniform_filter(random.random((60, 28, 28)), (0, 3, 3))
+    masks[1], masks[2], masks[5], masks[6] = 1, 1, 0, masks[6] > 0.5
+    rows = {"boxes": boxes, "masks": masks, "scores": np.ones(60), "labels": np.ones(60)}
+    settings = Settings(1, 1, size, 1, [0], [1], framework=framework)
+    dense = finish(settings, rows, size)["masks"].reshape(-1, *size) > 0.5
+    for mask, found in zip(dense, finish(settings, rows, size, True)["masks"], strict=True):
+        expected = coco_masks.encode(np.asfortranarray(mask, np.uint8))
+        assert found == {"size": list(size), "counts": expected["counts"].decode()}
+        assert rle.area(found) == mask.sum()
+        left, columns = rle.covered_columns(found)
+        assert_array_equal(columns, mask[:, left : left + columns.shape[1]])
+        assert columns.sum() == mask.sum()
+
+
+def test_a_hundred_masks_of_a_large_photo_take_little_memory():
+    path = constant_detector.save(boxes=np.tile(constant_detector.BOXES, (50, 1)))
+    detector, photo = Detector(path, masks="rle"), flat(9, 3000, 4000)
+    tracemalloc.start()
+    masks = detector(photo)["masks"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < photo.nbytes
+    assert_allclose(coco_masks.toBbox(masks[98]), [500, 375, 2000, 1875], atol=3)
+
+
+def test_paths_pillow_images_and_arrays_give_the_same():
+    detector, exif = Detector(constant_detector.save()), Image.Exif()
+    exif[274] = 6
+    Image.fromarray(np.rot90(WIDE)).convert("RGBA").save("a.png", exif=exif)
+    loaded = Image.open("a.png")
+    loaded.load()
+    *others, expected = detector(["a.png", Image.open("a.png"), loaded, WIDE])
+    for found in others:
+        np.testing.assert_equal(found, expected)
+
+
+def test_grey_and_four_channels():
+    grey = Detector(constant_detector.save("grey.onnx", channels=1))
+    four = Detector(constant_detector.save("four.onnx", channels=4))
+    Image.new("RGBA", (30, 20), (51, 51, 51, 255)).save("a.png")
+    for photo in ("a.png", flat(51), flat(51)[..., 0], Image.new("L", (3, 3), 51)):
+        assert grey(photo)["scores"][1] == pytest.approx(0.2, abs=1e-4)
+    assert four("a.png")["scores"][1] == pytest.approx(0.4, abs=1e-4)
+    with pytest.raises(ValueError, match=r"must be uint8 \[H,W,4]"):
+        four(flat(0))
+
+
+def test_a_long_list_runs_in_small_batches_of_one_shape():
+    detector = Detector(constant_detector.save(fixed_size=None), masks="rle")
+    run, shapes = detector._runner, []
+    detector._runner = lambda feeds: shapes.append(feeds["images"].shape) or run(feeds)
+    photos = [flat(n, 20, 20 + (n % 2 or n % 19)) for n in range(90)]
+    found = detector(photos)
+    assert_allclose([each["scores"][1] for each in found], np.arange(90) / 255, atol=1e-4)
+    assert [each["masks"][0]["size"][1] for each in found] == [p.shape[1] for p in photos]
+    assert max(shape[0] for shape in shapes) == 4
+    assert sum(shape[0] for shape in shapes) == 90
+
+
+def test_the_options_hold_and_survive_pickling(tmp_path, monkeypatch):
+    detector = Detector(constant_detector.save(), threads=1, score_threshold=0.5, masks="rle")
+    detector.class_names = ["mine"]
+    monkeypatch.chdir(tmp_path.parent)
+    for each in (detector, pickle.loads(pickle.dumps(detector))):
+        assert [len(each(flat(level))["masks"]) for level in (100, 200)] == [1, 2]
+        assert each._runner.session.get_session_options().intra_op_num_threads == 1
+        assert each.class_names == ["mine"]
+
+
+def test_session_options():
+    options = onnxruntime.SessionOptions()
+    options.enable_mem_pattern = False
+    detector = Detector(constant_detector.save(), sess_options=options)
+    assert not detector._runner.session.get_session_options().enable_mem_pattern
+    with pytest.raises(TypeError, match="a Detector with sess_options cannot be pickled"):
+        pickle.dumps(detector)
+
+
+@pytest.mark.parametrize(
+    "option", [{"threads": 0}, {"threads": 1.5}, {"score_threshold": 50}, {"masks": "RLE"}], ids=str
+)
+def test_a_wrong_option(option):
+    with pytest.raises(ValueError, match=f"{next(iter(option))} is .*, but must be"):
+        Detector(constant_detector.save(), **option)
