@@ -49,10 +49,9 @@ def test_any_photo_and_batch(exported, kind, exporter, trim):
         assert len(expected["boxes"]) >= 5
         assert_same(detector(photo), expected)
     assert_same(detector(WIDE[200:230]), *stock_detections(model, WIDE[200:230]))
-    for found, expected in zip(
-        detector([*PHOTOS.values()]), stock_detections(model, *PHOTOS.values()), strict=True
-    ):
-        assert_same(found, expected)
+    photos = [WIDE, TALL, WIDE[::-1]]  # of which two get one shape
+    for found, photo in zip(detector(photos), photos, strict=True):
+        assert_same(found, *stock_detections(model, photo.copy()))
 
 
 @pytest.mark.parametrize("trim", [False, True])

@@ -115,9 +115,9 @@ def test_the_report_does_not_depend_on_the_order_of_the_runs(tmp_path, monkeypat
     Path("b.png").write_text("no picture")
 
     def run(order):
-        def open_detector(model, tf32):
+        def open_detector(model, tf32, **options):
             assert not tf32
-            detector = roideploy.Detector(model, [CPU])
+            detector = roideploy.Detector(model, [CPU], **options)
             detector._plans_each_shape = True
             return detector
 

@@ -10,13 +10,17 @@ _WEIGHTED = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
 
 def _rescale(layer, x, spread):
     if hasattr(layer, "running_mean"):
+        if x[:, 0].numel() == 1:
+            return
         layer.running_mean.copy_(x.mean((0, 2, 3)))
         layer.running_var.copy_(x.var((0, 2, 3)) + 0.5)
         return
     # Without the norm and the activation that a framework's subclass may add.
     forward = next(kind.forward for kind in _WEIGHTED if isinstance(layer, kind))
     if not layer.weight.any():  # as offsets start out
-        layer.weight.normal_()
+        layer.weight.normal_(std=layer.weight[0].numel() ** -0.5)
+    if x.shape[0] == 1 and x.shape[2:] == (1, 1):  # a mean over the map has no spread to go by
+        return
     if layer.bias is not None:  # so that no class or anchor wins everywhere
         channels = -1 if isinstance(layer, nn.Linear) else 1
         layer.bias -= forward(layer, x).movedim(channels, 0).flatten(1).mean(1)
@@ -36,12 +40,8 @@ def seeding(model, spreads):
             _rescale(layer, inputs[0], spreads.get(layer, 1.0))
 
     with contextlib.ExitStack() as hooks, torch.no_grad():
-        for name, layer in model.named_modules():
-            # Squeeze-and-excitation layers see one value a channel, which has no spread to go by.
-            is_excitation = isinstance(layer, nn.Conv2d) and name.endswith((".fc1", ".fc2"))
-            if (
-                isinstance(layer, _WEIGHTED) or hasattr(layer, "running_mean")
-            ) and not is_excitation:
+        for layer in model.modules():
+            if isinstance(layer, _WEIGHTED) or hasattr(layer, "running_mean"):
                 hooks.enter_context(layer.register_forward_pre_hook(rescale))
         yield
 

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from mmcv.cnn import GeneralizedAttention
 from mmdet.models.backbones.swin import ShiftWindowMSA
 from mmdet.models.layers import AdaptivePadding
 from mmdet.models.roi_heads import BBoxHead
@@ -42,11 +43,20 @@ def _predict_from_mean(head: Any, x: Tensor) -> tuple[Tensor, Tensor]:
     return head.fc_cls(x), head.fc_reg(x)
 
 
+def _embed_positions(
+    layer: Any, *sizes: Any, stock: Any = GeneralizedAttention.get_position_embedding
+) -> Any:
+    """It counts cells with linspace, which exports as a division by zero for a single one."""
+    with patched([(torch, "linspace", lambda _start, _end, count: torch.arange(count).float())]):
+        return stock(layer, *sizes)
+
+
 def patches() -> AbstractContextManager[None]:
     return patched(
         [
             (AdaptivePadding, "forward", _pad_to_patches),
             (ShiftWindowMSA, "forward", _attend),
+            (GeneralizedAttention, "get_position_embedding", _embed_positions),
             (BBoxHead, "forward", _predict_from_mean),
         ]
     )
