@@ -25,7 +25,7 @@ add_library(roideploy_host OBJECT
   ops/nms/cpu/suppress.cc
   ops/pooling/operator.cc
   ops/pooling/cpu/direct.cc ops/pooling/cpu/listing.cc ops/pooling/cpu/plan.cc
-  ops/pooling/cpu/pooling.cc ops/pooling/cpu/schedule.cc
+  ops/pooling/cpu/pooling.cc ops/pooling/cpu/rotated_samples.cc ops/pooling/cpu/schedule.cc
   ops/pooling/cpu/simd/backward.cc ops/pooling/cpu/simd/forward.cc
   cpu/interrupt.cc cpu/isa.cc cpu/scratch.cc
   core/attributes.cc core/signature.cc core/tensor.cc)

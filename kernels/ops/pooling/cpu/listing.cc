@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/pooling/cpu/rotated_samples.h"
+
 namespace roideploy::cpu {
 namespace {
 
@@ -98,15 +100,70 @@ class Lister {
   uint64_t strip_bit(int x) const { return uint64_t(1) << (x >> sweep_.strip_shift); }
 
   void add_listed(const Region<float>& region, Item& item) {
+    // Unless offsets move them, the bins of a row or column share its line.
+    const bool shares_lines = !problem_.offsets.data;
+    if (shares_lines && item.row == row_) {
+      column_lines_.clear();
+      for (int j = 0; j < columns_; ++j) column_lines_.push(problem_.line(region.x, column_ + j));
+      sample_u_.clear();
+    }
     for (int i = item.row; i < item.row + item.rows; ++i) {
-      for (int j = column_; j < column_ + columns_; ++j) {
-        const Bin<float> bin = problem_.bin(region, item.box, sweep_.klass, i, j);
+      const Line<float> row_line = shares_lines ? problem_.line(region.y, i) : Line<float>{};
+      if (problem_.method.rotated && list_rotated_row(region, row_line, item)) continue;
+      for (int j = 0; j < columns_; ++j) {
+        const Bin<float> bin = shares_lines
+                                   ? problem_.bin(row_line, column_lines_[size_t(j)])
+                                   : problem_.bin(region, item.box, sweep_.klass, i, column_ + j);
         reads_by_sample(problem_.method) ? list_samples(region, bin, item)
                                          : list_product(bin, item);
         part_.runs.push({uint32_t(part_.taps.size() - first_tap()), bin.initial});
       }
     }
     listing_.loads += double(part_.taps.size() - first_tap());
+  }
+
+  // A whole row of a rotated box's bins. Returns false unless all their samples lie on the map.
+  bool list_rotated_row(const Region<float>& region, const Line<float>& row_line, Item& item) {
+    const auto is_cut = [](const Line<float>& line) { return line.clipped || line.empty(); };
+    if (is_cut(row_line) || std::any_of(column_lines_.begin(), column_lines_.end(), is_cut))
+      return false;
+    const auto down = size_t(row_line.end), across = size_t(column_lines_[0].end);
+    const size_t count = size_t(columns_) * down * across;
+    const size_t padded = divide_up(count, kSamplesAtOnce) * kSamplesAtOnce;
+    if (sample_u_.size() == 0) {  // every row has the same
+      float* const u = sample_u_.room(padded);
+      float* next = u;
+      for (const Line<float>& line : column_lines_) {
+        for (size_t n = 0; n < down * across; ++n, ++next)
+          *next = n < across ? line.position(int(n)) : *(next - across);
+      }
+      std::fill(next, u + padded, u[count - 1]);
+      sample_u_.commit(u + padded);
+    }
+    float* const v = sample_v_.room(padded);  // every bin has the same
+    for (size_t k = 0; k < down; ++k)
+      std::fill_n(v + k * across, across, row_line.position(int(k)));
+    for (size_t n = down * across; n < count; ++n) v[n] = v[n - down * across];
+    std::fill(v + count, v + padded, v[count - 1]);
+
+    Tap* const taps = part_.taps.room(padded * kSampleTaps);
+    int32_t* const rows = listing_.tap_rows.room(padded * kSampleTaps);
+    const float weight = row_line.weight * column_lines_[0].weight;
+    if (!list_rotated_samples({sample_u_.data(), v, count, weight}, region.frame, map_, taps, rows))
+      return false;
+    int top = item.top, bottom = item.bottom;
+    for (size_t t = 0; t < count * kSampleTaps; t += kSampleTaps) {
+      top = std::min(top, rows[t]);
+      bottom = std::max(bottom, rows[t + kSampleTaps - 1]);
+    }
+    item.top = top;
+    item.bottom = bottom;
+    const size_t before = part_.taps.size() - first_tap();
+    for (size_t j = 1; j <= size_t(columns_); ++j)
+      part_.runs.push({uint32_t(before + j * down * across * kSampleTaps), 0});
+    part_.taps.commit(taps + count * kSampleTaps);
+    listing_.tap_rows.commit(rows + count * kSampleTaps);
+    return true;
   }
 
   void list_samples(const Region<float>& region, const Bin<float>& bin, Item& item) {
@@ -257,6 +314,8 @@ class Lister {
   std::vector<Start> starts_;
   std::vector<Tap> holes_;
   Axis across_{}, down_{};
+  Buffer<Line<float>> column_lines_;
+  Buffer<float> sample_u_, sample_v_;  // of a row of a rotated box's bins
 };
 
 }  // namespace

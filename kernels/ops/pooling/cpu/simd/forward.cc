@@ -82,6 +82,7 @@ class Forward {
       return reduce_across<true>(source, item, partials_ + lane);
     }
     float* const bins = bins_ + lane;
+    if (problem_.method.rotated) return sum_samples(source, item, bins);
     if (reduce == Reduce::kSum) return reduce_listed<Reduce::kSum>(source, item, bins);
     if (reduce == Reduce::kCellMax) return reduce_listed<Reduce::kCellMax>(source, item, bins);
     reduce_listed<Reduce::kSampleMax>(source, item, bins);

@@ -84,6 +84,33 @@ void reduce_listed(const Source source, const Item& item, float* bins) {
   }
 }
 
+// Sums the bins of a rotated box. Two at a time keep more loads in flight, and the same bits.
+template <class Source>
+void sum_samples(const Source source, const Item& item, float* bins) {
+  const Tap* const taps = item.taps;
+  const Run* run = item.runs;
+  const Run* const last = run + item.rows * item.columns;
+  const Tap* tap = taps;
+  const auto add_sample = [&](Total<Source>& total, const Tap*& next) HWY_ATTR {
+    HWY_UNROLL(4)
+    for (int t = 0; t < kSampleTaps; ++t) total.template add<false>(source, *next++);
+  };
+  for (; last - run >= 2; run += 2, bins += 2 * kBlock) {
+    const Tap *const middle = taps + run[0].end, *const end = taps + run[1].end, *other = middle;
+    Total<Source> first(run[0].initial), second(run[1].initial);
+    while (tap < middle && other < end) {
+      add_sample(first, tap);
+      add_sample(second, other);
+    }
+    while (tap < middle) add_sample(first, tap);
+    while (other < end) add_sample(second, other);
+    first.write(bins);
+    second.write(bins + kBlock);
+    tap = end;
+  }
+  if (run < last) reduce_run<Reduce::kSum>(source, tap, taps + run->end, run->initial).write(bins);
+}
+
 // One pass of a separable item. Each of `lines` bins has `width` taps, which are applied at each of
 // `count` places: the offsets in `places`, or with none, one block after another.
 struct Pass {
