@@ -1,9 +1,8 @@
 """Times the rotated pyramid and NMS beside a framework's CPU kernels, on one thread.
 
-benchmark_rotated.py detectron2|mmdet, with the Python of that framework's environment.
+python -m frameworks.benchmark_rotated detectron2|mmdet, in that framework's environment.
 """
 
-import itertools
 import math
 import sys
 import time
@@ -15,7 +14,9 @@ from roideploy import ops
 from roideploy_export._io.table import print_rows
 
 SIDE, SCALES, CHANNELS = 1024, [1 / 4, 1 / 8, 1 / 16, 1 / 32], 256
-SECONDS = 3  # for each row, after the run whose results are compared
+# Candidates, the objects around which they scatter, and the IoU threshold.
+SUPPRESSIONS = [(2000, 20, 0.1), (2000, 200, 0.7), (20_000, 20, 0.1), (20_000, 200, 0.1)]
+SECONDS = 4  # for each row, after the run whose results are compared
 
 
 class Detectron2:
@@ -25,7 +26,7 @@ class Detectron2:
         from detectron2.layers import nms_rotated, roi_align_rotated
 
         self.nms = nms_rotated
-        self.pool = lambda level, rois, scale: roi_align_rotated(level, rois, 7, scale, 2)
+        self.pool = lambda level, rois, scale: roi_align_rotated(level, rois, (7, 7), scale, 2)
 
 
 class Mmcv:
@@ -103,9 +104,8 @@ def least_milliseconds(ours, theirs):
 
 def workloads(peer):
     yield pyramid(peer)
-    for count, threshold in itertools.product((2000, 20_000), (0.1, 0.7)):
-        for objects in (20, count // 10):
-            yield suppression(peer, count, objects, threshold)
+    for count, objects, threshold in SUPPRESSIONS:
+        yield suppression(peer, count, objects, threshold)
 
 
 def main(framework):
