@@ -50,7 +50,7 @@ def _from_arrays(model: ir.Model, path: Path) -> Arrays:
 def _from_photo(model: ir.Model, path: Path) -> Arrays:
     if settings := Settings.from_metadata(model.metadata_props):
         return prepare(
-            settings, [read_photo(path, channels=len(settings.mean))], np.dtype(np.float32)
+            settings, [read_photo(path, channels=settings.photo_channels)], np.dtype(np.float32)
         )
     # Another exporter's detector, which takes one RGB picture, from 0 to 1 or as bytes.
     inputs = nodes.fed_inputs(model)

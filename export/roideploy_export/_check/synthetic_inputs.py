@@ -105,7 +105,9 @@ def synthetic_inputs(model: ir.Model) -> dict[str, Array]:
             raise ValueError(f"cannot make up the input {value.name}: add --example FILE.npz")
     if settings := Settings.from_metadata(model.metadata_props):
         return prepare(
-            settings, [photos.synthetic_photo(480, 640, len(settings.mean))], np.dtype(np.float32)
+            settings,
+            [photos.synthetic_photo(480, 640, settings.photo_channels)],
+            np.dtype(np.float32),
         )
 
     random, shapes = np.random.default_rng(0), _shapes(inputs)

@@ -115,7 +115,7 @@ class Job:
         return draw(pixels, found, self._threshold, self._collection.name_of)
 
     def _run_photo(self, outcome: Outcome, place: int) -> None:
-        pixels = as_pixels(outcome.source, len(self._settings.mean))
+        pixels = as_pixels(outcome.source, self._settings.photo_channels)
         _write_jpeg(self._detect(outcome, place, pixels), outcome.picture)
 
     def _run_video(

@@ -113,7 +113,7 @@ def _trace_detector(
         )
     config = adapter.configure(model, config, Limits())
     description = adapter.describe(model, config, class_names)
-    examples = example_photos(args, len(description.settings.mean), description.white)
+    examples = example_photos(args, description.settings.photo_channels, description.white)
     with adapter.patches():
         graph = trace_detector(description, exporter, opset, trim)
     reference = functools.partial(adapter.run_reference, model, config)

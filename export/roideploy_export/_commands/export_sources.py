@@ -53,7 +53,9 @@ def _load(model: nn.Module, checkpoint: Checkpoint) -> None:
     """A wrapper's checkpoint has all of it, and a detector's only that."""
     keys = model.state_dict().keys()
     is_whole = checkpoint.choice is None and checkpoint.coverage(keys) == len(keys)
-    load_weights(model if is_whole else unwrap(model), checkpoint)
+    target = model if is_whole else unwrap(model)
+    adapter = adapter_for(target)
+    (adapter.load_weights if adapter else load_weights)(target, checkpoint)
 
 
 def _import_all(sources: Sequence[str]) -> list[Callable[[Any], object]]:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import onnx_ir as ir
 import torch
@@ -90,7 +91,8 @@ def _with_dynamo(
 def _with_torchscript(
     module: nn.Module, tensors: list[Tensor], axes: Axes, options: Any
 ) -> ir.Model:
-    with tempfile.TemporaryDirectory() as folder:
+    # When it fails, this exporter prints its whole graph from C++.
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(torch._C, "_jit_onnx_log"):
         if has_torchscript(module):  # the exporter's own tracer cannot enter those
             module = torch.jit.trace(module, tuple(tensors), check_trace=False)
         path = Path(folder, "model.onnx")

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import sys
 from types import ModuleType
 
 _EXTRAS = {
@@ -14,6 +15,7 @@ _EXTRAS = {
     "torch": "the 'torch' extra",
     "torchvision": "the 'torch' extra",
 }
+_NAMESPACES = ("cuda",)  # packages that are mere folders on purpose
 
 
 def is_installed(name: str) -> bool:
@@ -25,6 +27,8 @@ def is_installed(name: str) -> bool:
 def require(name: str) -> ModuleType:
     package = name.partition(".")[0]
     try:
+        if package not in sys.modules and not is_installed(package) and package not in _NAMESPACES:
+            raise ModuleNotFoundError(name=package)
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != package:

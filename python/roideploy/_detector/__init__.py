@@ -131,7 +131,7 @@ class Detector:
         limit = self._settings.max_batch or _MAX_BATCH
         waiting: dict[tuple[int, ...], list[_Prepared]] = {}
         for place, photo in enumerate(photos):
-            pixels = as_pixels(photo, len(self._settings.mean))
+            pixels = as_pixels(photo, self._settings.photo_channels)
             feeds = prepare(self._settings, [pixels], self._dtype)
             size = pixels.shape[0], pixels.shape[1]
             waiting.setdefault(feeds["images"].shape, []).append(_Prepared(place, size, feeds))

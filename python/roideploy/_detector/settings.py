@@ -36,7 +36,7 @@ def _as_detectron2(height: int, width: int, min_size: int, max_size: int) -> Siz
 _SIZE_RULES = {"torchvision": _as_torchvision, "detectron2": _as_detectron2, "mmdet": _as_mmdet}
 _CHOICES = {
     "framework": tuple(_SIZE_RULES),
-    "channel_order": ("RGB", "BGR"),
+    "channel_order": ("RGB", "BGR", "grey"),  # the last is grey in each of several channels
     "resize": ("pytorch", "pillow", "opencv", "none"),
     # Upright boxes, detectron2's rotated ones, and mmrotate's three.
     "box_convention": ("xyxy", "degrees", "le90", "le135", "oc"),
@@ -54,7 +54,7 @@ class Border:
 
     size: Sequence[int] | None  # the least height and width
     divisor: int
-    pixel: Sequence[int]  # in the graph's channel order
+    pixel: Sequence[float]  # in the graph's channel order
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,10 @@ class Settings:
     def first_label(self) -> int:
         """torchvision's label 0 is the background."""
         return int(self.framework == "torchvision")
+
+    @property
+    def photo_channels(self) -> int:
+        return 1 if self.channel_order == "grey" else len(self.mean)
 
     @property
     def is_rotated(self) -> bool:

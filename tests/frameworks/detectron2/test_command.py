@@ -82,7 +82,6 @@ for head in [*model.roi_heads.box_heads, model.roi_heads.mask_head]:
     head.input_shape = head.input_shape._replace(channels=16)
 model.roi_heads.mask_head.conv_dims = [16, 16]
 model.roi_heads.box_predictors[-1].test_topk_per_image = 20
-dataloader.train.mapper.image_format = "RGB"
 """
 
 
@@ -133,10 +132,12 @@ def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
     assert "checked the head for masks" in result.out
 
 
-def test_a_lazy_config_with_a_training_checkpoint(tmp_path):
+@pytest.mark.parametrize("image_format", ["RGB", "L"])  # grey is spread over the three means
+def test_a_lazy_config_with_a_training_checkpoint(image_format, tmp_path):
     file, path = tmp_path / "lazy.py", tmp_path / "model.onnx"
     file.write_text(LAZY_CONFIG)
     settings = ["dataloader.test.mapper.augmentations.0.short_edge_length=250"]
+    settings.append(f"dataloader.test.mapper.image_format={image_format}")
     config = LazyConfig.apply_overrides(LazyConfig.load(str(file)), settings)
     model = seeded(config)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
@@ -179,6 +180,12 @@ def test_what_is_refused(name, setting, message, tmp_path):
     path = tmp_path / "model.onnx"
     assert message in cli.fails("export", f"detectron2:{name}", "-o", path, *SETTINGS, setting)
     assert not path.exists()
+
+
+def test_weights_in_place_of_the_configuration(weights, tmp_path):
+    assert "is no configuration" in cli.fails(
+        "export", f"detectron2:{weights}", "-o", tmp_path / "m"
+    )
 
 
 def test_weights_for_other_classes(weights, tmp_path):

@@ -109,6 +109,17 @@ def test_a_model_from_init_detector_brings_its_configuration(trained, tmp_path):
     assert roideploy.Detector(tmp_path / "model.onnx").class_names == list(NAMES)
 
 
+def test_a_model_from_a_function_gets_its_checkpoints_names(trained, tmp_path):
+    folder, path = trained[0], tmp_path / "model.onnx"
+    code = (
+        "from frameworks.mmdet.models import *\ndef make(): return built(narrow_config(MASK_RCNN))"
+    )
+    (tmp_path / "mine.py").write_text(code)
+    arguments = ("--config", folder / "config.py", "--weights", folder / "epoch_12.pth", *QUICKLY)
+    cli.succeeds("export", f"{tmp_path}/mine.py:make", "-o", path, *arguments)
+    assert roideploy.Detector(path).class_names == list(NAMES)
+
+
 def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "own_parts.py").write_text(OWN_PARTS)
@@ -134,6 +145,7 @@ def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
         ("dcn/faster-rcnn_r50_fpn_dpool_1x_coco.py", {}, "is mmcv's DeformRoIPoolPack"),
         ("faster_rcnn/faster-rcnn_r50_fpn_soft-nms_1x_coco.py", {}, "nms is soft_nms"),
         (MASK_RCNN, {"model.test_cfg.rcnn.nms.offset": 1}, "nms has offset"),
+        (MASK_RCNN, {"model.test_cfg.rcnn.nms.clockwise": False}, "nms has clockwise"),
         (MASK_RCNN, {"model.test_cfg.rcnn.max_per_img": -1}, "max_per_img sets no limit"),
         (MASK_RCNN, {f"{PIPELINE}.1.type": "FixScaleResize"}, "step FixScaleResize"),
         (MASK_RCNN, {f"{PIPELINE}.2.type": "RandomFlip"}, "step RandomFlip"),

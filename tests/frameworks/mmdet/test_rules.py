@@ -52,6 +52,9 @@ SETTINGS = {
     "floats": {PIPELINE: pipeline(RESIZE, to_float32=True)},
     "no resize": {PIPELINE: pipeline({"type": "Resize", "scale_factor": 1.0})},
     "a border": {PIPELINE: pipeline(RESIZE, {"type": "Pad", "size_divisor": 96})},
+    "a float for its pixel": {
+        PIPELINE: pipeline(RESIZE, {"type": "Pad", "size_divisor": 32, "pad_val": {"img": 114.0}})
+    },
 }
 
 

@@ -12,6 +12,7 @@ from torch import nn
 from roideploy._detector.resize import Array
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.reference import Recording, Stages
+from roideploy_export._torch.weights import Checkpoint
 
 WHITE = 255.0  # in the frameworks that take bytes as they are
 USUAL_SIZES = (800, 1333)  # stand for the photos of a model that does not resize them
@@ -79,6 +80,9 @@ class Adapter(Protocol):
 
     def patches(self) -> contextlib.AbstractContextManager[object]:
         """Replaces those of the framework's layers that do not export well, during a trace."""
+
+    def load_weights(self, model: nn.Module, checkpoint: Checkpoint, /) -> None:
+        """With whatever else the framework's checkpoints hold, such as class names."""
 
     def build(self, request: Request, /) -> Built: ...
 

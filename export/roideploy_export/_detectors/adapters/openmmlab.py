@@ -23,9 +23,7 @@ def _import_claiming(name: str, refused: dict[str, dict[str, str]]) -> None:
 
 
 def import_framework(name: str) -> None:
-    if not is_installed(name):
-        require(name)  # which says so
-    if name == "mmrotate":
+    if name == "mmrotate" and is_installed(name):
         import_framework("mmdet")
     try:
         require(name)

@@ -5,6 +5,16 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from roideploy_export._io.files import StrPath, expect_file
+
+
+def expect_config(path: StrPath, suffixes: Sequence[str]) -> str:
+    if expect_file(path, "configuration").suffix not in suffixes:
+        raise ValueError(
+            f"{path} is no configuration: its name must end in {' or '.join(suffixes)}"
+        )
+    return os.fspath(path)
+
 
 def find_config(name: str, framework: str, zoo: Path, suffixes: Sequence[str]) -> Path:
     """A name may leave out its folder and its suffix. The first of `suffixes` is preferred."""

@@ -54,3 +54,14 @@ def attend_in_windows(
     # Back into place, and without the padding.
     x = x.index_select(1, down[1].index_select(0, torch.arange(height, device=x.device)))
     return x.index_select(2, across[1].index_select(0, torch.arange(width, device=x.device)))
+
+
+def attend_to_tokens(x: Tensor, size: Sequence[Any], layer: Any, window: int, shift: int) -> Tensor:
+    """As the first Swin does it. `x` is [B,H*W,C], and `layer` takes windows as rows of tokens."""
+
+    def attend(windows: Tensor, mask: Tensor | None) -> Tensor:
+        attended: Tensor = layer(windows.flatten(1, 2), None if mask is None else mask[:, 0])
+        return attended
+
+    x = x.reshape(x.shape[0], *size, x.shape[2])
+    return attend_in_windows(x, [window] * 2, [shift] * 2, attend, shifts_one=True).flatten(1, 2)

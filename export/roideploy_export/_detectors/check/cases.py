@@ -80,7 +80,7 @@ def cases(settings: Settings, examples: Sequence[Array]) -> Iterator[Case]:
     """The examples, and the extremes of what the resizing can be given and can give."""
     short = min(settings.fixed_size or (settings.min_size, settings.max_size))
     long = max(settings.fixed_size or (min(settings.max_size, _MOST_ASPECT * short),))
-    made_up = synthetic_photo(640, 640, len(settings.mean))
+    made_up = synthetic_photo(640, 640, settings.photo_channels)
     source = max(examples, key=lambda photo: min(photo.shape[:2]), default=made_up)
     # It comes first, since a framework may learn its scales from the first photo that it sees.
     yield Case("a large, wide picture", [_reshaped(source, 1.3 * short, 1.3 * long)])

@@ -8,6 +8,15 @@ from roideploy_export._detectors.adapters.detectron2.layers import patches
 from roideploy_export._detectors.adapters.detectron2.model import configure, describe
 from roideploy_export._detectors.adapters.detectron2.parts import overrides, recognises
 from roideploy_export._detectors.adapters.detectron2.reference import run_reference
-from roideploy_export._detectors.adapters.detectron2.zoo import build
+from roideploy_export._detectors.adapters.detectron2.zoo import build, load_weights
 
-__all__ = ["build", "configure", "describe", "overrides", "patches", "recognises", "run_reference"]
+__all__ = [
+    "build",
+    "configure",
+    "describe",
+    "load_weights",
+    "overrides",
+    "patches",
+    "recognises",
+    "run_reference",
+]

@@ -2,14 +2,14 @@
 
 import ast
 import contextlib
-import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from detectron2.config import CfgNode, LazyConfig, get_cfg
 
-from roideploy_export._io.files import StrPath, expect_file
+from roideploy_export._detectors.adapters.packaged import expect_config
+from roideploy_export._io.files import StrPath
 
 
 def _pairs(settings: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -69,7 +69,7 @@ def _read_lazy(path: str, settings: Sequence[str]) -> Any:
 def read_config(
     path: StrPath, settings: Sequence[str] = (), functions: Sequence[Callable[[Any], object]] = ()
 ) -> Any:
-    file = os.fspath(expect_file(path, "configuration"))
+    file = expect_config(path, (".yaml", ".yml", ".py"))
     # Training from a LazyConfig also saves it as YAML, in which the keys are in lower case.
     if file.endswith(".py") or "model" in CfgNode.load_yaml_with_base(file, allow_unsafe=True):
         return _read_lazy(file, settings)

@@ -5,6 +5,7 @@ from typing import Any
 
 from detectron2.layers import Conv2d
 
+from roideploy_export._detectors.adapters.detectron2 import swin
 from roideploy_export._torch.layers import patched
 
 
@@ -17,4 +18,4 @@ def _convolve(layer: Any, x: Any) -> Any:
 
 
 def patches() -> AbstractContextManager[None]:
-    return patched([(Conv2d, "forward", _convolve)])
+    return patched([(Conv2d, "forward", _convolve), *swin.stand_ins()])

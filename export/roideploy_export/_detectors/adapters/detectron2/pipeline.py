@@ -17,7 +17,7 @@ from roideploy._detector.settings import Settings
 from roideploy_export._detectors.adapters import USUAL_SIZES, WHITE, Limits
 from roideploy_export._detectors.adapters.detectron2.config import read_config
 
-_FORMATS = ("BGR", "RGB", "L", "RGBA")
+_FORMATS = {"BGR": "BGR", "RGB": "RGB", "L": "grey", "RGBA": "RGB"}  # and their channel orders
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def settings_of(model: Any, pipeline: Pipeline) -> Settings:
         mean=mean,
         std=std,
         framework="detectron2",
-        channel_order="BGR" if pipeline.format == "BGR" else "RGB",
+        channel_order=_FORMATS[pipeline.format],
         resize="pillow" if pipeline.min_size else "none",
         padded_size=(square, square) if square else None,
     )

@@ -23,8 +23,10 @@ _NO_LONGER_STORED = ("pixel_mean", "pixel_std", "proposal_generator.anchor_gener
 
 def _build_model(config: Any, path: Path) -> Any:
     if not isinstance(config, CfgNode):
-        if "model" not in config:
-            raise ValueError(f"{path} has no model")
+        if OmegaConf.select(config, "model._target_") is None:
+            raise ValueError(
+                f"{path} is no configuration of detectron2's: it has no LazyCall for model"
+            )
         return instantiate(config.model)
     config.MODEL.DEVICE = "cpu"
     try:
@@ -35,7 +37,7 @@ def _build_model(config: Any, path: Path) -> Any:
         raise ValueError(f"{error.args[0]} Give the file that registers it to --import") from None
 
 
-def _load(model: Any, checkpoint: Checkpoint, class_setting: str) -> None:
+def load_weights(model: Any, checkpoint: Checkpoint, class_setting: str = "num_classes") -> None:
     state = checkpoint.find(model.state_dict().keys())
     state = {key: value for key, value in state.items() if not key.startswith(_NO_LONGER_STORED)}
     last = predictors(model)[-1]
@@ -64,5 +66,5 @@ def build(request: Request) -> Built:
     if weights := request.weights or _own_weights(config):
         is_yaml = isinstance(config, CfgNode)
         setting = "MODEL.ROI_HEADS.NUM_CLASSES" if is_yaml else "model.roi_heads.num_classes"
-        _load(model, Checkpoint(weights, request.weights_key), setting)
+        load_weights(model, Checkpoint(weights, request.weights_key), setting)
     return Built(model, config)

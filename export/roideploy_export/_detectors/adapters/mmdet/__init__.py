@@ -8,6 +8,15 @@ from roideploy_export._detectors.adapters.mmdet.layers import patches
 from roideploy_export._detectors.adapters.mmdet.model import configure, describe
 from roideploy_export._detectors.adapters.mmdet.parts import overrides, recognises
 from roideploy_export._detectors.adapters.mmdet.reference import run_reference
-from roideploy_export._detectors.adapters.mmdet.zoo import build
+from roideploy_export._detectors.adapters.mmdet.zoo import build, load_weights
 
-__all__ = ["build", "configure", "describe", "overrides", "patches", "recognises", "run_reference"]
+__all__ = [
+    "build",
+    "configure",
+    "describe",
+    "load_weights",
+    "overrides",
+    "patches",
+    "recognises",
+    "run_reference",
+]

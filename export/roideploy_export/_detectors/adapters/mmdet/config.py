@@ -9,7 +9,9 @@ from typing import Any
 
 from mmengine import Config, DictAction
 
-from roideploy_export._io.files import StrPath, expect_file
+from roideploy_export._detectors.adapters.openmmlab import import_framework
+from roideploy_export._detectors.adapters.packaged import expect_config
+from roideploy_export._io.files import StrPath
 
 
 def _has_key(node: Any, key: str) -> bool:
@@ -34,10 +36,15 @@ def _parse(settings: Sequence[str]) -> dict[str, Any]:
 def read_config(path: StrPath, settings: Sequence[str] = ()) -> Any:
     if os.getcwd() not in sys.path:  # for its custom_imports, as when the framework's tools run
         sys.path.append(os.getcwd())
-    config = Config.fromfile(os.fspath(expect_file(path, "configuration")))
+    config = Config.fromfile(expect_config(path, (".py", ".json", ".yaml", ".yml")))
+    if config.get("default_scope") == "mmrotate":
+        import_framework("mmrotate")
     changes = _parse(settings)
     if new := [key for key in changes if not _has_key(config._cfg_dict, key)]:
         message = f"the configuration had no {', '.join(new)}, so check the spelling"
+        warnings.warn(message, stacklevel=1)
+    if config.get("test_dataloader") and any(key.startswith("test_pipeline") for key in changes):
+        message = "a change to test_pipeline does nothing: change test_dataloader.dataset.pipeline"
         warnings.warn(message, stacklevel=1)
     config.merge_from_dict(changes)
     return config

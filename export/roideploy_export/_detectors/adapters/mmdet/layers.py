@@ -10,7 +10,7 @@ from mmdet.models.layers import AdaptivePadding
 from mmdet.models.roi_heads import BBoxHead
 from torch import Tensor
 
-from roideploy_export._detectors.adapters.windows import attend_in_windows
+from roideploy_export._detectors.adapters.windows import attend_to_tokens
 from roideploy_export._torch.layers import patched
 
 
@@ -28,13 +28,7 @@ def _pad_to_patches(layer: Any, x: Tensor) -> Tensor:
 
 
 def _attend(layer: Any, query: Tensor, hw_shape: tuple[int, int]) -> Tensor:
-    def attend(windows: Tensor, mask: Tensor | None) -> Tensor:
-        attended: Tensor = layer.w_msa(windows.flatten(1, 2), None if mask is None else mask[:, 0])
-        return attended
-
-    x = query.reshape(query.shape[0], *hw_shape, query.shape[2])
-    window, shift = [layer.window_size] * 2, [layer.shift_size] * 2
-    return attend_in_windows(x, window, shift, attend, shifts_one=True).flatten(1, 2)
+    return attend_to_tokens(query, hw_shape, layer.w_msa, layer.window_size, layer.shift_size)
 
 
 def _predict_from_mean(head: Any, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,6 +22,7 @@ from roideploy_export._detectors.padded import by_class, of_label
 # split_thr only says how mmcv divides the work.
 _NMS_OPTIONS = {"iou_threshold", "iou_thr", "class_agnostic", "score_threshold", "max_num"}
 _NMS_OPTIONS |= {"type", "split_thr"}
+_NMS_DEFAULTS = [("offset", 0), ("clockwise", True)]
 
 
 def configure(model: Any, config: Any, limits: Limits) -> Pipeline:
@@ -49,7 +50,9 @@ def _selection(
     operator = getattr(nms.get("type"), "__name__", nms.get("type", "nms"))
     if operator != wanted:
         raise ValueError(f"{path}.nms is {operator}, which is not supported: it must be {wanted}")
-    if others := [key for key, value in nms.items() if value and key not in _NMS_OPTIONS]:
+    if others := [
+        k for k, v in nms.items() if k not in _NMS_OPTIONS and (k, v) not in _NMS_DEFAULTS
+    ]:
         raise ValueError(f"{path}.nms has {', '.join(others)}, which is not supported")
     if nms.get("score_threshold", 0) > max(min_score.value, 0):
         min_score = Threshold(float(nms["score_threshold"]))

@@ -142,7 +142,10 @@ def _border(pipeline: Pipeline, is_flipped: bool) -> Border | None:
     if step.pad_to_square or step.padding_mode != "constant":
         option = "pad_to_square" if step.pad_to_square else f"padding_mode={step.padding_mode!r}"
         raise ValueError(f"the test pipeline's Pad with {option} is not supported")
-    pixel = np.broadcast_to(step.pad_val.get("img", 0), pipeline.channels).tolist()
+    # What mmcv and OpenCV make of the value depends on its type, so one pixel is padded to see.
+    empty = np.zeros((1, 1, pipeline.channels), np.float32 if pipeline.to_float32 else np.uint8)
+    probe = Pad(size=(2, 1), pad_val=step.pad_val)({"img": empty})["img"]
+    pixel = probe[0, 1].ravel().tolist()
     size = step.size and (int(step.size[1]), int(step.size[0]))
     return Border(size, int(step.size_divisor or 1), pixel[::-1] if is_flipped else pixel)
 

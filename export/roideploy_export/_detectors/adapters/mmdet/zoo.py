@@ -64,7 +64,7 @@ def _stored_names(checkpoint: Checkpoint, count: int) -> list[str] | None:
     return [*names, *map(str, range(len(names), count))][:count]
 
 
-def _load(model: Any, checkpoint: Checkpoint) -> None:
+def load_weights(model: Any, checkpoint: Checkpoint) -> None:
     state, last = checkpoint.find(model.state_dict().keys()), box_heads(model)[-1]
     path = next(name for name, module in model.named_modules() if module is last)
     own, stored = (s.get(f"{path}.fc_cls.weight") for s in (model.state_dict(), state))
@@ -81,7 +81,7 @@ def build(request: Request, framework: str = "mmdet") -> Built:
     model = _build_model(config, path, framework)
     overrides(model)
     if request.weights:
-        _load(model, Checkpoint(request.weights, request.weights_key))
+        load_weights(model, Checkpoint(request.weights, request.weights_key))
     else:
         warnings.warn("no --weights were given, so the weights are random", stacklevel=1)
     return Built(model, config)

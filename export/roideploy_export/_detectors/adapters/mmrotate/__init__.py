@@ -11,13 +11,23 @@ from roideploy_export._detectors.adapters import Built, Request, mmdet
 from roideploy_export._detectors.adapters.mmdet import (
     configure,
     describe,
+    load_weights,
     overrides,
     patches,
     recognises,
     run_reference,
 )
 
-__all__ = ["build", "configure", "describe", "overrides", "patches", "recognises", "run_reference"]
+__all__ = [
+    "build",
+    "configure",
+    "describe",
+    "load_weights",
+    "overrides",
+    "patches",
+    "recognises",
+    "run_reference",
+]
 
 
 def build(request: Request) -> Built:

@@ -9,5 +9,15 @@ from roideploy_export._detectors.adapters.torchvision.model import configure, de
 from roideploy_export._detectors.adapters.torchvision.overrides import overrides
 from roideploy_export._detectors.adapters.torchvision.reference import run_reference
 from roideploy_export._detectors.adapters.torchvision.zoo import build
+from roideploy_export._torch.weights import load_weights
 
-__all__ = ["build", "configure", "describe", "overrides", "patches", "recognises", "run_reference"]
+__all__ = [
+    "build",
+    "configure",
+    "describe",
+    "load_weights",
+    "overrides",
+    "patches",
+    "recognises",
+    "run_reference",
+]
