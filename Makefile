@@ -17,7 +17,7 @@ RUNTIMES = $(patsubst tests/runtimes/requirements/%.txt,.venv/runtimes/%,$(wildc
 FRAMEWORKS = .venv/frameworks/detectron2/ready .venv/frameworks/mmdet/ready
 in_environment = OMP_WAIT_POLICY=passive PYTHONPATH=tests .venv/$(1)/bin/python
 
-.PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors shapes install native lint format clean
+.PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated shapes install native lint format clean
 
 demo: install
 	python examples/demo.py build/demo
@@ -67,10 +67,16 @@ fuzz: install
 	mkdir -p build/fuzz/corpus
 	cd build/fuzz && tests/native/fuzz corpus -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 -timeout=20
 
+bench-detectors bench-rotated: export PYTHONPATH = tests
+
 bench-detectors: install $(FRAMEWORKS)
-	PYTHONPATH=tests python tests/detectors/benchmark.py
-	PYTHONPATH=tests .venv/frameworks/detectron2/bin/python -m frameworks.benchmark detectron2
-	PYTHONPATH=tests .venv/frameworks/mmdet/bin/python -m frameworks.benchmark mmdet
+	python tests/detectors/benchmark.py
+	.venv/frameworks/detectron2/bin/python -m frameworks.benchmark detectron2
+	.venv/frameworks/mmdet/bin/python -m frameworks.benchmark mmdet
+
+bench-rotated: install $(FRAMEWORKS)
+	.venv/frameworks/detectron2/bin/python -m frameworks.benchmark_rotated detectron2
+	.venv/frameworks/mmdet/bin/python -m frameworks.benchmark_rotated mmdet
 
 # Trains the tests' tiny Mask R-CNN anew.
 shapes: .venv/ready
