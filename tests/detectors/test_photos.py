@@ -71,6 +71,11 @@ TIFFS = {
         {"extrasamples": ["assocalpha"]},
         OVER_WHITE,
     ),
+    "little ink": (
+        np.dstack([~RGB // 8, 0 * GREY]) * np.uint16(256),
+        {"photometric": "separated"},
+        ~(~RGB // 8),
+    ),
     "infrared": (np.dstack([RGB, ALPHA]), {"extrasamples": ["unspecified"]}, RGB),
     "three bands": (RGB, {"photometric": "minisblack", "planarconfig": "contig"}, RGB),
 }
@@ -100,6 +105,17 @@ def test_fewer_bits_in_16(pixels, bits, name):
     imagecodecs.imwrite(name, (pixels / 255 * (2**bits - 1)).round().astype(np.uint16))
     with pytest.warns(UserWarning, match=f"{name} has no sample above .* {bits}-bit data"):
         assert_reads(name, RGB if pixels is RGB else AS_RGB)
+
+
+def test_fewer_bits_in_other_formats_and_beside_alpha():
+    deep = (RGB / 255 * 4095).round().astype(np.uint16)
+    Path("a.ppm").write_bytes(b"P6 64 48 65535\n" + deep.astype(">u2").tobytes())
+    Path("a.jp2").write_bytes(imagecodecs.jpeg2k_encode(deep, codecformat="jp2"))
+    for opaque in (4095, 65535):
+        imagecodecs.imwrite(f"{opaque}.png", np.dstack([deep, np.full_like(deep[..., 0], opaque)]))
+    for name in ("a.ppm", "a.jp2", "4095.png", "65535.png"):
+        with pytest.warns(UserWarning, match="12-bit data"):
+            assert_reads(name, RGB)
 
 
 def test_other_numbers_of_channels():

@@ -96,6 +96,7 @@ def test_training_keeps_no_samples():
 
 
 def test_the_signatures_are_torchvisions():
+    assert isinstance(nn.DeformConv2d(1, 1, 1), torchvision.ops.DeformConv2d)
     for ours, theirs in (
         (ops.deform_conv2d, torchvision.ops.deform_conv2d),
         (nn.DeformConv2d, torchvision.ops.DeformConv2d),

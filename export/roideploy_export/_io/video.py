@@ -1,6 +1,7 @@
 """Reads a video's frames and writes drawn ones, with PyAV."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -36,7 +37,7 @@ class Reader:
     """It must be closed."""
 
     def __init__(self, path: Path) -> None:
-        self._what = f"read {path}"
+        self._path, self._what = path, f"read {path}"
         name = f"file:{expect_file(path, 'video').absolute()}"
         with _naming(self._what):
             options = {"format_whitelist": _CONTAINERS}
@@ -52,11 +53,15 @@ class Reader:
         self._container.close()
 
     def __iter__(self) -> Iterator[Frame]:
+        n = -1
         with _naming(self._what):
             for n, frame in enumerate(self._container.decode(self._stream)):
                 pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
                 seconds = n / self.rate if frame.time is None else frame.time
                 yield Frame(np.ascontiguousarray(pixels), float(seconds))
+        if n + 1 < self.count:  # it is cut short, or an editor has hidden some
+            message = f"{self._path} lists {self.count} frames, of which {n + 1} could be read"
+            warnings.warn(message, stacklevel=1)
 
 
 class Writer:

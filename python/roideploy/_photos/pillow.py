@@ -1,23 +1,22 @@
 """Decodes a picture with Pillow."""
 
-import warnings
 from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from roideploy._photos.raster import Raster, expect_size, note_on_frames
+from roideploy._photos.raster import Array, Raster, expect_size, note_on_frames
 
 # Pillow opens more than pictures, and hands some of that to other programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+_DEEP_FORMATS = ("PNG", "PPM", "JPEG2000")
+_DARK = 64  # the high byte of 14 bits, rounded up
 
 
 def _orientation(image: Image.Image, notes: list[str]) -> int:
     """It reads that tag alone, so no other can be in the way."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            value: Any = image.getexif().get(ExifTags.Base.Orientation, 1)
+        value: Any = image.getexif().get(ExifTags.Base.Orientation, 1)
         return int(value[0] if isinstance(value, tuple | bytes) else value)
     except Exception:
         notes.append("has a damaged EXIF orientation, and is taken to be upright")
@@ -42,34 +41,35 @@ def from_pillow(image: Image.Image) -> Raster:
     return Raster(samples, colours, has_alpha, orientation=orientation, notes=notes)
 
 
-def _has_deep_colours(image: Any) -> bool:
-    is_deep = image.format == "PNG" and any(";16" in str(tile[3]) for tile in image.tile)
-    return is_deep and not image.mode.startswith("I")
-
-
-def _deep_png(file: IO[bytes], image: Image.Image) -> Raster:
-    """Pillow keeps only the high byte of each colour, in which 12-bit data is black."""
+def _deep_samples(file: IO[bytes], image: Image.Image, tile: Any) -> Array | None:
+    """Those of a file with 16 bits for each colour."""
     import imagecodecs
 
     file.seek(0)
-    samples = imagecodecs.png_decode(file.read())
-    notes: list[str] = []
-    count, orientation = samples.shape[2], _orientation(image, notes)
-    return Raster(
-        samples, 1 if count < 3 else 3, count % 2 == 0, orientation=orientation, notes=notes
-    )
+    if image.format == "PNG" and ";16" in str(tile[3]):
+        return imagecodecs.png_decode(file.read())
+    if image.format == "PPM" and tile[0] == "ppm" and tile[3][-1] == 2**16 - 1:
+        samples = np.frombuffer(file.read(), ">u2", image.width * image.height * 3, tile[2])
+        return samples.astype(np.uint16).reshape(image.height, image.width, 3)
+    if image.format == "JPEG2000":
+        samples = imagecodecs.jpeg2k_decode(file.read())
+        return samples if samples.dtype == np.uint16 else None
+    return None
 
 
 def decode(file: IO[bytes]) -> Raster:
     Image.init()
     file.seek(0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of large pictures and damaged tags, which are judged here
-        image = Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
-    with image:
-        expect_size(image.height, image.width)
+    with Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
         # A camera's further pictures in a JPEG are previews and depth maps.
         frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        raster = _deep_png(file, image) if _has_deep_colours(image) else from_pillow(image)
+        tiles = list(image.tile)
+        raster = from_pillow(image)
+        # Pillow keeps only the high byte of each colour, in which data of fewer bits is black.
+        may_be_deep = image.format in _DEEP_FORMATS and image.mode in ("RGB", "RGBA")
+        is_dark = may_be_deep and tiles and raster.samples[..., :3].max() <= _DARK
+        if is_dark and (samples := _deep_samples(file, image, tiles[0])) is not None:
+            raster.samples, raster.colours = samples, 1 if samples.shape[2] < 3 else 3
+            raster.has_alpha = samples.shape[2] % 2 == 0
     raster.notes += note_on_frames(frames, "frames")
     return raster

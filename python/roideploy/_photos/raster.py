@@ -58,7 +58,7 @@ class Raster:
         full, peak = self._full_scale(), int(values.max())
         if values.min() < 0:
             raise ValueError("it has negative samples, so it is not known which one is black")
-        if self.bits or full <= 255 or not peak or self.is_inverted:
+        if self.bits or full <= 255 or not peak or self.is_inverted or self.colours == 4:
             return full
         bits = next((bits for bits in _SENSOR_BITS if peak < 2**bits), None)
         if bits is None or 2**bits - 1 >= full:
@@ -91,7 +91,11 @@ class Raster:
         alpha = self.samples[..., self.colours : self.colours + 1]
         if alpha.dtype.kind == "f":
             return _scaled(alpha, self._float_white(alpha))
-        return _scaled(alpha, self._full_scale())
+        # Beside colours of fewer bits, it is opaque at their white or at its type's.
+        peak = int(alpha.max())
+        is_opaque_at_peak = peak in (2**bits - 1 for bits in _SENSOR_BITS) and not self.bits
+        fits = is_opaque_at_peak and self.samples[..., : self.colours].max() <= peak
+        return _scaled(alpha, peak if fits else self._full_scale())
 
     def _visible(self) -> Array:
         """Grey or RGB, over white."""

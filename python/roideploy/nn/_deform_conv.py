@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.modules.utils import _pair
 
 from roideploy._torch.arguments import OptionalTensor
+from roideploy.nn import _torchvision
 from roideploy.ops import deform_conv2d
 
 _Size = int | tuple[int, int]
@@ -59,7 +60,7 @@ class _Convolution(nn.Module):
         return ", ".join(shown + ["bias=False"] * (self.bias is None))
 
 
-class DeformConv2d(_Convolution):
+class DeformConv2d(_Convolution, _torchvision.DeformConv2d):
     """As `torchvision.ops.DeformConv2d`."""
 
     def __init__(

@@ -36,12 +36,14 @@ def _type_only(name: str) -> Any:
 
 
 if TYPE_CHECKING:
+    DeformConv2d = nn.Module
     MultiScaleRoIAlign = nn.Module
     PSRoIAlign = nn.Module
     PSRoIPool = nn.Module
     RoIAlign = nn.Module
     RoIPool = nn.Module
 else:
+    DeformConv2d = _type_only("DeformConv2d")
     MultiScaleRoIAlign = _type_only("MultiScaleRoIAlign")
     PSRoIAlign = _type_only("PSRoIAlign")
     PSRoIPool = _type_only("PSRoIPool")

@@ -107,6 +107,16 @@ def test_empty_boxes_are_kept_with_their_masks(stock):
     assert found["masks"][found["labels"] == 0].any()
 
 
+def test_a_balanced_pyramid_and_attention_on_any_size(tmp_path):
+    attention = {"type": "GeneralizedAttention", "num_heads": 2, "attention_type": "1111"}
+    plugins = [{"cfg": attention, "stages": (False, False, False, True), "position": "after_conv2"}]
+    changes = {"model.backbone.plugins": plugins}
+    config = narrow_config("libra_rcnn/libra-faster-rcnn_r50_fpn_1x_coco.py", changes)
+    model, path = seeded(config), tmp_path / "model.onnx"
+    export(model, None, path, config=config, exporter="torchscript")
+    assert_same_on_photos(path, predictor(model, config))
+
+
 def test_a_cascade_that_hands_on_the_best_classes_boxes_and_pads_to_one_size(tmp_path):
     pad = {"type": "Pad", "size": (480, 512), "pad_val": {"img": (9, 99, 200)}}
     changes = {f"{HEAD}.{n}.reg_class_agnostic": False for n in range(3)}

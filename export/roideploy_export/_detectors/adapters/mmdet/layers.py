@@ -1,5 +1,7 @@
 """Stand-ins for those of mmdetection's layers that do not export well."""
 
+import functools
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -7,6 +9,7 @@ import torch
 from mmcv.cnn import GeneralizedAttention
 from mmdet.models.backbones.swin import ShiftWindowMSA
 from mmdet.models.layers import AdaptivePadding
+from mmdet.models.necks import BFP
 from mmdet.models.roi_heads import BBoxHead
 from torch import Tensor
 
@@ -45,12 +48,33 @@ def _embed_positions(
         return stock(layer, *sizes)
 
 
+def _max_pool_to(x: Tensor, size: Sequence[Any], most_cells: int) -> Tensor:
+    """adaptive_max_pool2d, which exports only for a fixed size. No window has more cells a side."""
+    for axis, new in zip((2, 3), size, strict=True):
+        old, places = x.shape[axis], torch.arange(new, device=x.device)
+        firsts, lasts = places * old // new, ((places + 1) * old - 1) // new
+        cells = (x.index_select(axis, torch.minimum(firsts + n, lasts)) for n in range(most_cells))
+        x = functools.reduce(torch.maximum, cells)
+    return x
+
+
+def _balance(neck: Any, levels: Sequence[Tensor], stock: Any = BFP.forward) -> Any:
+    steps = max(neck.refine_level, neck.num_levels - 1 - neck.refine_level)
+
+    def pool(x: Tensor, output_size: Sequence[Any]) -> Tensor:
+        return _max_pool_to(x, output_size, 2**steps + 1)
+
+    with patched([(torch.nn.functional, "adaptive_max_pool2d", pool)]):
+        return stock(neck, levels)
+
+
 def patches() -> AbstractContextManager[None]:
     return patched(
         [
             (AdaptivePadding, "forward", _pad_to_patches),
             (ShiftWindowMSA, "forward", _attend),
             (GeneralizedAttention, "get_position_embedding", _embed_positions),
+            (BFP, "forward", _balance),
             (BBoxHead, "forward", _predict_from_mean),
         ]
     )
