@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torchvision
 from PIL import Image
 from torch import nn
 from torchvision.models import detection, swin_transformer
@@ -236,3 +237,15 @@ def test_flags_do_what_torchvisions_own_arguments_do(flags, options):
 def test_bad_flags(flags, message):
     Path("own.py").write_text(SOURCE)
     assert message in cli.fails("export", "own.py:build", *FAST, *flags.split())
+
+
+def test_sizes_at_which_a_wide_photo_is_mostly_padding(tmp_path):
+    backbone = torch.nn.Conv2d(3, 8, 16, 16)
+    backbone.out_channels = 8
+    anchors = torchvision.models.detection.anchor_utils.AnchorGenerator(((16, 32),), ((1.0,),))
+    options = {"min_size": 64, "max_size": 64, "rpn_anchor_generator": anchors}
+    pool = torchvision.ops.MultiScaleRoIAlign(["0"], 3, 2)
+    model = torchvision.models.detection.FasterRCNN(backbone, 3, box_roi_pool=pool, **options)
+    roideploy_export.export(model, None, tmp_path / "m.onnx", exporter="torchscript")
+    found = roideploy.Detector(tmp_path / "m.onnx")(detectors.SQUARE)
+    assert_same(found, *stock_detections(model.eval(), detectors.SQUARE))

@@ -185,9 +185,10 @@ def describe(model: Any, _config: None, class_names: Sequence[str] | None) -> De
     weight = next(model.parameters())
     settings, heads = _settings(model, class_names), model.roi_heads
     # torchvision's poolers learn their scales from the first maps, and that image's unpadded size.
-    size = settings.resized(2000, 3000)
+    # A square one has the height of the check's first picture.
+    size = settings.resized(1000, 1000)
     with torch.no_grad():
-        images = weight.new_zeros(1, len(settings.mean), *settings.usual_size())
+        images = weight.new_zeros(1, len(settings.mean), *settings.padded(size))
         maps = named_maps(model.backbone(images))
 
     pool_boxes = _pooling(heads.box_roi_pool, maps, size)
