@@ -9,7 +9,8 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DROIDEPLOY_TESTS=ON -DROIDE
 	-DROIDEPLOY_HIGHWAY_ROOT=$(CURDIR)/build/release/headers/highway \
 	-DROIDEPLOY_ONNXRUNTIME_ROOT=$(CURDIR)/build/release/headers/onnxruntime
 MEMORY_CHECKS = address,undefined,float-cast-overflow
-PYTEST = OMP_WAIT_POLICY=passive pytest -n 2 --dist loadfile
+TWO_WORKERS = -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST = OMP_WAIT_POLICY=passive pytest $(TWO_WORKERS)
 WITH_GPU_RUNTIME = PYTHONPATH=$(CURDIR)/.venv/runtimes/onnxruntime-gpu
 ON_OLDEST_PYTORCH = tests/runtimes/test_torch_*.py tests/export/test_export.py tests/export/test_checkpoints.py \
 	tests/check/test_modules.py tests/detectors/test_what_users_bring.py
@@ -30,12 +31,12 @@ check: lint
 test: lint native $(RUNTIMES) .venv/oldest-pytorch/ready test-frameworks
 	$(PYTEST) -m "not gpu"
 	$(WITH_GPU_RUNTIME) $(PYTEST) -k "gpu or onnxruntime or test_export.py"
-	$(call in_environment,oldest-pytorch) -m pytest -n 2 --dist loadfile -m "not gpu" $(ON_OLDEST_PYTORCH)
+	$(call in_environment,oldest-pytorch) -m pytest $(TWO_WORKERS) -m "not gpu" $(ON_OLDEST_PYTORCH)
 
 # Against the real detectron2, mmdetection and mmrotate, each in its own environment.
 test-frameworks: install $(FRAMEWORKS)
-	$(call in_environment,frameworks/detectron2) -m pytest -n 2 --dist loadfile tests/frameworks/detectron2
-	$(call in_environment,frameworks/mmdet) -m pytest -n 2 --dist loadfile tests/frameworks/mmdet
+	$(call in_environment,frameworks/detectron2) -m pytest $(TWO_WORKERS) tests/frameworks/detectron2
+	$(call in_environment,frameworks/mmdet) -m pytest $(TWO_WORKERS) tests/frameworks/mmdet
 
 # Says which configurations of their zoos the adapters accept.
 zoo: install $(FRAMEWORKS)

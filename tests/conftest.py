@@ -30,8 +30,13 @@ QUICK = [
 ]
 
 
+# They start first, so that no worker is left alone with one of them at the end.
+SLOW_FILES = ("test_same_detections.py", "test_packaging.py", "test_families.py")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
     quick = re.compile("|".join(QUICK))
     for item in items:
         if quick.search(item.nodeid):

@@ -27,12 +27,14 @@ small = functools.cache(detectors.small)
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     @functools.cache
-    def export(kind, exporter="torchscript", trim=False, fp16=False):
+    def export(kind, exporter, trim, fp16):
         path = tmp_path_factory.mktemp("detector") / "model.onnx"
         roideploy_export.export(small(kind), None, path, exporter=exporter, trim=trim, fp16=fp16)
         return path
 
-    return export
+    return lambda kind, exporter="torchscript", trim=False, fp16=False: export(
+        kind, exporter, trim, fp16
+    )
 
 
 @pytest.mark.parametrize(("kind", "exporter", "trim"), VARIANTS)
