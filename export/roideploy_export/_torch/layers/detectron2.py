@@ -1,4 +1,4 @@
-"""detectron2's poolers, and the boxes that they take."""
+"""detectron2's poolers, the boxes that they take, and what its convolutions share."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,13 @@ from torchvision.ops import RoIPool
 from roideploy import ops
 from roideploy_export._torch.layers import StandIn
 from roideploy_export._torch.layers.levels import pool_by_level
+
+
+def normalise_and_activate(convolution: Any, x: Tensor) -> Tensor:
+    """Each of detectron2's convolutions may hold those two steps."""
+    for step in (convolution.norm, convolution.activation):
+        x = x if step is None else step(x)
+    return x
 
 
 def _in_radians(rois: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor
 from roideploy.ops import deform_conv2d
 from roideploy_export._torch.layers import StandIn
 from roideploy_export._torch.layers.dcn_functions import dcn_functions
+from roideploy_export._torch.layers.detectron2 import normalise_and_activate
 
 
 def _forward(layer: Any, x: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -21,9 +22,7 @@ def _forward(layer: Any, x: Tensor, offset: Tensor, mask: Tensor | None = None) 
     x = deform_conv2d(
         x, offset, layer.weight, layer.bias, layer.stride, layer.padding, layer.dilation, mask
     )
-    for step in (layer.norm, layer.activation):
-        x = x if step is None else step(x)
-    return x
+    return normalise_and_activate(layer, x)
 
 
 STAND_INS: list[StandIn] = [

@@ -7,14 +7,12 @@ from detectron2.layers import Conv2d
 
 from roideploy_export._detectors.adapters.detectron2 import swin
 from roideploy_export._torch.layers import patched
+from roideploy_export._torch.layers.detectron2 import normalise_and_activate
 
 
 def _convolve(layer: Any, x: Any) -> Any:
     """Without the question whether `x` is empty, which only training needs."""
-    x = layer._conv_forward(x, layer.weight, layer.bias)
-    for step in (layer.norm, layer.activation):
-        x = x if step is None else step(x)
-    return x
+    return normalise_and_activate(layer, layer._conv_forward(x, layer.weight, layer.bias))
 
 
 def patches() -> AbstractContextManager[None]:
