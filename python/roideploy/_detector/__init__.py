@@ -3,7 +3,7 @@
 import functools
 import numbers
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -132,9 +132,9 @@ class Detector:
         waiting: dict[tuple[int, ...], list[_Prepared]] = {}
         for place, photo in enumerate(photos):
             pixels = as_pixels(photo, self._settings.photo_channels)
-            feeds = prepare(self._settings, [pixels], self._dtype)
-            size = pixels.shape[0], pixels.shape[1]
-            waiting.setdefault(feeds["images"].shape, []).append(_Prepared(place, size, feeds))
+            feeds, size = self._prepare(pixels), (pixels.shape[0], pixels.shape[1])
+            shape = next(iter(feeds.values())).shape
+            waiting.setdefault(shape, []).append(_Prepared(place, size, feeds))
             counts = {shape: len(batch) for shape, batch in waiting.items()}
             if max(counts.values()) == limit or sum(counts.values()) >= max(_MAX_WAITING, limit):
                 yield waiting.pop(max(counts, key=counts.__getitem__))
@@ -142,10 +142,17 @@ class Detector:
 
     def _detect(self, batch: Sequence[_Prepared]) -> Iterator[tuple[int, Detections]]:
         feeds = {name: np.concatenate([p.feeds[name] for p in batch]) for name in batch[0].feeds}
-        outputs = dict(self._runner(feeds))
-        counts = outputs.pop("count")
+        outputs = self._runner(feeds)
         for n, photo in enumerate(batch):
-            scores = outputs["scores"][n, : counts[n]].astype(np.float32)
-            kept = np.flatnonzero(scores >= np.float32(self._score_threshold or -np.inf))
-            rows = {name: values[n, kept] for name, values in outputs.items()}
-            yield photo.place, finish(self._settings, rows, photo.size, self._as_runs)
+            yield photo.place, self._finish(outputs, n, photo.size)
+
+    def _prepare(self, pixels: Array) -> dict[str, Array]:
+        """From one photo's uint8 [H,W,C] to what `_runner` takes."""
+        return prepare(self._settings, [pixels], self._dtype)
+
+    def _finish(self, outputs: Mapping[str, Array], n: int, size: Size) -> Detections:
+        """From row `n` of what `_runner` gave, for a photo of that height and width."""
+        scores = outputs["scores"][n, : outputs["count"][n]].astype(np.float32)
+        kept = np.flatnonzero(scores >= np.float32(self._score_threshold or -np.inf))
+        rows = {name: values[n, kept] for name, values in outputs.items() if name != "count"}
+        return finish(self._settings, rows, size, self._as_runs)

@@ -9,31 +9,45 @@ from roideploy._detector.results import photo_ratio
 from roideploy._detector.settings import Settings
 
 
+def normalisation(settings: Settings) -> tuple[np.float32, Array, Array]:
+    """A pixel is divided by the first, the second is taken off, and it is divided by the third.
+
+    Each framework normalises in its own range, and that decides the last bit.
+    """
+    white = 1 if settings.framework == "torchvision" else 255
+    mean, std = ((white * np.array(v)).astype(np.float32) for v in (settings.mean, settings.std))
+    return np.float32(255 / white), mean, std
+
+
+def _normalise(settings: Settings, planes: Array, target: Array) -> None:
+    """A plane at a time, which stays in the cache from one step to the next."""
+    unit, means, stds = normalisation(settings)
+    values = np.empty(planes.shape[1:], np.float32)
+    planes = np.broadcast_to(planes, (len(means), *values.shape))
+    for plane, mean, std, result in zip(planes, means, stds, target, strict=True):
+        if unit != 1:
+            plane = np.divide(plane, unit, out=values, dtype=np.float32)
+        np.subtract(plane, mean, out=values, dtype=np.float32)
+        result[...] = values if std == 1 else np.divide(values, std, out=values)
+
+
 def prepare(
     settings: Settings, images: Sequence[Array], dtype: np.dtype[np.generic]
 ) -> dict[str, Array]:
     """The graph's inputs: the images resized, normalised and padded as their framework does it."""
     resized = [settings.resized(*image.shape[:2]) for image in images]
     sizes = np.array([settings.bordered(size) for size in resized], np.int32)
-    # Each framework normalises in its own range, and that decides the last bit.
-    white = 1 if settings.framework == "torchvision" else 255
-    mean, std = (
-        (white * np.array(v)[:, None, None]).astype(np.float32)
-        for v in (settings.mean, settings.std)
-    )
-
-    def normalised(planes: Array) -> Array:
-        return np.asarray((planes.astype(np.float32, copy=False) / (255 // white) - mean) / std)
-
-    shape = (len(images), len(mean), *settings.padded(np.max(resized, 0).tolist()))
-    batch = np.full(shape, settings.pad_value, dtype)
+    shape = (len(images), len(settings.mean), *settings.padded(np.max(resized, 0).tolist()))
+    batch = np.empty(shape, dtype)
     for target, image, (height, width), size in zip(batch, images, resized, sizes, strict=True):
+        target[:, height:] = target[:, :, width:] = settings.pad_value
         if settings.border:
             pixel = np.array(settings.border.pixel)[:, None, None]
-            target[:, : size[0], : size[1]] = normalised(pixel)
+            _normalise(settings, pixel, target[:, height : size[0], : size[1]])
+            _normalise(settings, pixel, target[:, :height, width : size[1]])
         planes = RESIZES[settings.resize](image, height, width)
         is_reversed = settings.channel_order == "BGR"
-        target[:, :height, :width] = normalised(planes[::-1] if is_reversed else planes)
+        _normalise(settings, planes[::-1] if is_reversed else planes, target[:, :height, :width])
     feeds = {"images": batch, "image_sizes": sizes}
     if settings.takes_photo_ratios:
         feeds["photo_ratios"] = np.stack([photo_ratio(settings, i.shape[:2]) for i in images])
