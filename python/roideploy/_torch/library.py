@@ -45,14 +45,15 @@ def _operator(description: Description, values: Sequence[Any]) -> Operator:
     return _cached_operator(description.name, hashable)
 
 
-def _attribute_schema(description: Description) -> str:
-    return ", ".join(f"{_ATTRIBUTE_TYPES[p.kind]} {p.name}" for p in description.parameters)
+def _signature(tensors: Sequence[str], description: Description) -> str:
+    attributes = [f"{_ATTRIBUTE_TYPES[p.kind]} {p.name}" for p in description.parameters]
+    return f"({', '.join([*tensors, *attributes])})"
 
 
 def _register_forward(description: Description) -> None:
     name = f"{native.DOMAIN}::{description.name}"
-    inputs = ", ".join(f"{_INPUT_TYPES[given.arity]} {given.name}" for given in description.inputs)
-    torch.library.define(name, f"({inputs}, {_attribute_schema(description)}) -> Tensor")
+    inputs = [f"{_INPUT_TYPES[given.arity]} {given.name}" for given in description.inputs]
+    torch.library.define(name, f"{_signature(inputs, description)} -> Tensor")
 
     count = len(description.inputs)
     is_flat = description.inputs[-1].arity == Arity.ONE and all(
@@ -71,8 +72,8 @@ def _register_forward(description: Description) -> None:
 
 def _register_backward(description: Description) -> None:
     name = f"{native.DOMAIN}::_{description.name}_backward"
-    schema = f"(Tensor gradient, Tensor[] inputs, bool[] wanted, {_attribute_schema(description)})"
-    torch.library.define(name, f"{schema} -> Tensor[]")
+    tensors = ["Tensor gradient", "Tensor[] inputs", "bool[] wanted"]
+    torch.library.define(name, f"{_signature(tensors, description)} -> Tensor[]")
 
     def run(gradient: Tensor, inputs: list[Tensor], wanted: list[bool], *values: Any) -> Any:
         return kernels.backward(_operator(description, values), gradient, inputs, wanted)
