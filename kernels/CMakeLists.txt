@@ -27,6 +27,7 @@ add_library(roideploy_host OBJECT
   ops/pooling/cpu/direct.cc ops/pooling/cpu/listing.cc ops/pooling/cpu/plan.cc
   ops/pooling/cpu/pooling.cc ops/pooling/cpu/rotated_samples.cc ops/pooling/cpu/schedule.cc
   ops/pooling/cpu/simd/backward.cc ops/pooling/cpu/simd/forward.cc
+  ops/rows/cpu/list.cc
   cpu/interrupt.cc cpu/isa.cc cpu/scratch.cc
   core/attributes.cc core/signature.cc core/tensor.cc)
 target_link_libraries(roideploy_host PRIVATE roideploy_internal)
@@ -45,10 +46,12 @@ set(sources
   ops/deform/cuda/backward.cu ops/deform/cuda/forward.cu
   ops/nms/cuda/one_block.cu ops/nms/cuda/order.cu ops/nms/cuda/settle.cu ops/nms/cuda/suppress.cu
   ops/pooling/cuda/backward.cu ops/pooling/cuda/forward.cc ops/pooling/cuda/forward_direct.cu
-  ops/pooling/cuda/forward_lines.cu ops/pooling/cuda/forward_taps.cu ops/pooling/cuda/forward_vectors.cu)
+  ops/pooling/cuda/forward_lines.cu ops/pooling/cuda/forward_taps.cu ops/pooling/cuda/forward_vectors.cu
+  ops/rows/cuda/list.cu)
 set(roideploy_cuda_sources ${sources} PARENT_SCOPE)
 if(NOT cuda_architectures)
-  set(sources ops/deform/cuda/absent.cc ops/nms/cuda/absent.cc ops/pooling/cuda/absent.cc)
+  set(sources ops/deform/cuda/absent.cc ops/nms/cuda/absent.cc ops/pooling/cuda/absent.cc
+    ops/rows/cuda/absent.cc)
 endif()
 add_library(roideploy_cuda OBJECT ${sources})
 target_link_libraries(roideploy_cuda PRIVATE roideploy_internal)

@@ -127,6 +127,7 @@ RoideployStatus roideploy_traits(const char* name, RoideployTraits* traits, Roid
     const Registration& entry = find_operator(&required(name, "the operator's name"));
     RoideployTraits known{};
     known.has_backward = entry.has_backward;
+    known.may_be_cut = entry.may_be_cut;
     fill_sized(required(traits, "the place for the traits"), known, "the traits");
   });
 }

@@ -3,6 +3,7 @@
 #include "ops/deform/deform_im2col.h"
 #include "ops/nms/padded_nms.h"
 #include "ops/pooling/operator.h"
+#include "ops/rows/live_rows.h"
 
 namespace roideploy {
 namespace {
@@ -24,6 +25,7 @@ Registration registration() {
   // A pointer to a member has the type of the class that last declared it.
   result.has_backward =
       !std::is_same_v<decltype(&Implementation::backward), decltype(&Operator::backward)>;
+  result.may_be_cut = Implementation::kMayBeCut;
   result.make = []() -> std::unique_ptr<Operator> { return std::make_unique<Implementation>(); };
   return result;
 }
@@ -51,6 +53,7 @@ const std::vector<Registration>& operator_list() {
     all.push_back(registration<DeformIm2Col>());
     all.push_back(registration<PaddedNMSRotated>());
     all.push_back(pooling<MultiScaleRoIAlignRotated>());
+    all.push_back(registration<LiveRows>());
     return all;
   }();
   return list;

@@ -18,6 +18,8 @@ constexpr RoideployAxis input_axis(int input, int axis, int64_t divisor = 1) {
 // inputs that passed it and with an output that is dense and not empty.
 class Operator {
  public:
+  static constexpr bool kMayBeCut = false;  // see RoideployTraits
+
   virtual ~Operator() = default;
   virtual void attributes(Attributes& attributes) = 0;
   virtual RoideployShape output_shape() const = 0;

@@ -19,6 +19,24 @@ RoideployTensor view(const OrtValue* value) {
   return tensor;
 }
 
+// Gives `output` its data.
+const OrtValue* allocate_output(OrtKernelContext* context, RoideployTensor& output) {
+  OrtValue* value = nullptr;
+  expect(api().KernelContext_GetOutput(context, 0, output.shape, size_t(output.rank), &value));
+  output = view(value);
+  return value;
+}
+
+// The first entry stays even if it is -1, so that no later node meets an empty batch.
+void write_cut(OrtKernelContext* context, const std::vector<int32_t>& indices,
+               RoideployTensor output) {
+  size_t kept = indices.size();
+  while (kept > 1 && indices[kept - 1] < 0) --kept;
+  output.shape[0] = int64_t(kept);
+  allocate_output(context, output);
+  std::copy_n(indices.begin(), kept, static_cast<int32_t*>(output.data));
+}
+
 // Memory from the session's allocator for the device that holds `beside`.
 class Workspace {
  public:
@@ -63,7 +81,9 @@ RoideployTensor describe(const OrtTensorTypeAndShapeInfo* info) {
 }
 
 Kernel::Kernel(const RoideployDescription& description, int device, const OrtKernelInfo* info)
-    : op_(create(description, read_attributes(description, info))), device_(device) {
+    : op_(create(description, read_attributes(description, info))),
+      device_(device),
+      cuts_(device == ROIDEPLOY_CPU && may_be_cut(description)) {
   size_t count = 0;
   expect(api().KernelInfo_GetInputCount(info, &count));
   const std::vector<RoideployTensor> unknown(count, {nullptr, ROIDEPLOY_UNKNOWN_TYPE, -1, {}, {}});
@@ -88,9 +108,15 @@ void Kernel::compute(OrtKernelContext* context) const {
 
   RoideployTensor output;
   call(roideploy_infer, op_.get(), inputs, count, &output);
-  OrtValue* result = nullptr;
-  expect(ort.KernelContext_GetOutput(context, 0, output.shape, size_t(output.rank), &result));
-  output = view(result);
+  const OrtValue* beside = nullptr;
+  std::vector<int32_t> uncut;
+  if (cuts_) {
+    uncut.resize(size_t(output.shape[0]));
+    output.data = uncut.data();
+    expect(ort.KernelContext_GetInput(context, 0, &beside));
+  } else {
+    beside = allocate_output(context, output);
+  }
 
   RoideployContext host{};
   host.device = device_;
@@ -100,9 +126,10 @@ void Kernel::compute(OrtKernelContext* context) const {
     expect(ort.KernelContext_GetGPUComputeStream(context, &host.stream));
   call(device_ == ROIDEPLOY_CUDA ? roideploy_preferred_workspace : roideploy_workspace, op_.get(),
        inputs, count, &host.workspace_bytes);
-  const Workspace workspace(context, device_, result, host.workspace_bytes);
+  const Workspace workspace(context, device_, beside, host.workspace_bytes);
   host.workspace = workspace.data();
   call(roideploy_forward, op_.get(), inputs, count, &output, &host);
+  if (cuts_) write_cut(context, uncut, output);
 }
 
 }  // namespace roideploy::ort

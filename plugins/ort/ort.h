@@ -58,6 +58,8 @@ class Kernel {
  private:
   Operator op_;
   int device_;
+  bool
+      cuts_;  // the -1s off the output's end; on CUDA, the host would have to wait for their number
 };
 
 }  // namespace roideploy::ort

@@ -40,6 +40,12 @@ void infer_shape(const RoideployDescription& description, OrtShapeInferContext* 
     }
   }
 
+  // The provider is not chosen yet. Lengths of one name would share buffers, so this gets its own.
+  if (may_be_cut(description)) {
+    shape[0] = -1;
+    names[0] = "";
+  }
+
   // ONNX Runtime would take a free axis with no name for one whose length is -1.
   static std::atomic<uint64_t> unnamed{0};
   std::string invented[ROIDEPLOY_MAX_RANK];

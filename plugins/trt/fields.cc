@@ -85,7 +85,7 @@ std::vector<Attribute> read_fields(const RoideployDescription& description,
 
 bool has_preferred_workspace(const RoideployDescription& description,
                              const nvinfer1::PluginFieldCollection* fields, bool stored) {
-  // Only suppression is faster with more than the least.
+  // Suppression is faster with more than the least, and no operator that gives values is.
   if (!stored) return description.output_role == ROIDEPLOY_ROLE_INDICES;
   for (int i = 0; fields && fields->fields && i < fields->nbFields; ++i) {
     const Attribute attribute = read_field(description, fields->fields[i]);

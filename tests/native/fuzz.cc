@@ -151,7 +151,9 @@ std::vector<Owned> make_inputs(Bytes& bytes, const RoideployDescription& descrip
     const auto shape = [&](std::initializer_list<int64_t> axes) {
       t.rank = int(std::copy(axes.begin(), axes.end(), t.shape) - t.shape);
     };
-    if (!pooling)
+    if (name == "LiveRows")
+      shape({boxes * (1 + bytes.below(9)), 1 + bytes.below(6)});
+    else if (!pooling)
       i == 0 ? shape({images, boxes, columns}) : shape({images, boxes});
     else if (role == ROIDEPLOY_ROLE_FEATURES)
       shape({images, channels, 1 + bytes.below(24), 1 + bytes.below(70)});

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from roideploy._core import native
-from support import cases, reference, specs
-from support.hosts import BFLOAT16
+from support import cases, live_rows, reference, specs
+from support.hosts import BFLOAT16, OnnxRuntime
 
 SEEDS = range(12)
 HALVES = {"float16": (np.dtype(np.float16), 2**-10), "bfloat16": (BFLOAT16, 2**-7)}
@@ -37,9 +37,10 @@ def test_each_operator_has_a_spec():
 def test_outputs(host, spec):
     for seed in SEEDS:
         case, output, *_ = expected(spec, seed)
-        assert_allclose(
-            host.forward(*case), output, **spec.tolerance, strict=True, err_msg=f"seed {seed}"
-        )
+        found = host.forward(*case)
+        if native.operators()[case.op].may_be_cut and isinstance(host, OnnxRuntime):
+            found = live_rows.padded(found, len(output))
+        assert_allclose(found, output, **spec.tolerance, strict=True, err_msg=f"seed {seed}")
 
 
 @specs.with_gradients

@@ -28,7 +28,9 @@ for path in models:
     session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
     feeds = dict(np.load(path.with_suffix(".npz")))
     expected = feeds.pop("output")
-    if path.stem != "DeformIm2Col":  # which has no boxes
+    if path.stem == "LiveRows":  # which reads no box, and is cut on the CPU
+        expected = expected[expected >= 0]
+    elif path.stem != "DeformIm2Col":  # which has no boxes
         expect_nan_boxes_refused(path.stem, session, feeds)
     np.testing.assert_allclose(session.run(None, feeds)[0], expected, atol=1e-4, rtol=0)
 print(len(models), "models on", onnxruntime.__version__)

@@ -33,7 +33,8 @@ from support.tensorrt import UNWRITTEN, CppPlugin, Origin, PythonPlugin, need_he
 STORED = DATA / "version-1"
 OPERATORS = sorted(path.stem for path in STORED.glob("*.onnx"))
 # The bytes of workspace in an engine with these fields, which its plugin must never go beyond.
-RESERVED = {f"version-1/{op}": 0 for op in OPERATORS if "NMS" not in op} | {
+RESERVED = {f"version-1/{op}": 0 for op in OPERATORS if "NMS" not in op and op != "LiveRows"} | {
+    "version-2/LiveRows": 0,
     "version-1/PaddedNMS": 1088,
     "version-2/PaddedNMS": 5184,
     "version-2/PaddedNMSRotated": 6144,

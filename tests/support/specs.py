@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import pytest
 
-from support import cases, deform, nms, reference, rotated_nms
+from support import cases, deform, live_rows, nms, reference, rotated_nms
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,6 +65,13 @@ SPECS = {
     ),
     "PaddedNMSRotated": suppression(rotated_nms),
     "MultiScaleRoIAlignRotated": pooling("MultiScaleRoIAlignRotated"),
+    "LiveRows": Spec(
+        make=live_rows.make,
+        sweep=live_rows.sweep_case,
+        large=functools.partial(live_rows.make, count=20000),
+        expect=lambda case: (live_rows.expect(case), None, {}),
+        tolerance={"atol": 0, "rtol": 0},
+    ),
 }
 
 

@@ -150,7 +150,8 @@ def _torchscript(mapping: _Mapping) -> Callable[..., Any]:
         like = inputs[node.features_index() or 0].type()
         if node.output_role == Role.INDICES:
             like = like.with_dtype(torch.int32)
-        output.setType(like.with_sizes(native.Operator(node.name, own).output_shape(shapes)))
+        shape = native.Operator(node.name, own).output_shape(shapes)
+        output.setType(like.with_sizes([None] if node.may_be_cut else shape))
         return (output, None) if mapping.has_second_output else output
 
     return translate

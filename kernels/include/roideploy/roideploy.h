@@ -23,7 +23,7 @@ extern "C" {
 /* ---- Versions ---- */
 
 /* Rises whenever something is added. What is not marked with a later version is in version 1. */
-#define ROIDEPLOY_API_VERSION 4
+#define ROIDEPLOY_API_VERSION 5
 
 /* That of the loaded library. Since version 2: a library that lacks the symbol has version 1. */
 ROIDEPLOY_API uint32_t roideploy_api_version(void);
@@ -126,6 +126,10 @@ ROIDEPLOY_API const RoideployDescription* roideploy_describe(size_t index);
 typedef struct RoideployTraits {
   size_t size; /* on return, the bytes that the library filled in */
   int32_t has_backward;
+  /* The output is a list of indices that ends in any number of -1, and graphs are right with or
+   * without those. A host whose shapes may depend on data can cut them off, but keeps the first
+   * entry. roideploy_forward always writes the whole list. Since version 5, and 0 before it. */
+  int32_t may_be_cut;
 } RoideployTraits;
 
 ROIDEPLOY_API RoideployStatus roideploy_traits(const char* name, RoideployTraits* traits,

@@ -53,7 +53,7 @@ class Description(ctypes.Structure):
 
 
 class Traits(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("has_backward", c_int32))
+    _fields_ = (("size", c_size_t), ("has_backward", c_int32), ("may_be_cut", c_int32))
 
 
 class Axis(ctypes.Structure):

@@ -48,6 +48,7 @@ class Description:
     parameters: tuple[Parameter, ...]
     output_role: Role
     has_backward: bool
+    may_be_cut: bool  # a host may cut the -1s off the end of its output
 
     def input_at(self, index: int) -> Input:
         return self.inputs[min(index, len(self.inputs) - 1)]
@@ -108,6 +109,7 @@ def operators() -> dict[str, Description]:
             tuple(map(_parameter, raw.parameters[: raw.parameter_count])),
             Role(raw.output_role),
             bool(traits.has_backward),
+            bool(traits.may_be_cut),
         )
     return found
 

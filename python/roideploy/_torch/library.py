@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 from roideploy._core import native
 from roideploy._core.native import Arity, Description, Kind, Operator
@@ -50,6 +51,14 @@ def _signature(tensors: Sequence[str], description: Description) -> str:
     return f"({', '.join([*tensors, *attributes])})"
 
 
+def _output_of_unknown_length(operator: Operator, inputs: Sequence[Tensor]) -> Tensor:
+    """A traced graph may run on a host that cuts this output, so its length is a new symbol."""
+    output = kernels.empty_output(operator, inputs)
+    if not isinstance(output, FakeTensor) or output.fake_mode.shape_env is None:
+        return output
+    return output.new_empty(torch.library.get_ctx().new_dynamic_size())
+
+
 def _register_forward(description: Description) -> None:
     name = f"{native.DOMAIN}::{description.name}"
     inputs = [f"{_INPUT_TYPES[given.arity]} {given.name}" for given in description.inputs]
@@ -67,7 +76,8 @@ def _register_forward(description: Description) -> None:
         return kernel(_operator(description, values), tensors)
 
     torch.library.impl(name, ("cpu", "cuda"), functools.partial(run, kernels.forward))
-    torch.library.register_fake(name, lambda *a: run(kernels.empty_output, *a))
+    fake = _output_of_unknown_length if description.may_be_cut else kernels.empty_output
+    torch.library.register_fake(name, lambda *a: run(fake, *a))
 
 
 def _register_backward(description: Description) -> None:
