@@ -18,7 +18,7 @@ RUNTIMES = $(patsubst tests/runtimes/requirements/%.txt,.venv/runtimes/%,$(wildc
 FRAMEWORKS = .venv/frameworks/detectron2/ready .venv/frameworks/mmdet/ready
 in_environment = OMP_WAIT_POLICY=passive PYTHONPATH=tests .venv/$(1)/bin/python
 
-.PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated shapes install native lint format clean
+.PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated bench-triton shapes install native lint format clean
 
 demo: install
 	python examples/demo.py build/demo
@@ -68,7 +68,7 @@ fuzz: install
 	mkdir -p build/fuzz/corpus
 	cd build/fuzz && tests/native/fuzz corpus -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 -timeout=20
 
-bench-detectors bench-rotated: export PYTHONPATH = tests
+bench-detectors bench-rotated bench-triton: export PYTHONPATH = tests
 
 bench-detectors: install $(FRAMEWORKS)
 	python tests/detectors/benchmark.py
@@ -78,6 +78,9 @@ bench-detectors: install $(FRAMEWORKS)
 bench-rotated: install $(FRAMEWORKS)
 	.venv/frameworks/detectron2/bin/python -m frameworks.benchmark_rotated detectron2
 	.venv/frameworks/mmdet/bin/python -m frameworks.benchmark_rotated mmdet
+
+bench-triton: install .venv/runtimes/triton
+	python -W ignore -m serving.load
 
 # Trains the tests' tiny Mask R-CNN anew.
 shapes: .venv/ready

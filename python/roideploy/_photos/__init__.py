@@ -1,8 +1,12 @@
 """Reads photos as people have them. Each is read right, or refused with the cause."""
 
+import contextlib
+import io
 import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image
@@ -21,6 +25,24 @@ def _pixels(raster: Raster, channels: int, name: str) -> Array:
     return pixels
 
 
+def _read(file: IO[bytes], channels: int, name: str) -> Array:
+    raster = (decode_tiff(file) if is_tiff(file) else None) or decode(file)
+    return _pixels(raster, channels, name)
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, Warning):
+        raise
+    except Image.UnidentifiedImageError:
+        raise ValueError(f"cannot read {name}: it is not a picture in a known format") from None
+    except Exception as error:  # each decoder fails in its own way
+        cause = getattr(error, "strerror", None) or str(error) or "it is damaged"
+        raise ValueError(f"cannot read {name}: {cause}") from None
+
+
 def read_photo(path: str | os.PathLike[str], *, channels: int = 3) -> Array:
     """The photo's uint8 pixels [H,W,channels], the way up that a viewer shows it.
 
@@ -30,17 +52,14 @@ def read_photo(path: str | os.PathLike[str], *, channels: int = 3) -> Array:
     name = os.fspath(path)
     if not Path(path).is_file():
         raise MissingPhotoError(f"there is no image {name}")
-    try:
-        with open(path, "rb") as file:
-            raster = (decode_tiff(file) if is_tiff(file) else None) or decode(file)
-        return _pixels(raster, channels, name)
-    except (MemoryError, Warning):
-        raise
-    except Image.UnidentifiedImageError:
-        raise ValueError(f"cannot read {name}: it is not a picture in a known format") from None
-    except Exception as error:  # each decoder fails in its own way
-        cause = getattr(error, "strerror", None) or str(error) or "it is damaged"
-        raise ValueError(f"cannot read {name}: {cause}") from None
+    with _naming(name), open(path, "rb") as file:
+        return _read(file, channels, name)
+
+
+def decode_photo(content: bytes, channels: int, name: str) -> Array:
+    """As `read_photo`, from the bytes of a file. Errors and warnings call it `name`."""
+    with _naming(name):
+        return _read(io.BytesIO(content), channels, name)
 
 
 class MissingPhotoError(FileNotFoundError, ValueError):

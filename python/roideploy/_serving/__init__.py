@@ -1,0 +1,1 @@
+"""Runs a detector inside a server."""

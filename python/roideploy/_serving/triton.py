@@ -1,0 +1,79 @@
+"""A detector as a model of Triton's Python back end. Only a server can import this.
+
+The `model.py` of each repository that users have stored imports `TritonPythonModel` from here. So
+that name stays, and so do the files, tensors and parameters that it reads.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as triton
+
+from roideploy._detector import Detector
+from roideploy._detector.resize import Array
+from roideploy._runtime.session import CPU, CUDA, Provider
+from roideploy._serving.answers import BadRequestError, Request, answer
+
+
+def _expect_working_numpy() -> None:
+    """A back end that was built for NumPy 1 garbles every tensor under NumPy 2."""
+    if np.__version__.startswith("1."):
+        return
+    ramp = triton.Tensor("ramp", np.arange(2, dtype=np.int32))
+    if triton.Tensor.from_dlpack("copy", ramp.to_dlpack()).as_numpy().tolist() != [0, 1]:
+        raise RuntimeError(
+            f"this Triton's Python back end cannot work with NumPy {np.__version__}: "
+            "install 'numpy<2' in its Python"
+        )
+
+
+def _open_detector(arguments: Mapping[str, str], config: Mapping[str, Any]) -> Detector:
+    folder = Path(arguments["model_repository"], arguments["model_version"])
+    kind, device = arguments["model_instance_kind"], int(arguments["model_instance_device_id"])
+    threads = config["parameters"].get("threads", {}).get("string_value")
+    if threads is not None and not threads.isdecimal():
+        raise ValueError(f"threads is {threads!r}, but must be a whole number above 0")
+    if (folder / "model.plan").exists():
+        if kind == "GPU" and device != 0:
+            raise ValueError("an engine runs on the first GPU: choose it with CUDA_VISIBLE_DEVICES")
+        return Detector(folder / "model.plan", masks="rle")
+    providers: dict[str, list[Provider]] = {
+        "CPU": [CPU],
+        "GPU": [(CUDA, {"device_id": device}), CPU],
+    }
+    return Detector(
+        folder / "model.onnx", providers.get(kind), threads=threads and int(threads), masks="rle"
+    )
+
+
+def _read_request(request: Any) -> Request:
+    inputs = {tensor.name(): tensor.as_numpy().ravel() for tensor in request.inputs()}
+    return Request(inputs["photo"].tolist(), inputs.get("score_threshold"))
+
+
+class TritonPythonModel:
+    def initialize(self, arguments: Mapping[str, str]) -> None:
+        _expect_working_numpy()
+        config = json.loads(arguments["model_config"])
+        self._detector = _open_detector(arguments, config)
+        self._outputs = [output["name"] for output in config["output"]]
+
+    def execute(self, requests: Sequence[Any]) -> list[Any]:
+        """Takes the requests that Triton has batched. Each succeeds or fails by itself."""
+        answers = answer(self._detector, [_read_request(request) for request in requests])
+        return [self._respond(outputs) for outputs in answers]
+
+    def _respond(self, outputs: Mapping[str, Array] | Exception) -> Any:
+        if isinstance(outputs, BadRequestError):
+            error = triton.TritonError(str(outputs), triton.TritonError.INVALID_ARG)
+        elif isinstance(outputs, Exception):
+            error = triton.TritonError(f"{type(outputs).__name__}: {outputs}")
+        elif missing := [name for name in self._outputs if name not in outputs]:
+            error = triton.TritonError(f"config.pbtxt lists {missing[0]}, which this model lacks")
+        else:
+            tensors = [triton.Tensor(name, outputs[name]) for name in self._outputs]
+            return triton.InferenceResponse(tensors)
+        return triton.InferenceResponse(error=error)

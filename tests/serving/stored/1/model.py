@@ -1,0 +1,1 @@
+from roideploy._serving.triton import TritonPythonModel  # noqa: F401
