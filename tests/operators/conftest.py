@@ -1,11 +1,12 @@
 """The `host` fixture runs a test on every way to reach the kernels."""
 
 import os
+import re
 
 import pytest
 
 from roideploy._core import native
-from support.hosts import VARIANTS, Native, OnnxRuntime, PyTorch
+from support.hosts import VARIANTS, Native, OnnxRuntime, Portable, PyTorch
 from support.paths import built
 
 
@@ -40,6 +41,7 @@ def gpu_variant(variant):
 ISAS = native.info().cpu_isas
 FORWARD_ONLY = {
     "onnxruntime": OnnxRuntime,
+    "portable": Portable,
     "gpu-onnxruntime": lambda: OnnxRuntime(cuda=True),
     **{f"emulated-cuda-{variant}": emulated_variant(variant) for variant in VARIANTS},
     **{f"gpu-torch-{variant}": gpu_variant(variant) for variant in VARIANTS},
@@ -72,6 +74,19 @@ if os.environ.get("ROIDEPLOY_TEST_QEMU"):  # by `make test-cpus`
     TRAINING["qemu-aarch64"] = under_qemu(
         "neon", "aarch64", "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"
     )
+
+
+# What docs/portable.md says that standard nodes cannot do: rotated NMS, which is refused, and
+# keeping an infinity from the neighbours that ONNX's RoiAlign reads with a weight of 0.
+NOT_PORTABLE = r"PaddedNMSRotated|nms_rotated|rotated_overlap|and_infinity\[portable-RoIAlign]"
+
+
+def pytest_collection_modifyitems(items):
+    def applies(item):
+        host = getattr(item, "callspec", None) and item.callspec.params.get("host")
+        return host != "portable" or not re.search(NOT_PORTABLE, item.nodeid)
+
+    items[:] = filter(applies, items)
 
 
 @pytest.fixture(scope="session")

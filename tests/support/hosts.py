@@ -9,13 +9,15 @@ from unittest import mock
 
 import ml_dtypes
 import numpy as np
+import onnx_ir as ir
 import onnxruntime
 import torch
 
 import roideploy.ops  # noqa: F401
 from roideploy._core import native
 from roideploy._runtime.runner import SessionRunner
-from support import driver, graphs
+from roideploy_export._passes.portable import PortablePass
+from support import driver, graphs, live_rows
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 VARIANTS = ["taps", "direct", "lines", "vectors"]  # of the forward pass on CUDA
@@ -65,6 +67,27 @@ class OnnxRuntime(Host):
         providers = ["CUDAExecutionProvider" if self.cuda else "CPUExecutionProvider"]
         runner = SessionRunner(graphs.one_node(op, attributes, inputs), providers, options)
         return runner(graphs.feeds(inputs))["output"]
+
+
+def lower(model):
+    return ir.to_proto(PortablePass()(ir.from_proto(model)).model)
+
+
+class Portable(Host):
+    """The standard nodes that ours are lowered to, in ONNX Runtime."""
+
+    cuda = True  # they cannot raise an error either
+
+    def forward(self, op, attributes, inputs):
+        model = lower(graphs.one_node(op, attributes, inputs))
+        assert [opset.domain for opset in model.opset_import] == [""]
+        found = self.run(model, graphs.feeds(inputs))
+        return live_rows.padded(found, len(inputs[0])) if op == "LiveRows" else found
+
+    def run(self, model, feeds):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        return SessionRunner(model, ["CPUExecutionProvider"], options)(feeds)["output"]
 
 
 class PyTorch(Host):

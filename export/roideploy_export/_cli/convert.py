@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="IN.onnx")
     parser.add_argument("-o", "--output", required=True, metavar="OUT.onnx")
+    parser.add_argument(
+        "--portable",
+        action="store_true",
+        help="write standard ONNX nodes alone, which need no library of roideploy's",
+    )
     parser.add_argument("--no-verify", action="store_true", help="do not run the two models")
     options.add_comparison(parser)
 
@@ -47,5 +52,6 @@ def run(arguments: argparse.Namespace) -> None:
         verify=not arguments.no_verify,
         examples=arguments.example,
         tolerance=arguments.tolerance,
+        portable=arguments.portable,
     )
     say(f"Wrote {arguments.output}, with {replaced or 'nothing'} replaced")

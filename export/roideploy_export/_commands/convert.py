@@ -1,4 +1,4 @@
-"""Replaces the RoI nodes of an ONNX file with roideploy's, and checks the result."""
+"""Replaces a file's RoI nodes with roideploy's or with standard ones, and checks the result."""
 
 import shutil
 from collections.abc import Sequence
@@ -16,7 +16,8 @@ from roideploy_export._check.tensors import tolerance_for
 from roideploy_export._graph.model_file import data_files, load_model, save_model
 from roideploy_export._graph.nodes import has_halves
 from roideploy_export._io.files import expect_distinct, staged
-from roideploy_export._passes.convert import Change, ConvertPass
+from roideploy_export._passes.convert import PORTABLE, Change, ConvertPass
+from roideploy_export._passes.portable import PortablePass
 
 
 class Listener(Protocol):
@@ -60,6 +61,7 @@ def convert(
     verify: bool,
     examples: Sequence[str],
     tolerance: float | None,
+    portable: bool = False,
 ) -> int:
     """Returns how many nodes and pyramids were replaced."""
     model = load_model(source)
@@ -68,9 +70,17 @@ def convert(
         expect_distinct(written, source, *examples, *data)
     for _ in read_examples(model, examples):
         pass  # a wrong one is an error even where nothing will be run
-    conversion = ConvertPass()
+    conversion, lowering = ConvertPass(), PortablePass()
     modified = conversion(model).modified
-    listener.converted(conversion.changes)
+    changes = conversion.changes
+    if portable:
+        try:
+            modified |= lowering(model).modified
+        except ValueError:  # the table says why a node that is refused was not converted
+            listener.converted([change for change in changes if not change.became])
+            raise
+    lowered = [Change(name, op, PORTABLE) for name, op in lowering.lowered]
+    listener.converted([*changes, *lowered])
     with staged(output) as draft:
         if modified or data:
             save_model(model, draft, external=bool(data))
@@ -78,4 +88,4 @@ def convert(
             shutil.copyfile(source, draft)
         if modified and verify:
             _verify(model, (source, output), draft, examples, tolerance, listener)
-    return sum(change.became is not None for change in conversion.changes)
+    return len(lowered) if portable else sum(change.became is not None for change in changes)

@@ -24,6 +24,10 @@ from roideploy_export._passes.convert.foreign import (
 )
 from roideploy_export._passes.convert.pyramid import SCATTERS, match_pyramid
 from roideploy_export._passes.deform_weights import DeformWeightsPass
+from roideploy_export._passes.portable import RestorePass
+from roideploy_export._passes.portable.splice import substitute
+
+PORTABLE = "portable nodes"
 
 
 @dataclass(frozen=True)
@@ -85,17 +89,8 @@ def _replace_convolution(old: ir.Node, equal: EqualConvolution, maybe_double: bo
 
 
 def _substitute(old: ir.Node, nodes: list[ir.Node]) -> None:
-    """The last of the nodes takes the old one's names."""
-    new, result = nodes[-1], old.outputs[0]
-    new.name, new.doc_string = old.name, old.doc_string
-    new.metadata_props.update(old.metadata_props)
-    output = new.outputs[0]
-    output.name, output.doc_string = result.name, result.doc_string
-    output.type, output.shape = result.type, result.shape
-    assert old.graph is not None
-    old.graph.insert_before(old, nodes)
-    result.replace_all_uses_with(output, replace_graph_outputs=True)
-    remove_if_unused(result)
+    substitute(old, nodes)
+    remove_if_unused(old.outputs[0])
 
 
 def _has_doubles(model: ir.Model) -> bool:
@@ -126,6 +121,13 @@ def _replace_pyramids(nodes: list[ir.Node], opset: int, maybe_double: bool) -> l
                 was = f"a pyramid of {len(pyramid.inputs) - 1} RoiAlign"
                 changes.append(Change(node.name or "", was, pyramid.op))
     return changes[::-1]
+
+
+def _restore_lowerings(model: ir.Model) -> list[Change]:
+    restoring = RestorePass()
+    restoring(model)
+    edited = "they were changed after they were written, or are of another release"
+    return [Change(name, PORTABLE, op, "" if op else edited) for name, op in restoring.restored]
 
 
 def _name_and_kind(node: ir.Node) -> tuple[str, str]:
@@ -162,16 +164,16 @@ def _replace_nodes(nodes: list[ir.Node], opset: int, maybe_double: bool) -> list
 
 
 class ConvertPass(ir.passes.InPlacePass):
-    """`changes` then says what became of each foreign node."""
+    """`changes` then says what became of each foreign node, and of each lowering."""
 
     def __init__(self) -> None:
         super().__init__()
         self.changes: list[Change] = []
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        self.changes = _unknown_nodes(model)
+        self.changes = _restore_lowerings(model) + _unknown_nodes(model)
         if not any(map(rule_for, all_nodes(model))):
-            return ir.passes.PassResult(model, modified=False)
+            return ir.passes.PassResult(model, any(change.became for change in self.changes))
         # Such a function's nodes have no attributes of their own until it is inlined.
         while any(map(_takes_attributes, model.functions.values())):
             if not passes.InlinePass(criteria=_takes_attributes)(model).modified:

@@ -1,0 +1,54 @@
+"""RoIPool and PSRoIPool, whose bins are whole cells.
+
+ONNX's MaxRoiPool is not used: a far box overflows its integers, and few runtimes have it.
+"""
+
+import numpy as np
+
+from roideploy_export._passes.portable.bins import Bins, Line, reduce_bins
+from roideploy_export._passes.portable.boxes import Attributes, Pyramid, scaled
+from roideploy_export._passes.portable.builder import FLOAT, INT, Term
+from roideploy_export._passes.portable.grid import Axis, output_axes
+from roideploy_export._passes.portable.table import Table, cell_rows
+
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+def _line(axis: Axis, start: Term, length: Term, limit: Term) -> Line:
+    extent, last = length.at_least(1) / axis.bins, limit.cast(FLOAT)
+    first = (start + (axis.numbers * extent).floor()).clip(0, last)
+    count = (start + ((axis.numbers + 1) * extent).ceil()).clip(0, last) - first
+    return Line(first, 0, 1, 1, count, count.at_least(1).reciprocal())
+
+
+def _pool(attributes: Attributes, features: Term, rois: Term, sensitive: bool) -> Term:
+    pyramid = Pyramid(attributes, rois, [features])
+    rows, columns = output_axes(rois.builder, attributes)
+    x1, y1, x2, y2 = (scaled(end, pyramid.scale).round() for end in pyramid.boxes.coordinates)
+    if sensitive:
+        groups, extra, unread = rows.bins * columns.bins, 0, 1
+        plane = pyramid.plane(groups, (rows.numbers * columns.bins + columns.numbers).cast(INT))
+        cells = cell_rows(features, groups=groups)
+    else:
+        extra, unread = 1, 0
+        plane, cells = pyramid.plane(), cell_rows(features)
+        cells = (cells > _LOWEST).choose(cells, _LOWEST)  # which passes over NaN
+    bins = Bins(
+        (rois.length(), 1, rows.bins, columns.bins),
+        pyramid.live,
+        pyramid.boxes.fill,
+        plane,
+        _line(rows, y1, y2 - y1 + extra, plane.height - unread),
+        _line(columns, x1, x2 - x1 + extra, plane.width - unread),
+        "mean" if sensitive else "max",
+        margin=None,
+    )
+    return reduce_bins(Table([cells]), bins)
+
+
+def roi_pool(attributes: Attributes, features: Term, rois: Term) -> Term:
+    return _pool(attributes, features, rois, sensitive=False)
+
+
+def ps_roi_pool(attributes: Attributes, features: Term, rois: Term) -> Term:
+    return _pool(attributes, features, rois, sensitive=True)

@@ -1,0 +1,122 @@
+"""The operators whose samples are moved by learnt offsets."""
+
+import math
+
+import numpy as np
+
+from roideploy_export._passes.portable.bins import Bins, Line, reduce_bins
+from roideploy_export._passes.portable.boxes import Attributes, Pyramid, scaled
+from roideploy_export._passes.portable.builder import FLOAT, INT, Length, Operand, Term
+from roideploy_export._passes.portable.grid import Axis, output_axes
+from roideploy_export._passes.portable.table import OFF_THE_MAP, Plane, Table, cell_rows
+
+
+def _offsets_of_bins(offsets: Term, boxes: Term, rows: Axis, columns: Axis) -> list[Term]:
+    """Along x and along y, each as [K,classes,Ph,Pw]."""
+    _, channels, *sides = offsets.lengths(4)
+    offsets = offsets.slice(0, boxes).cast(FLOAT)
+    for n, (axis, parts) in enumerate(zip((rows, columns), sides, strict=True), 2):
+        shares = offsets.builder.constant(np.arange(axis.bins) / axis.bins)
+        offsets = offsets.take((shares * parts.cast(FLOAT)).floor().cast(INT).at_most(parts - 1), n)
+    pairs = offsets.reshape(boxes, channels // 2, 2, rows.bins, columns.bins)
+    return [pairs.take(n, 2) for n in (0, 1)]
+
+
+def deform_ps_roi_pool(
+    attributes: Attributes, features: Term, rois: Term, offsets: Term | None = None
+) -> Term:
+    builder, pyramid = rois.builder, Pyramid(attributes, rois, [features])
+    rows, columns = output_axes(builder, attributes)
+    side, samples = attributes["group_size"], attributes["sample_per_part"]
+    group_y, group_x = (np.arange(axis.bins) * side // axis.bins for axis in (rows, columns))
+    within = builder.constant(group_y[:, None] * side + group_x, INT)
+    live, fill = pyramid.live, pyramid.boxes.fill
+    classes: Length = 1
+    shift_x: Operand = 0
+    shift_y: Operand = 0
+    if offsets is not None:
+        classes = offsets.lengths(2)[1] // 2
+        within = within + (classes.count_up() * side**2).unsqueeze(1, 2)
+        along_x, along_y = _offsets_of_bins(offsets, rois.length(), rows, columns)
+        finite = along_x.is_finite() & along_y.is_finite()
+        live, fill = live & finite, (live & ~finite).choose(math.nan, fill)
+        shift_x, shift_y = along_x * attributes["trans_std"], along_y * attributes["trans_std"]
+
+    def line(axis: Axis, first: Term, last: Term, shift: Operand) -> Line:
+        start = scaled(first.round(), pyramid.scale) - 0.5
+        length = (scaled(last.round() + 1, pyramid.scale) - 0.5 - start).at_least(0.1)
+        extent = length / axis.bins
+        base = start + axis.numbers * extent + (shift * length if isinstance(shift, Term) else 0)
+        return Line(base, 0, extent / samples, 1, samples, 1)
+
+    x1, y1, x2, y2 = pyramid.boxes.coordinates
+    bins = Bins(
+        (rois.length(), classes, rows.bins, columns.bins),
+        live,
+        fill,
+        pyramid.plane(classes * side**2, within),
+        line(rows, y1, y2, shift_y),
+        line(columns, x1, x2, shift_x),
+        "inside",
+        margin=0.5,
+    )
+    return reduce_bins(Table([cell_rows(features, classes, side**2)]), bins)
+
+
+def _block_depth(first: int, channels: int, in_group: Term) -> Term:
+    """The most channels that divide the sampled ones into blocks, each within an offset group."""
+    builder, common = in_group.builder, math.gcd(first, channels)
+    divisors = builder.integers([n for n in range(1, common + 1) if common % n == 0])
+    fitting = divisors * (in_group // divisors * divisors).equals(in_group).cast(INT)
+    ends = builder.integers([first, first + channels - 1]) // in_group
+    in_one_group = ends.take([0]).equals(ends.take([1]))
+    return in_one_group.choose(channels, fitting.reduce("Max", keep=True))
+
+
+def _origins(attributes: Attributes, side: str, pad: str, length: Term, taps: list[int]) -> Term:
+    """Where each tap of each output lies along one axis before it is moved, as [T,length]."""
+    dilated = [tap * attributes[f"dilation_{side}"] - attributes[f"pad_{pad}"] for tap in taps]
+    outputs: Term = length.count_up() * attributes[f"stride_{side}"]
+    return (length.builder.integers(dilated).unsqueeze(1) + outputs).cast(FLOAT)
+
+
+def deform_im2col(
+    attributes: Attributes, features: Term, offsets: Term, mask: Term | None = None
+) -> Term:
+    """ONNX's DeformConv is not used: it needs opset 19, and few runtimes have it."""
+    first, channels = attributes["first_channel"], attributes["channels"]
+    taps = attributes["kernel_height"] * attributes["kernel_width"]
+    images, all_channels, height, width = features.lengths(4)
+    _, offset_channels, rows, columns = offsets.lengths(4)
+    groups = offset_channels // (2 * taps)
+    depth = _block_depth(first, channels, all_channels // groups)
+    blocks = features.builder.integers([channels]) // depth
+    group_of_block = (blocks.count_up() * depth + first) // (all_channels // groups)
+
+    def of_blocks(values: Term, *inner: int) -> Term:
+        grouped = values.cast(FLOAT).reshape(images, groups, *inner, rows, columns)
+        return grouped.take(group_of_block, 1)
+
+    def in_order(values: Term) -> Term:
+        """From [N,blocks,T,Ho,Wo] to [N,Ho×Wo,T,blocks], so that the samples are channels-last."""
+        return values.reshape(images, blocks, taps, rows * columns).transpose(0, 3, 2, 1)
+
+    tap_y, tap_x = (n.tolist() for n in np.divmod(np.arange(taps), attributes["kernel_width"]))
+    top = _origins(attributes, "height", "top", rows, tap_y).unsqueeze(2)
+    left = _origins(attributes, "width", "left", columns, tap_x).unsqueeze(1)
+    pairs = of_blocks(offsets, taps, 2)
+    y, x = in_order(top + pairs.take(0, 3)), in_order(left + pairs.take(1, 3))
+    factor = (y.is_nan() | x.is_nan()).choose(
+        math.nan, 1 if mask is None else in_order(of_blocks(mask, taps))
+    )
+    y, x = (
+        ((at >= -1) & (at < size.cast(FLOAT))).choose(at, OFF_THE_MAP)
+        for at, size in ((y, height), (x, width))
+    )
+    table = Table([cell_rows(features.slice(first, first + channels, 1), blocks)])
+    starts = ((images * blocks).count_up() * (height * width)).reshape(images, 1, 1, blocks)
+    samples = table.bilinear(Plane(starts, height, width), y, x, factor)
+    if attributes["channels_last"]:
+        return samples.reshape(images, rows, columns, taps * channels)
+    samples = samples.reshape(images, rows * columns, taps, channels).transpose(0, 3, 2, 1)
+    return samples.reshape(images, channels * taps, rows, columns)

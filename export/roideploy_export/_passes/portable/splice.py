@@ -1,0 +1,36 @@
+"""Puts nodes in the place of others."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+
+def substitute(old: ir.Node, nodes: Sequence[ir.Node]) -> None:
+    """The last of the nodes takes the old one's names and uses. The old one stays, unused."""
+    new, result = nodes[-1], old.outputs[0]
+    new.name, new.doc_string = old.name, old.doc_string
+    new.metadata_props.update(old.metadata_props)
+    output = new.outputs[0]
+    output.name, output.doc_string = result.name, result.doc_string
+    output.type, output.shape = result.type, result.shape
+    assert old.graph is not None
+    old.graph.insert_before(old, nodes)
+    result.replace_all_uses_with(output, replace_graph_outputs=True)
+
+
+def detach(node: ir.Node) -> None:
+    """It then uses no value, and nor do the nodes of its subgraphs."""
+    for index in range(len(node.inputs)):
+        node.replace_input_with(index, None)
+    for attribute in node.attributes.values():
+        for inner in attribute.as_graph() if attribute.type == ir.AttributeType.GRAPH else ():
+            detach(inner)
+
+
+def remove_unused(nodes: Sequence[ir.Node]) -> None:
+    """Of these nodes, which are in order."""
+    for node in reversed(nodes):
+        if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+            detach(node)
+            assert node.graph is not None
+            node.graph.remove(node, safe=True)
