@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import tensorrt_rtx as trt
@@ -217,13 +218,23 @@ def released_names(module):
     return [name.split(".")[2] for name in names if name.startswith(f"{module}.")]
 
 
-@pytest.mark.parametrize("name", ["detectron2", "mmdet", "mmrotate"])
-def test_a_stored_detector_of_format_2(name):
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(2, "detectron2"), (2, "mmdet"), (2, "mmrotate"), (3, "detectron2"), (3, "mmrotate")],
+)
+def test_a_stored_detector_of_a_later_format(version, name):
     expected = dict(np.load(DATA / "version-2" / name / "results.npz"))
-    detector = roideploy.Detector(DATA / "version-2" / name / "model.onnx")
+    detector = roideploy.Detector(DATA / f"version-{version}" / name / "model.onnx")
     assert detector.class_names == ["cat", "dog"]
     assert len(expected["boxes"]) >= 3
     assert_partners(detector(expected.pop("photo")), expected)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_other_detectors_still_write_their_format(version):
+    model = onnx.load(DATA / f"version-{version}" / "detectron2" / "model.onnx")
+    stored = {entry.key: entry.value for entry in model.metadata_props}
+    assert Settings.from_metadata(stored).to_metadata().items() <= stored.items()
 
 
 def test_torchvisions_detectors_still_write_format_1():
@@ -237,7 +248,7 @@ def test_torchvisions_detectors_still_write_format_1():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "reads up to 2; upgrade it"),
+        ({"format_version": 4}, "reads up to 3; upgrade it"),
         ({"resize": "lanczos"}, "damaged: resize is 'lanczos'"),
         ({"border": {"size": None}}, "damaged"),
     ],

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,13 +25,15 @@ class CannotRunError(RuntimeError):
 class Contestant:
     name: str
     runner: Runner
+    # From the inputs and the outputs to what is compared.
+    view: Callable[[Arrays, Arrays], Arrays] = lambda _, outputs: outputs
 
     def run(self, inputs: Arrays) -> Arrays:
         taken = self.runner.dtypes
         if taken.keys() != inputs.keys():
             raise ValueError(f"{self.name} takes {', '.join(taken)}, and not {', '.join(inputs)}")
         try:
-            outputs = self.runner(cast_feeds(self.runner, inputs))
+            outputs = self.view(inputs, self.runner(cast_feeds(self.runner, inputs)))
         except Exception as error:
             raise CannotRunError(f"{self.name} fails on the inputs: {error}") from None
         return {name: np.asarray(value) for name, value in outputs.items()}
@@ -57,7 +59,8 @@ def _compare_settings(first: Contestant, second: Contestant) -> list[Difference]
         return []
     wanted, found = dataclasses.asdict(ours), dataclasses.asdict(theirs)
     # An engine adds its greatest batch, and may lose its class names.
-    names = [name for name in wanted if name != "max_batch" and wanted[name] != found[name]]
+    free = ("max_batch", "end_to_end")
+    names = [name for name in wanted if name not in free and wanted[name] != found[name]]
     return [
         Difference(f"the setting {name}", 1, np.inf, fault="differs")
         for name in names

@@ -64,6 +64,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="skip the heads' padding rows: faster on a CPU, but for ONNX Runtime only",
     )
+    add(
+        "--end-to-end",
+        action="store_true",
+        help="the graph takes uint8 photos of any size, and gives results in their pixels",
+    )
     add("--classes", metavar="FILE", help="the class names, one a line")
     add(
         "--norm-eps",
@@ -154,6 +159,7 @@ def run(arguments: argparse.Namespace) -> None:
             tolerance=arguments.tolerance,
             allow_overrides=arguments.allow_overrides,
             config=source.config,
+            end_to_end=arguments.end_to_end,
         )
 
     say(f"Wrote {arguments.output}")

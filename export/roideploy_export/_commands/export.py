@@ -28,6 +28,7 @@ from roideploy_export._detectors.wrappers import explain_wrapper, named_inside, 
 from roideploy_export._graph import nodes
 from roideploy_export._graph.model_file import save_model
 from roideploy_export._io import files
+from roideploy_export._passes.end_to_end import EndToEndPass, expect_opset
 from roideploy_export._passes.half import HalfPrecisionPass
 from roideploy_export._torch.borrow import borrowed
 from roideploy_export._torch.flat import Dynamic, Flat
@@ -155,6 +156,7 @@ def export(
     tolerance: float | None = None,
     allow_overrides: bool = False,
     config: Any = None,
+    end_to_end: bool = False,
 ) -> Report:
     """Writes `model` as an ONNX file in which each RoI operator is one of roideploy's nodes.
 
@@ -166,7 +168,8 @@ def export(
     and its `args` are RGB images for the check, or None. The last two need their `config`, or its
     file, which says how photos are prepared. `trim` makes the heads skip the padding rows, which
     TensorRT cannot build. A detector is refused if a subclass or a hook replaces logic that the
-    file does in its own way, unless `allow_overrides`.
+    file does in its own way, unless `allow_overrides`. With `end_to_end`, its graph takes uint8
+    photos of any size, and gives results in their pixels.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
@@ -194,6 +197,13 @@ def export(
             f"trim, class names and a config are only for an R-CNN of {', '.join(FRAMEWORKS)}, "
             f"and the model is a {type(model).__name__}"
         )
+    if end_to_end and not adapter:
+        raise ValueError(
+            f"end to end is only for an R-CNN of {', '.join(FRAMEWORKS)}, "
+            f"and the model is a {type(model).__name__}"
+        )
+    if end_to_end:
+        expect_opset(opset)
     with files.staged(path) as draft, borrowed(model):
         if adapter:
             graph, compare = _trace_detector(
@@ -206,6 +216,8 @@ def export(
         _expect_deployable(graph)
         if fp16:
             HalfPrecisionPass()(graph)
+        if end_to_end:
+            EndToEndPass()(graph)
         save_model(graph, draft)
         tolerance = tolerance_for(tolerance, nodes.has_halves(graph))
         tally, difference = compare(draft, tolerance) if check else (Tally(), None)

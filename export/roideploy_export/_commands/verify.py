@@ -1,11 +1,15 @@
 """Runs two models on the same inputs, and compares their outputs and their times."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 
 from roideploy._core.extras import require
+from roideploy._detector.settings import PHOTO_INPUT, Settings
 from roideploy._runtime.runner import open_model
 from roideploy._runtime.session import CPU
 from roideploy._runtime.tensorrt.plan import is_engine
+from roideploy_export._check.end_to_end import PreparingRunner, comparable, settings_of
 from roideploy_export._check.examples import read_examples
 from roideploy_export._check.runs import Comparison, Contestant, compare_and_time
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
@@ -22,6 +26,12 @@ def _provider(text: str) -> str:
     raise ValueError(f"ONNX Runtime has no provider {text!r} here; it has {', '.join(known)}")
 
 
+def _on_photos(contestant: Contestant, otherwise: Settings) -> Contestant:
+    runner, settings = contestant.runner, settings_of(contestant.runner, otherwise)
+    runner = runner if settings.end_to_end else PreparingRunner(runner, settings)
+    return Contestant(contestant.name, runner, functools.partial(comparable, settings))
+
+
 def verify(
     paths: tuple[str, str], provider: str, examples: Sequence[str], tolerance: float | None
 ) -> Comparison:
@@ -34,6 +44,11 @@ def verify(
     half = half_inputs or any(map(has_halves, models))
     # A GPU multiplies float32 with the 10 bits of TF32.
     tolerance = tolerance_for(tolerance, half, tf32=is_engine(paths[1]) or provider != CPU)
+    model, settings = models[0], Settings.from_metadata(first.runner.metadata)
+    if settings and (settings.end_to_end or PHOTO_INPUT in second.runner.dtypes):
+        first, second = _on_photos(first, settings), _on_photos(second, settings)
+        model = model if settings.end_to_end else models[-1]
+        model.metadata_props.update(dataclasses.replace(settings, end_to_end=True).to_metadata())
     if examples:
-        return compare_and_time(first, second, read_examples(models[0], examples), tolerance)
-    return compare_and_time(first, second, [(None, synthetic_inputs(models[0]))], tolerance)
+        return compare_and_time(first, second, read_examples(model, examples), tolerance)
+    return compare_and_time(first, second, [(None, synthetic_inputs(model))], tolerance)

@@ -12,7 +12,7 @@ from roideploy._core.extras import require
 from roideploy._detector.inputs import prepare
 from roideploy._detector.resize import Array
 from roideploy._detector.results import finish
-from roideploy._detector.settings import Settings, Size
+from roideploy._detector.settings import THRESHOLD_INPUT, Settings, Size
 from roideploy._photos import Photo, as_pixels
 from roideploy._runtime.runner import SessionRunner, open_model
 from roideploy._runtime.session import CUDA, Provider, default_providers, with_options
@@ -88,11 +88,14 @@ class Detector:
         settings = Settings.from_metadata(model.metadata)
         if settings is None:
             raise ValueError(f"{path} is not a detector from `roideploy export`")
-        self._settings, self._dtype = settings, model.dtypes["images"]
+        self._settings, self._dtype = settings, model.dtypes[settings.image_input]
         self._runner = model
-        self._plans_each_shape = (
-            isinstance(model, SessionRunner) and CUDA in model.session.get_providers()
-        )
+        self._plans_each_shape, self._optional_feeds = False, {}
+        if isinstance(model, SessionRunner):
+            self._plans_each_shape = CUDA in model.session.get_providers()
+            optional = [given.name for given in model.session.get_overridable_initializers()]
+            if score_threshold and THRESHOLD_INPUT in optional:
+                self._optional_feeds = {THRESHOLD_INPUT: np.array(score_threshold, np.float32)}
         self.class_names = list(settings.class_names) if settings.class_names else None
         self.box_convention = settings.box_convention
 
@@ -142,7 +145,7 @@ class Detector:
 
     def _detect(self, batch: Sequence[_Prepared]) -> Iterator[tuple[int, Detections]]:
         feeds = {name: np.concatenate([p.feeds[name] for p in batch]) for name in batch[0].feeds}
-        outputs = self._runner(feeds)
+        outputs = self._runner(feeds | self._optional_feeds)
         for n, photo in enumerate(batch):
             yield photo.place, self._finish(outputs, n, photo.size)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from roideploy._detector.resize import RESIZES, Array
 from roideploy._detector.results import photo_ratio
-from roideploy._detector.settings import Settings
+from roideploy._detector.settings import PHOTO_INPUT, Settings
 
 
 def normalisation(settings: Settings) -> tuple[np.float32, Array, Array]:
@@ -34,7 +34,12 @@ def _normalise(settings: Settings, planes: Array, target: Array) -> None:
 def prepare(
     settings: Settings, images: Sequence[Array], dtype: np.dtype[np.generic]
 ) -> dict[str, Array]:
-    """The graph's inputs: the images resized, normalised and padded as their framework does it."""
+    """The graph's inputs: the images resized, normalised and padded as their framework does it.
+
+    An end-to-end graph does that itself, and takes images of one size as they are.
+    """
+    if settings.end_to_end:
+        return {PHOTO_INPUT: np.stack(images)}
     resized = [settings.resized(*image.shape[:2]) for image in images]
     sizes = np.array([settings.bordered(size) for size in resized], np.int32)
     shape = (len(images), len(settings.mean), *settings.padded(np.max(resized, 0).tolist()))

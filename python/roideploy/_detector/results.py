@@ -27,7 +27,7 @@ def _keypoints(settings: Settings, heatmaps: Array, boxes: Array, ratio: Array) 
     return {"keypoints": points}
 
 
-def _boxes_in_photo(settings: Settings, boxes: Array, original: Size) -> tuple[Array, Array]:
+def boxes_in_photo(settings: Settings, boxes: Array, original: Size) -> tuple[Array, Array]:
     """Also which of them stay, since detectron2 clips them again and drops the empty ones."""
     ratio, limits = photo_ratio(settings, original), np.array(original[::-1], np.float32)
     boxes = rotated.rescaled(boxes, ratio) if settings.is_rotated else boxes * np.tile(ratio, 2)
@@ -40,10 +40,27 @@ def _boxes_in_photo(settings: Settings, boxes: Array, original: Size) -> tuple[A
     return boxes, (boxes[:, 2:] - boxes[:, :2]).min(1) > 0
 
 
+def _pasted(settings: Settings, rows: Mapping[str, Array], size: Size, as_runs: bool) -> Any:
+    return (run_length_masks if as_runs else dense_masks)(settings, rows, size)
+
+
+def _finish_end_to_end(
+    settings: Settings, outputs: Mapping[str, Array], original: Size, as_runs: bool
+) -> dict[str, Any]:
+    """Only the masks are left to paste."""
+    result = {name: rows for name, rows in outputs.items() if name != "mask_boxes"}
+    result["labels"] = result["labels"].astype(np.int64)
+    if "masks" in result:
+        result["masks"] = _pasted(settings, outputs, original, as_runs)
+    return result
+
+
 def finish(
     settings: Settings, outputs: Mapping[str, Array], original: Size, as_runs: bool = False
 ) -> dict[str, Any]:
-    boxes, kept = _boxes_in_photo(settings, outputs["boxes"].astype(np.float32), original)
+    if settings.end_to_end:
+        return _finish_end_to_end(settings, outputs, original, as_runs)
+    boxes, kept = boxes_in_photo(settings, outputs["boxes"].astype(np.float32), original)
     boxes = boxes[kept]
     rows = {
         name: values[kept].astype(np.int64 if name == "labels" else np.float32, copy=False)
@@ -55,8 +72,7 @@ def finish(
     if settings.box_convention == "degrees":
         result["boxes"] = rotated.in_degrees(boxes)
     if "masks" in rows:
-        paste = run_length_masks if as_runs else dense_masks
-        result["masks"] = paste(settings, rows["masks"], boxes, original)
+        result["masks"] = _pasted(settings, rows | {"boxes": boxes}, original, as_runs)
     if "keypoint_heatmaps" in rows:
         ratio = photo_ratio(settings, original)
         result |= _keypoints(settings, rows["keypoint_heatmaps"], rows["boxes"], ratio)

@@ -7,14 +7,14 @@ import numpy as np
 
 from roideploy._detector.resize import Array
 
-_NEARLY_UPRIGHT = np.radians(1)  # detectron2 clips only such boxes
-_CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]], np.float32)
+NEARLY_UPRIGHT = np.radians(1)  # detectron2 clips only such boxes
+CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]], np.float32)
 
 
 def corners(boxes: Array) -> Array:
     """From [...,5] to [...,4,2]: clockwise, from the one that is top left at an angle of 0."""
     cos, sin = np.cos(boxes[..., 4:]), np.sin(boxes[..., 4:])
-    along, across = _CORNERS[:, 0] * boxes[..., 2:3], _CORNERS[:, 1] * boxes[..., 3:4]
+    along, across = CORNERS[:, 0] * boxes[..., 2:3], CORNERS[:, 1] * boxes[..., 3:4]
     turned = np.stack([along * cos - across * sin, along * sin + across * cos], -1)
     return np.asarray(boxes[..., None, :2] + turned)
 
@@ -32,7 +32,7 @@ def clip_if_upright(boxes: Array, limits: Array) -> Array:
     centres, sides = boxes[:, :2], boxes[:, 2:4]
     starts, ends = ((centres + half * sides).clip(0, limits) for half in (-0.5, 0.5))
     clipped = np.hstack([(starts + ends) / 2, np.minimum(sides, ends - starts), boxes[:, 4:]])
-    return np.where(np.abs(boxes[:, 4:]) <= _NEARLY_UPRIGHT, clipped, boxes).astype(np.float32)
+    return np.where(np.abs(boxes[:, 4:]) <= NEARLY_UPRIGHT, clipped, boxes).astype(np.float32)
 
 
 def in_degrees(boxes: Array) -> Array:

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+PHOTO_INPUT, THRESHOLD_INPUT = "image", "score_threshold"  # of an end-to-end graph
 _KEY, _NAMES_KEY = "roideploy.detector", "roideploy.class_names"
 
 Size = tuple[int, int]  # height and width
@@ -76,6 +77,8 @@ class Settings:
     pad_value: float = 0.0  # after normalising
     mask_threshold: float = 0.5  # a negative one asks for probabilities, as uint8
     box_convention: str = "xyxy"
+    # Format 3 adds this, and only such a detector has that format.
+    end_to_end: bool = False  # the graph itself prepares photos and finishes results by the above
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -99,6 +102,10 @@ class Settings:
     def takes_photo_ratios(self) -> bool:
         """mmrotate suppresses boxes in the photo's pixels, where their overlaps differ a little."""
         return self.is_rotated and self.framework == "mmdet"
+
+    @property
+    def image_input(self) -> str:
+        return PHOTO_INPUT if self.end_to_end else "images"
 
     def _scaled(self, height: int, width: int) -> Size:
         if self.fixed_size is not None:
@@ -132,8 +139,11 @@ class Settings:
         # The names are an entry of their own, which an engine can do without.
         names = fields.pop("class_names")
         version = FORMAT_VERSION
-        if fields.items() >= _FORMAT_1_DEFAULTS.items():  # which the first release reads, too
+        # It gets the earliest format that can say it all, so that earlier releases read it too.
+        if fields.items() >= _FORMAT_1_DEFAULTS.items():
             version, fields = 1, {k: v for k, v in fields.items() if k not in _FORMAT_1_DEFAULTS}
+        elif not self.end_to_end:
+            version, fields = 2, {k: v for k, v in fields.items() if k != "end_to_end"}
         text = json.dumps({"format_version": version, **fields})
         return {_KEY: text} | ({_NAMES_KEY: json.dumps(names)} if names else {})
 

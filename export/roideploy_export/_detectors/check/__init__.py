@@ -14,6 +14,7 @@ from roideploy_export._check.pairing import largest_gap, pair, unlike_partners
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import TOLERANCE, Difference, MismatchError, difference
 from roideploy_export._detectors.check.cases import Case, cases
+from roideploy_export._detectors.check.end_to_end import EndToEndCheck
 from roideploy_export._detectors.check.finishing import compare_finishing
 from roideploy_export._detectors.check.probe import Probe
 from roideploy_export._detectors.check.stages import (
@@ -42,6 +43,10 @@ class _Check:
         self._stages = StageComparer(description, tolerance)
         self._tolerance = tolerance
         self._output_names = output_names(description)
+        length = description.selection.max_output
+        self._ends = (
+            EndToEndCheck(self._probe, length, tolerance) if self._probe.is_end_to_end else None
+        )
 
     def _rows(self, stages: Stages, image: int) -> dict[str, Array]:
         """One image's detections, with their masks and heat maps."""
@@ -126,6 +131,12 @@ class _Check:
         for image, (photo, results) in enumerate(zip(photos, recording.results, strict=True)):
             rows, size = self._rows(expected, image), (photo.shape[0], photo.shape[1])
             yield from compare_finishing(self._probe.settings, rows, results, size, tolerance)
+            if self._ends:
+                yield from self._ends.compare_ends(photo, rows, results)
+
+    def compare_end_to_end(self, photo: Array, like: Stages) -> Iterator[Difference]:
+        if self._ends:
+            yield from self._ends.compare_whole(photo, self._rows(self._completed(like), 0))
 
     def compare_on_random_logits(self, photo: Array, like: Stages) -> Iterator[Difference]:
         """So that the last stages have work, even if the model finds nothing in any picture."""
@@ -135,7 +146,11 @@ class _Check:
             for name, logits in like.items()
             if name.startswith("logits.")
         }
-        yield from self._by_stage(self._completed(self._reference([photo], given).stages), given)
+        recording = self._reference([photo], given)
+        expected = self._completed(recording.stages)
+        yield from self._by_stage(expected, given)
+        if self._ends:
+            yield from self._ends.compare_ends(photo, self._rows(expected, 0), *recording.results)
 
 
 def _add(tally: Tally, differences: Iterable[Difference], where: str) -> None:
@@ -177,6 +192,8 @@ def check_detector(
         if n == 0:
             differences = check.compare_on_random_logits(case.photos[0], recording.stages)
             _add(tally, differences, f"{case.name}, with random scores")
+            differences = check.compare_end_to_end(case.photos[0], recording.stages)
+            _add(tally, differences, f"{case.name} and its mirror image")
     if not tally.totals[_FINAL].compared:
         warnings.warn(
             "the model finds nothing in the example, so its stages were compared "

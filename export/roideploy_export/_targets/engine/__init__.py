@@ -104,11 +104,11 @@ def _ranges(
         return check_ranges(graph, shapes)
     if any(node.op_type == "NonZero" for node in graph.graph):
         raise ValueError("this detector is for ONNX Runtime only: export it again without --trim")
-    batch = max_batch or max((shape[0] for shape in shapes.get("images", ()) if shape), default=1)
+    given = shapes.get(settings.image_input, ())
+    batch = max_batch or max((shape[0] for shape in given if shape), default=1)
     ranges = check_ranges(graph, detector_ranges(settings, batch) | dict(shapes))
-    graph.metadata_props.update(
-        dataclasses.replace(settings, max_batch=int(ranges["images"][2][0])).to_metadata()
-    )
+    batch = int(ranges[settings.image_input][2][0])
+    graph.metadata_props.update(dataclasses.replace(settings, max_batch=batch).to_metadata())
     return ranges
 
 

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from roideploy._detector.settings import Settings
+from roideploy._detector.settings import PHOTO_INPUT, Settings
 from roideploy_export._graph.nodes import fed_inputs
 
 Shape = Sequence[int]
 Range = tuple[Shape, Shape, Shape]
+
+_PHOTO_SIZES = (1, 1), (1080, 1920), (4096, 4096)  # that an end-to-end engine takes by default
 
 
 def text_of(shapes: Sequence[Sequence[object]]) -> str:
@@ -43,9 +45,13 @@ def _expect_fit(value: ir.Value, given: Range) -> None:
 
 
 def detector_ranges(settings: Settings, max_batch: int) -> dict[str, Sequence[Shape]]:
-    """Every size that the detector's own resize can give."""
+    """Every size that the detector's own resize can give, or photos if the graph resizes them."""
     (least, greatest), channels = settings.size_range(), len(settings.mean)
     sizes, batches = (least, settings.usual_size(), greatest), (1, 1, max_batch)
+    if settings.end_to_end:
+        sides = ((1, 1), *sizes[1:]) if settings.resize == "none" else _PHOTO_SIZES
+        photos = zip(batches, sides, strict=True)
+        return {PHOTO_INPUT: [(batch, *size, settings.photo_channels) for batch, size in photos]}
     images = [(batch, channels, *size) for batch, size in zip(batches, sizes, strict=True)]
     pairs = ["image_sizes", "photo_ratios"] if settings.takes_photo_ratios else ["image_sizes"]
     return {"images": images} | {name: [(batch, 2) for batch in batches] for name in pairs}

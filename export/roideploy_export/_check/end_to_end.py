@@ -1,0 +1,105 @@
+"""Lets an end-to-end detector be compared with another, or with a plain one.
+
+Both take photos, and their results are put in one form that no rounding makes jump.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from roideploy._detector import masks
+from roideploy._detector.inputs import prepare
+from roideploy._detector.resize import Array, as_matrix
+from roideploy._detector.results import boxes_in_photo, finish
+from roideploy._detector.settings import PHOTO_INPUT, Settings, Size
+from roideploy._runtime.runner import Runner, cast_feeds
+from roideploy_export._check.outputs import live_rows, padding_fault
+from roideploy_export._check.tensors import Arrays
+
+
+class PreparingRunner:
+    """A plain detector that takes photos."""
+
+    def __init__(self, runner: Runner, settings: Settings) -> None:
+        self._runner, self._settings = runner, settings
+        self.dtypes: Mapping[str, np.dtype[np.generic]] = {PHOTO_INPUT: np.dtype(np.uint8)}
+        self.metadata = runner.metadata
+
+    def __call__(self, feeds: Arrays) -> dict[str, Array]:
+        prepared = prepare(self._settings, list(feeds[PHOTO_INPUT]), np.dtype(np.float32))
+        return self._runner(cast_feeds(self._runner, prepared))
+
+
+def _sampling(start: float, end: float, pixels: slice, cells: int) -> Array:
+    """[cells+1,pixels], which reads between the head's cells, where a resampled mask is exact."""
+    count = pixels.stop - pixels.start
+    at = (np.linspace(start, end, cells + 1) - 0.5 - pixels.start).clip(0, count - 1)
+    cell = np.floor(at).astype(np.intp)
+    taps = np.stack([cell, np.minimum(cell + 1, count - 1)]), np.stack([1 - at + cell, at - cell])
+    return as_matrix(taps, count)
+
+
+def _sampled_masks(settings: Settings, rows: Arrays, size: Size) -> Arrays:
+    cells = rows["masks"].shape[1:]
+    height, width = map(masks.cells_of_head, cells) if settings.end_to_end else cells
+    sampled = np.zeros((len(rows["masks"]), height + 1, width + 1), np.float32)
+    for target, box, laid in zip(
+        sampled, rows["boxes"], masks.lay(settings, rows, size), strict=True
+    ):
+        if (pasted := laid.rows(slice(None))).size:
+            down = _sampling(box[1], box[3], laid.down.pixels, height)
+            target[:] = down @ pasted @ _sampling(box[0], box[2], laid.across.pixels, width).T
+    return {"masks": sampled}
+
+
+def _bordered_masks(settings: Settings, rows: Arrays) -> Arrays:
+    """torchvision's, and how far each one's box is from where the detection's box puts it."""
+    strays = np.zeros((len(rows["boxes"]), 4), np.int32)
+    if not settings.end_to_end:
+        return {"masks": np.pad(rows["masks"], ((0, 0), (1, 1), (1, 1))), "mask_boxes": strays}
+    for stray, box, given in zip(strays, rows["boxes"], rows["mask_boxes"], strict=True):
+        for side, cells in zip((1, 0), rows["masks"].shape[1:], strict=True):
+            stray[side::2] = given[side::2] - masks.grown(box[side], box[side + 2], cells - 2)
+    return {"masks": rows["masks"], "mask_boxes": strays}
+
+
+def _comparable_rows(settings: Settings, rows: dict[str, Array], size: Size) -> Arrays:
+    pasting: dict[str, Array] = {
+        name: rows.pop(name) for name in ("masks", "mask_boxes") if name in rows
+    }
+    found = finish(settings, rows, size)
+    if settings.box_convention == "degrees":
+        found["boxes"] = np.hstack([found["boxes"][:, :4], np.radians(-found["boxes"][:, 4:])])
+    if not pasting:
+        return found
+    if not settings.end_to_end:
+        _, kept = boxes_in_photo(settings, rows["boxes"].astype(np.float32), size)
+        pasting["masks"] = pasting["masks"][kept].astype(np.float32)
+    pasting["boxes"] = found["boxes"]
+    if settings.framework == "torchvision":
+        return {**found, **_bordered_masks(settings, pasting)}
+    return {**found, **_sampled_masks(settings, pasting, size)}
+
+
+def comparable(settings: Settings, inputs: Arrays, outputs: Arrays) -> Arrays:
+    """In the photo's pixels, and padded as the outputs were. Angles are radians."""
+    if fault := padding_fault(outputs):
+        raise ValueError(f"it {fault}")
+    _, height, width, _ = inputs[PHOTO_INPUT].shape
+    batch, length = outputs["scores"].shape
+    images = [
+        _comparable_rows(settings, live_rows(outputs, n), (height, width)) for n in range(batch)
+    ]
+    padded = {"count": np.array([len(rows["boxes"]) for rows in images], np.int32)}
+    for name, like in images[0].items():
+        padded[name] = np.zeros((batch, length, *like.shape[1:]), like.dtype)
+        for target, rows in zip(padded[name], images, strict=True):
+            target[: len(rows[name])] = rows[name]
+    return padded
+
+
+def settings_of(runner: Runner, otherwise: Settings) -> Settings:
+    """An engine from trtexec has none of its own."""
+    settings = Settings.from_metadata(runner.metadata) or otherwise
+    return dataclasses.replace(settings, end_to_end=PHOTO_INPUT in runner.dtypes)

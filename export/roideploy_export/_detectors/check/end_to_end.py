@@ -1,0 +1,112 @@
+"""Checks what an end-to-end file does before and after its plain graph."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from roideploy._detector.inputs import normalisation, prepare
+from roideploy._detector.resize import Array
+from roideploy._detector.settings import PHOTO_INPUT, THRESHOLD_INPUT, Settings
+from roideploy_export._check.end_to_end import comparable
+from roideploy_export._check.outputs import compare_outputs, live_rows, padding_fault
+from roideploy_export._check.tensors import TOLERANCE, Arrays, Difference, difference
+from roideploy_export._detectors.check.finishing import compare_finishing
+from roideploy_export._detectors.check.probe import Probe
+from roideploy_export._detectors.reference import Stages
+from roideploy_export._graph.plain import INPUTS, PLAIN
+
+_PROLOGUE = "the image that the graph resizes"
+_EPILOGUE = "the graph's results in the photo's pixels"
+_WHOLE = "the whole file, with a threshold"
+
+Rows = Mapping[str, Array]
+
+
+def _pillow_may_differ(settings: Settings, photo: Array, gaps: Array) -> Array | None:
+    """Pillow 13 resizes some tall photos downwards first, which moves pixels by a level."""
+    lost_rows, lost_columns = np.subtract(photo.shape[:2], settings.resized(*photo.shape[:2]))
+    if settings.resize != "pillow" or lost_rows <= max(2 * lost_columns, 0):
+        return None
+    unit, _, std = normalisation(settings)
+    return np.asarray(np.rint(gaps * unit * std[:, None, None]) == 1)
+
+
+def _above(outputs: Arrays, thresholds: Array) -> Arrays:
+    live = np.arange(outputs["scores"].shape[1]) < outputs["count"][:, None]
+    kept = live & (outputs["scores"] >= thresholds)
+    rows = {name: values.copy() for name, values in outputs.items() if name != "count"}
+    for values in rows.values():
+        values[~kept] = 0
+    return rows | {"count": kept.sum(1).astype(np.int32)}
+
+
+class EndToEndCheck:
+    def __init__(self, probe: Probe, length: int, tolerance: float) -> None:
+        """`length` is the most detections of an image."""
+        self._probe, self._length, self._tolerance = probe, length, tolerance
+
+    def _ends(self, photos: Array, plain: Arrays) -> tuple[Stages, Stages]:
+        """What the prologue makes of the photos, and the epilogue of a plain graph's outputs."""
+        feeds = {PHOTO_INPUT: photos} | {PLAIN + name: values for name, values in plain.items()}
+        found = dict(self._probe.run_ends(feeds))
+        return {name: found.pop(PLAIN + name) for name in INPUTS if PLAIN + name in found}, found
+
+    def _padded(self, rows: Rows, batch: int = 1) -> Arrays:
+        count = len(rows["boxes"])
+        outputs = {"count": np.full(batch, count)}
+        for name, values in rows.items():
+            outputs[name] = np.zeros((batch, self._length, *values.shape[1:]), values.dtype)
+            outputs[name][:, :count] = values
+        return outputs
+
+    def compare_ends(self, photo: Array, rows: Rows, results: Rows) -> Iterator[Difference]:
+        """`rows` are the framework's detections, and `results` what it finished them to."""
+        settings = self._probe.settings
+        prepared, outputs = self._ends(photo[None], self._padded(rows))
+        # The framework may have had the photo in a batch, and `prepare` has agreed with it there.
+        for name, wanted in prepare(settings, [photo], np.dtype(np.float32)).items():
+            found, excused = prepared[name], None
+            if name == "images" and found.shape == wanted.shape:
+                excused = _pillow_may_differ(settings, photo, np.abs(found - wanted))
+            yield difference(_PROLOGUE, wanted, found, TOLERANCE, excused)
+        if fault := padding_fault(outputs):
+            yield Difference(_EPILOGUE, 1, math.inf, fault=f"are padded wrongly: the file {fault}")
+        size = photo.shape[0], photo.shape[1]
+        by_graph = live_rows(outputs, 0)
+        for result in compare_finishing(settings, rows, results, size, TOLERANCE, by_graph):
+            yield dataclasses.replace(result, name=_EPILOGUE)
+
+    def compare_whole(self, photo: Array, rows: Rows) -> Iterator[Difference]:
+        """The file as it was written, on a batch, against its three parts one after the other."""
+        settings = dataclasses.replace(self._probe.settings, end_to_end=True)
+        feeds = {PHOTO_INPUT: np.stack([photo, photo[:, ::-1]])}
+
+        def in_parts(inputs: Arrays) -> Arrays:
+            prepared, _ = self._ends(inputs[PHOTO_INPUT], self._padded(rows, batch=2))
+            return self._ends(inputs[PHOTO_INPUT], self._probe.run(prepared))[1]
+
+        # The threshold lies in the widest gap between two scores.
+        outputs = in_parts(feeds)
+        scores = np.unique(np.append(outputs["scores"][outputs["scores"] > 0], []))
+        widest = np.diff(scores).argmax() if len(scores) > 1 else 0
+        threshold = np.array(scores[widest : widest + 2].sum() / 2, np.float32)
+
+        def kept(all_rows: Arrays) -> Arrays:
+            return comparable(settings, feeds, _above(all_rows, threshold))
+
+        written = self._probe.run_written(feeds, {THRESHOLD_INPUT: threshold})
+        if fault := padding_fault(written):
+            yield Difference(_WHOLE, 1, math.inf, fault=f"is padded wrongly: it {fault}")
+        for found in compare_outputs(
+            lambda inputs: kept(in_parts(inputs)),
+            feeds,
+            kept(outputs),
+            comparable(settings, feeds, written),
+            self._tolerance,
+        ):
+            if not found.ok:
+                yield dataclasses.replace(found, name=f"in {_WHOLE}, {found.name}")
+            elif found.name == "detections":
+                yield dataclasses.replace(found, name=_WHOLE)

@@ -1,0 +1,77 @@
+"""Puts into a detector's graph what `roideploy.Detector` would do before and after it."""
+
+import dataclasses
+
+import numpy as np
+import onnx_ir as ir
+
+from roideploy._detector.settings import PHOTO_INPUT, THRESHOLD_INPUT, Settings
+from roideploy_export._graph import stages
+from roideploy_export._graph.nodes import remove_if_unused
+from roideploy_export._graph.plain import PLAIN, PREFIX
+from roideploy_export._passes.end_to_end.epilogue import finish
+from roideploy_export._passes.end_to_end.prologue import prepare
+from roideploy_export._passes.end_to_end.tensors import FIRST_OPSET, FLOAT, Tensor, Writer, where
+
+
+def expect_opset(opset: int) -> None:
+    if opset < FIRST_OPSET:
+        raise ValueError(f"end to end needs opset {FIRST_OPSET} or later, and not {opset}")
+
+
+def _add_threshold(graph: ir.Graph) -> None:
+    """Detections below it become padding, on which the heads that follow may save their work."""
+    named = {value.name: value for node in graph for value in node.outputs}
+    scores, groups = (named[f"{stages.PREFIX}detections.{name}"] for name in ("scores", "groups"))
+    # An input that is also an initializer may be left out.
+    default = ir.tensor(np.zeros((), np.float32), name=THRESHOLD_INPUT)
+    threshold = ir.val(THRESHOLD_INPUT, FLOAT, [], const_value=default)
+    graph.inputs.append(threshold)
+    graph.register_initializer(threshold)
+
+    writer, uses = Writer(f"{PREFIX}threshold/"), groups.uses()
+    is_low = writer.read(scores, FLOAT) < writer.read(threshold, FLOAT).reshape(-1, 1)
+    kept = where(is_low, -1, Tensor(writer, groups, ir.DataType.INT32))
+    for node, index in uses:
+        node.replace_input_with(index, kept.value)
+    # The exporters may have put either mark after the other's first use.
+    graph.extend(writer.nodes)
+    graph.sort()
+
+
+class EndToEndPass(ir.passes.InPlacePass):
+    """It comes after half precision, since all that it adds must stay float32."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        settings, graph = Settings.from_metadata(model.metadata_props), model.graph
+        if settings is None or settings.end_to_end:
+            raise ValueError("only a detector's plain graph can be made end to end")
+        expect_opset(model.opset_imports[""])
+        inputs = {str(value.name): value for value in graph.inputs}
+        outputs = {str(value.name): value for value in graph.outputs}
+        graph.inputs.clear()
+        graph.outputs.clear()
+
+        writer = Writer(PREFIX)
+        shape = ir.Shape(["batch", "photo_height", "photo_width", settings.photo_channels])
+        graph.inputs.append(ir.val(PHOTO_INPUT, ir.DataType.UINT8, shape))
+        prepared = prepare(settings, writer.read(graph.inputs[0], ir.DataType.UINT8))
+        for name, value in inputs.items():
+            made = prepared.inputs[name].cast(value.dtype or FLOAT).named(PLAIN + name).value
+            made.shape = value.shape
+            value.replace_all_uses_with(made)
+        prologue = len(writer.nodes)
+        graph.insert_before(graph[0], writer.nodes)
+
+        marks = {}
+        for name, value in outputs.items():
+            value.name = f"{PREFIX}{name}"
+            marks[name] = writer.read(value, value.dtype or FLOAT).named(PLAIN + name).value
+            marks[name].shape = value.shape
+        graph.outputs.extend(finish(settings, marks, prepared))
+        graph.extend(writer.nodes[prologue:])
+        _add_threshold(graph)
+        for node in writer.nodes:  # such as a remainder that nothing asked for
+            remove_if_unused(node.outputs[0])
+        model.metadata_props.update(dataclasses.replace(settings, end_to_end=True).to_metadata())
+        return ir.passes.PassResult(model, modified=True)

@@ -1,0 +1,110 @@
+"""Finds the peak of each heat map among the pixels of its box, with shapes that are fixed.
+
+The frameworks enlarge the whole map to the box, bicubically. Here only the pixels around its
+highest cells are computed, in ever finer steps, down to single ones.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from roideploy._detector.settings import Settings
+from roideploy_export._passes.end_to_end.tensors import FLOAT, INT, Tensor, join, where
+
+_CANDIDATES = 16
+_STEPS = 5  # to either side, in each round
+_REACH = 3  # cells to either side that a candidate's pixels read, if they lie within two of it
+_LONGEST_SIDE = 7000  # of a box, in a detector that sets no limit
+
+
+def _cubic(distances: Tensor) -> Tensor:
+    """Keys' kernel, with a = −0.75."""
+    d = abs(distances).at_most(2)
+    return where(d <= 1, (d * 1.25 - 2.25) * d * d + 1, (((d - 5) * d + 8) * d - 4) * -0.75)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    cells: int
+    pixels: Tensor  # [R,1,1,1]
+
+    def position(self, pixel: Tensor) -> Tensor:
+        return self.cells / self.pixels * (pixel + 0.5) - 0.5
+
+    def first_look(self) -> tuple[Tensor, Tensor]:
+        """Weights [R,1,cells,cells] that give the cells, or the pixels if those are fewer.
+
+        Also [R,1,cells,1], which is far below zero beyond the last pixel.
+        """
+        writer, line = self.pixels.writer, np.arange(self.cells)
+        counting = writer.tensor(line[:, None], FLOAT)
+        at = where(self.pixels < self.cells, self.position(counting), counting)
+        extended = np.arange(-2, self.cells + 2)
+        folding = extended.clip(0, self.cells - 1)[:, None] == line
+        return _cubic(at - extended) @ folding, (counting >= self.pixels).cast(FLOAT) * -1e30
+
+    def start(self, place: Tensor) -> tuple[Tensor, Tensor]:
+        """The pixel and the cell that are nearest to a place of the first look."""
+        nearest = ((place + 0.5) * self.pixels / self.cells).floor()
+        pixel = where(self.pixels < self.cells, place, nearest).at_most(self.pixels - 1)
+        return pixel, self.position(pixel).round()
+
+    def around(self, pixel: Tensor, cell: Tensor, level: int) -> tuple[Tensor, Tensor]:
+        """Pixels [R,K,candidates,steps], and their weights for the cells around `cell`."""
+        step = (self.pixels / (self.cells * _STEPS**level)).ceil()
+        pixels = (pixel + step * np.arange(-_STEPS, _STEPS + 1)).clip(0, self.pixels - 1)
+        pixels = where(abs(self.position(pixels) - cell) <= _REACH - 1, pixels, pixel)
+        offsets = (self.position(pixels) - cell).new_axes(4)
+        return pixels, _cubic(offsets - np.arange(-_REACH, _REACH + 1))
+
+    def patch(self, cell: Tensor) -> Tensor:
+        return (cell + np.arange(-_REACH, _REACH + 1)).clip(0, self.cells - 1).cast(INT)
+
+
+def _row_and_column(indices: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    rows = indices / width
+    return rows, indices - rows * width
+
+
+def _peaks(maps: Tensor, down: _Axis, across: _Axis, rounds: int) -> tuple[Tensor, Tensor, Tensor]:
+    """From [R,K,H,W] to the column, the row and the height of each peak, as [R,K,1]."""
+    (to_rows, no_row), (to_columns, no_column) = down.first_look(), across.first_look()
+    looked = to_rows @ maps @ to_columns.transpose(0, 1, 3, 2)
+    looked = looked + (no_row + no_column.transpose(0, 1, 3, 2))
+    _, best = looked.reshape(0, 0, -1).top(_CANDIDATES)
+    rows, columns = _row_and_column(best.new_axes(3), across.cells)
+    (y, y_cell), (x, x_cell) = down.start(rows.cast(FLOAT)), across.start(columns.cast(FLOAT))
+
+    cells = down.patch(y_cell).new_axes(4) * across.cells + across.patch(x_cell).new_axes(3)
+    patches = maps.reshape(0, 0, -1).take_along(cells.reshape(0, 0, -1), 2)
+    patches = patches.reshape(0, 0, _CANDIDATES, 2 * _REACH + 1, -1)
+    for level in range(1, rounds + 1):
+        ys, y_weights = down.around(y, y_cell, level)
+        xs, x_weights = across.around(x, x_cell, level)
+        heights = y_weights @ patches @ x_weights.transpose(0, 1, 2, 4, 3)
+        peaks, best = heights.reshape(0, 0, 0, -1).top(1)
+        rows, columns = _row_and_column(best, 2 * _STEPS + 1)
+        y, x = ys.take_along(rows, 3), xs.take_along(columns, 3)
+    peaks, best = peaks.take(0, 3).top(1)
+    return x.take(0, 3).take_along(best, 2), y.take(0, 3).take_along(best, 2), peaks
+
+
+def find(
+    settings: Settings, maps: Tensor, boxes: Tensor, ratio: Tensor, cells: tuple[int, int]
+) -> dict[str, Tensor]:
+    """From heat maps [R,K,*cells] over boxes [R,4] in the resized image."""
+    longest = _LONGEST_SIDE
+    if settings.resize != "none":
+        longest = min(max(settings.size_range()[1]), longest)
+    rounds = max(math.ceil(math.log(longest / min(cells), _STEPS)), 1)
+    starts = boxes.part(0, 2).new_axes(1)
+    sides = (boxes.part(2, 4).new_axes(1) - starts).at_least(1)
+    pixels = sides.ceil()
+    across, down = (_Axis(cells[1 - n], pixels.part(n, n + 1).new_axes(3)) for n in (0, 1))
+    x, y, peaks = _peaks(maps, down, across, rounds)
+    points = ((join(x, y) + 0.5) * (sides / pixels) + starts) * ratio
+    if settings.framework == "torchvision":
+        return {"keypoints": join(points, x * 0 + 1), "keypoints_scores": peaks.take(0, 2)}
+    totals = (maps - peaks.new_axes(3)).apply("Exp").sum(2, 3)
+    return {"keypoints": join(points, 1 / totals.new_axes(2))}

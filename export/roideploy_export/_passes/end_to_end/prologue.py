@@ -1,0 +1,54 @@
+"""From uint8 photos to a plain graph's inputs, as `roideploy._detector.inputs` makes them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from roideploy._detector.inputs import normalisation
+from roideploy._detector.settings import Settings
+from roideploy_export._passes.end_to_end import sizes
+from roideploy_export._passes.end_to_end.resize import resize
+from roideploy_export._passes.end_to_end.tensors import FLOAT, Tensor, count_to, join, where
+
+
+@dataclass(frozen=True)
+class Prepared:
+    inputs: dict[str, Tensor]  # of the plain graph
+    limits: Tensor  # the photo's width and height
+    ratio: Tensor  # those over the resized image's
+
+
+def _pad(planes: Tensor, old: Tensor, new: Tensor, value: float) -> Tensor:
+    return planes.apply("Pad", join([0] * 6, new - old), planes.writer.tensor(value, FLOAT))
+
+
+def _normalised(settings: Settings, planes: Tensor) -> Tensor:
+    unit, mean, std = normalisation(settings)
+    planes = (planes if unit == 1 else planes / unit) - mean[:, None, None]
+    return planes if (std == 1).all() else planes / std[:, None, None]
+
+
+def prepare(settings: Settings, photos: Tensor) -> Prepared:
+    """`photos` are [B,H,W,C]."""
+    # TensorRT takes uint8 only as an input that is cast at once.
+    image = photos.cast(FLOAT)
+    shape = image.shape()
+    old = shape.part(1, 3)
+    new = size = sizes.resized(settings, old)
+    least_side = min(settings.fixed_size or (settings.min_size, settings.max_size))
+    planes = resize(settings.resize, image, old, new, least_side)
+    if settings.channel_order == "BGR":
+        planes = planes.take(np.arange(settings.photo_channels)[::-1], 1)
+    if border := settings.border:
+        size = sizes.rounded_up(new, border.size, border.divisor)
+        rows, columns = (count_to(size.take([n])) < new.take([n]) for n in (0, 1))
+        pixel = np.array(border.pixel)[:, None, None]
+        planes = where(rows.new_axes(1) & columns, _pad(planes, new, size, 0), pixel)
+    padded = sizes.rounded_up(size, settings.padded_size, settings.size_divisible)
+    images = _pad(_normalised(settings, planes), size, padded, settings.pad_value)
+
+    limits = old.take([1, 0]).cast(FLOAT)
+    ratio = limits / new.take([1, 0]).cast(FLOAT)
+    pairs = {"image_sizes": size} | ({"photo_ratios": ratio} if settings.takes_photo_ratios else {})
+    for_each = {name: row.apply("Expand", join(shape.part(0, 1), 2)) for name, row in pairs.items()}
+    return Prepared({"images": images, **for_each}, limits, ratio)

@@ -1,0 +1,57 @@
+"""Runs the parts of an end-to-end graph alone, and pastes its masks as a client would."""
+
+import importlib
+import sys
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+from PIL import Image
+
+from roideploy_export._graph.model_file import load_model, save_model
+from roideploy_export._passes.end_to_end import EndToEndPass
+from roideploy_export._passes.end_to_end.tensors import Writer
+
+RUNTIMES = ["onnxruntime", "openvino"]
+
+
+def _open(model, runtime):
+    content = ir.to_proto(model).SerializeToString()
+    if runtime == "onnxruntime":
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        return lambda feeds: session.run(None, feeds)
+    sys.modules.setdefault("openvino_telemetry", None)  # which would report to its makers
+    core = importlib.import_module("openvino").Core()
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    compiled = core.compile_model(core.read_model(content), "CPU", settings)
+    return lambda feeds: compiled(feeds).to_tuple()
+
+
+def compiled(runtime, function, **inputs):
+    """`function` makes tensors by name from its inputs, each of which is a type and a shape."""
+    writer = Writer("")
+    values = [ir.val(name, dtype, ir.Shape(shape)) for name, (dtype, shape) in inputs.items()]
+    results = function(*(writer.read(value, value.dtype) for value in values))
+    outputs = [tensor.named(f"result.{name}").value for name, tensor in results.items()]
+    graph = ir.Graph(values, outputs, nodes=writer.nodes, opset_imports={"": 18}, name="part")
+    run = _open(ir.Model(graph, ir_version=10), runtime)
+    return lambda *arrays: dict(zip(results, run(dict(zip(inputs, arrays))), strict=True))  # noqa: B905
+
+
+def wrapped(plain, path):
+    """What `--end-to-end` would have written, with no new trace."""
+    model = load_model(plain)
+    EndToEndPass()(model)
+    save_model(model, path)
+    return path
+
+
+def paste(mask, box, height, width):
+    """Probabilities [height,width], by one plain resize into the box."""
+    left, top, right, bottom = map(int, box)
+    resized = Image.fromarray(mask).resize((right - left, bottom - top), Image.Resampling.BILINEAR)
+    canvas = Image.new("F", (width, height))
+    canvas.paste(resized, (left, top))
+    return np.asarray(canvas)
