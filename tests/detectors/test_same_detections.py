@@ -101,7 +101,7 @@ def test_one_feature_map_a_fixed_size_and_more_proposals_than_tensorrts_top_k(tm
     report = roideploy_export.export(
         detectors.seed_weights(model), [detectors.to_tensor(TALL)], tmp_path / "m.onnx"
     )
-    assert report.nodes == {"PaddedNMS": 3, "MultiScaleRoIAlign": 1}
+    assert report.nodes == {"PaddedNMS": 3, "LiveRows": 1, "MultiScaleRoIAlign": 1}
     assert_same(roideploy.Detector(tmp_path / "m.onnx")(WIDE), *stock_detections(model, WIDE))
     assert roideploy_export.build_engine(tmp_path / "m.onnx", tmp_path / "m.engine").outputs[
         "boxes"
@@ -133,6 +133,7 @@ def test_tensorrt_builds_it(exported, kind, fp16, tmp_path):
         report = roideploy_export.build_engine(
             path, tmp_path / "m.engine", max_batch=2, plugins=plugins
         )
+        assert b"LiveRows" in (tmp_path / "m.engine").read_bytes()
         dtype = "float16" if fp16 else "float32"
         assert report.inputs == {
             "images": (dtype, [-1, 3, -1, -1]),

@@ -55,7 +55,7 @@ class DetectorGraph(nn.Module):
     """Takes a padded batch of normalised images, and the height and width of each.
 
     Some detectors also take the ratios of each photo's sides to those. With `trim`, the heads
-    run on the live rows alone.
+    run on the live rows alone on every host, and not only on a CPU.
     """
 
     def __init__(self, description: Description, trim: bool) -> None:

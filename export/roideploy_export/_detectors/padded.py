@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from roideploy import ops
+from roideploy._torch.library import OPS
 
 _TENSORRT_MAX_TOP_K = 3840
 _PADDING_SCORE = -1e30
@@ -49,29 +50,46 @@ def zero_padding(values: Tensor, live: Tensor) -> Tensor:
     return torch.where(live[(..., *[None] * (values.ndim - 2))], values, 0)
 
 
+def _rows_to_run(rois: Tensor, trim: bool) -> Tensor:
+    """Indices that hold all the live rows, and may end in any number of -1. Never empty."""
+    if trim:
+        # The first row always runs, so that no layer meets an empty batch.
+        is_first = torch.arange(rois.shape[0], device=rois.device) == 0
+        chosen = ((rois[:, 0] >= 0) | is_first).nonzero()[:, 0]
+    else:
+        chosen = OPS.LiveRows(rois).long()
+    if torch.compiler.is_exporting():
+        torch._check(chosen.shape[0] > 0)
+    return chosen
+
+
+def _places_in(chosen: Tensor, groups: Tensor) -> Tensor:
+    """Where each row of `groups` is among the chosen, or 0."""
+    # Every -1 goes to one spare place at the front.
+    places = torch.nn.functional.pad(torch.zeros_like(groups), (1, 0))
+    counting = torch.arange(chosen.shape[0], device=chosen.device).int()
+    return places.scatter(0, chosen + 1, counting)[1:]
+
+
 def for_each_box(
     head: Callable[[Tensor, Tensor], Sequence[Tensor]], rows: Rows, trim: bool
 ) -> list[Tensor]:
     """The results of head(rois, groups), each as [B,R,...]. Those of padding hold anything.
 
-    With `trim`, the head runs on the live rows alone. That shape depends on data.
+    The head gets the live rows first. ONNX Runtime's CPU provider leaves out the padding after
+    them, and the other hosts keep it, so that their shapes are fixed. `trim` leaves it out on
+    every host, with a node that TensorRT cannot build.
     """
     live = rows.live
     image = torch.arange(live.shape[0], device=live.device).float()[:, None]
     rois = torch.cat([torch.where(live, image, -1.0)[..., None], rows.boxes], 2).flatten(0, 1)
     groups = torch.where(live, rows.groups, 0).flatten()
-    if trim:
-        # The first row always runs, so that no layer meets an empty batch.
-        is_first = torch.arange(rois.shape[0], device=live.device) == 0
-        running = live.flatten() | is_first
-        chosen = running.nonzero()[:, 0]
-        if torch.compiler.is_exporting():
-            torch._check(chosen.shape[0] > 0)
-        places = running.long().cumsum(0) - 1
-        trimmed = head(rois.index_select(0, chosen), groups.index_select(0, chosen))
-        results: Sequence[Tensor] = [result.index_select(0, places) for result in trimmed]
-    else:
-        results = head(rois, groups)
+    chosen = _rows_to_run(rois, trim)
+    sources = chosen.clamp(min=0)
+    chosen_rois = torch.where(chosen[:, None] >= 0, rois.index_select(0, sources), -1.0)
+    results = head(chosen_rois, groups.index_select(0, sources))
+    places = _places_in(chosen, groups)
+    results = [result.index_select(0, places) for result in results]
     return [result.reshape(-1, live.shape[1], *result.shape[1:]) for result in results]
 
 

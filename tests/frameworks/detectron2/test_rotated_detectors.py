@@ -41,7 +41,7 @@ def exported(tmp_path_factory):
     (model, config), path = rotated_model(), tmp_path_factory.mktemp("rotated") / "model.onnx"
     names = ["small ship", "plane", "a/b", "A_B", "pool"]
     report = export(model, None, path, config=config, exporter="torchscript", class_names=names)
-    assert report.nodes == {"PaddedNMSRotated": 2, "MultiScaleRoIAlignRotated": 1}
+    assert report.nodes == {"PaddedNMSRotated": 2, "LiveRows": 1, "MultiScaleRoIAlignRotated": 1}
     return path, predictor(model, config)
 
 
