@@ -18,7 +18,7 @@ def raise_opset(model: ir.Model) -> None:
     weights = {name: value.const_value for name, value in graph.initializers.items()}
     for name, value in list(graph.initializers.items()):
         if (tensor := value.const_value) is not None and tensor.nbytes > _SMALL_TENSOR:
-            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape)
+            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
             del graph.initializers[name]
             if not value.is_graph_input():
                 graph.inputs.append(value)
