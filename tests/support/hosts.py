@@ -4,7 +4,9 @@
 gradient for each input that has one, by the input's index.
 """
 
+import importlib
 import os
+import sys
 from unittest import mock
 
 import ml_dtypes
@@ -88,6 +90,27 @@ class Portable(Host):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         return SessionRunner(model, ["CPUExecutionProvider"], options)(feeds)["output"]
+
+
+def in_openvino(model):
+    """A function from feeds to outputs, for a path or a model."""
+    sys.modules.setdefault("openvino_telemetry", None)  # which would report to its makers
+    core = importlib.import_module("openvino").Core()
+    source = model if isinstance(model, os.PathLike | str) else model.SerializeToString()
+    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    compiled = core.compile_model(core.read_model(source), "CPU", settings)
+    names = [port.get_names() for port in compiled.outputs]
+
+    def run(feeds):
+        found = compiled(feeds).to_tuple()
+        return {name: array for known, array in zip(names, found, strict=True) for name in known}
+
+    return run
+
+
+class OpenVino(Portable):
+    def run(self, model, feeds):
+        return in_openvino(model)(feeds)["output"]
 
 
 class PyTorch(Host):

@@ -98,8 +98,8 @@ def deform_im2col(
         return grouped.take(group_of_block, 1)
 
     def in_order(values: Term) -> Term:
-        """From [N,blocks,T,Ho,Wo] to [N,Ho×Wo,T,blocks], so that the samples are channels-last."""
-        return values.reshape(images, blocks, taps, rows * columns).transpose(0, 3, 2, 1)
+        """From [N,blocks,T,Ho,Wo] to a vector, in the order of channels-last samples."""
+        return values.reshape(images, blocks, taps, rows * columns).transpose(0, 3, 2, 1).flatten()
 
     tap_y, tap_x = (n.tolist() for n in np.divmod(np.arange(taps), attributes["kernel_width"]))
     top = _origins(attributes, "height", "top", rows, tap_y).unsqueeze(2)
@@ -114,7 +114,8 @@ def deform_im2col(
         for at, size in ((y, height), (x, width))
     )
     table = Table([cell_rows(features.slice(first, first + channels, 1), blocks)])
-    starts = ((images * blocks).count_up() * (height * width)).reshape(images, 1, 1, blocks)
+    starts = ((images * blocks).count_up() * (height * width)).reshape(images, 1, blocks)
+    starts = starts.expand(images, rows * columns * taps, blocks).flatten()
     samples = table.bilinear(Plane(starts, height, width), y, x, factor)
     if attributes["channels_last"]:
         return samples.reshape(images, rows, columns, taps * channels)
