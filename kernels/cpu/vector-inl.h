@@ -30,31 +30,37 @@ constexpr int kLanes = int(hn::MaxLanes(Tag()));
 constexpr int kParts = kBlock / kLanes;  // vectors in a block
 constexpr bool kEmulatesHalf = HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128;
 
-// Loads and stores of the first `count` lanes, converting from and to the element type.
-template <class T>
-HWY_INLINE Vector load(const T* from, int count = kLanes) {
-  const hn::Rebind<T, Tag> narrow;
-  const auto raw =
-      count == kLanes ? hn::LoadU(narrow, from) : hn::LoadN(narrow, from, size_t(count));
+// Conversions from and to the element type.
+template <class D, class V>
+HWY_INLINE hn::Vec<D> promote(D d, V raw) {
+  using T = hn::TFromV<V>;
   if constexpr (std::is_same_v<T, float>) {
     return raw;
   } else if constexpr (std::is_same_v<T, Half> && kEmulatesHalf) {
     // Highway's emulation turns infinity and NaN into numbers from 65536 on.
-    const Vector value = hn::PromoteTo(Tag(), raw);
-    const auto special = hn::Ge(hn::Abs(value), hn::Set(Tag(), 65536.0f));
-    return hn::Or(value, hn::IfThenElseZero(special, hn::Inf(Tag())));
+    const auto value = hn::PromoteTo(d, raw);
+    const auto special = hn::Ge(hn::Abs(value), hn::Set(d, 65536.0f));
+    return hn::Or(value, hn::IfThenElseZero(special, hn::Inf(d)));
   } else {
-    return hn::PromoteTo(Tag(), raw);
+    return hn::PromoteTo(d, raw);
   }
 }
 
-template <class T>
-HWY_INLINE auto demote(Vector value) {
+template <class T, class V>
+HWY_INLINE auto demote(V value) {
   if constexpr (std::is_same_v<T, float>) {
     return value;
   } else {
-    return hn::DemoteTo(hn::Rebind<T, Tag>(), value);
+    return hn::DemoteTo(hn::Rebind<T, hn::DFromV<V>>(), value);
   }
+}
+
+// Loads and stores of the first `count` lanes.
+template <class T>
+HWY_INLINE Vector load(const T* from, int count = kLanes) {
+  const hn::Rebind<T, Tag> narrow;
+  return promote(
+      Tag(), count == kLanes ? hn::LoadU(narrow, from) : hn::LoadN(narrow, from, size_t(count)));
 }
 
 template <class T>

@@ -5,6 +5,7 @@
 
 #include "cpu/parallel.h"
 #include "ops/pooling/cpu/unit.h"
+#include "ops/pooling/cpu/windows.h"
 
 namespace roideploy::cpu {
 namespace {
@@ -170,6 +171,7 @@ void run(const Job& job, const RoideployContext& context) {
   std::vector<Box> boxes(entries.size());
   std::transform(entries.begin(), entries.end(), boxes.begin(),
                  [](const Entry& e) { return Box{e.box, e.taps}; });
+  if (suits_windows(job)) return pool_by_windows(job, boxes, context);
 
   // With few channels, planning is most of the work, and is fastest in sweeps that stay cached.
   const size_t groups = is_separable(job) ? 1 : size_t(job.problem.groups());
