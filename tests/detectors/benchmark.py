@@ -1,101 +1,120 @@
 """Times whole detectors beside torchvision's own export: `make bench-detectors`.
 
-Each time is from a 400×600 photo to detections in its pixels, with the masks pasted.
+Each time is from a photo's pixels to detections in them, with the masks pasted. Arguments choose
+among the models.
 """
 
-import json
-import re
+import functools
+import sys
 import tempfile
 import warnings
 from pathlib import Path
 
-import onnx
+import numpy as np
 import onnxruntime
 import torch
+from PIL import Image
 
 import roideploy
 import roideploy_export
-from roideploy._detector.inputs import prepare
+from roideploy_export._bench.contenders import openvino_opset
 from roideploy_export._check.timing import median_times
 from roideploy_export._io.table import print_rows
-from support import cli, detectors
+from support import cli, detectors, shapes
 
-PHOTO = detectors.WIDE
-IMAGE = detectors.to_tensor(PHOTO)
+DETECTIONS = 20
 
 
-def pooling_share(path, feeds):
+def seeded(name):
+    model = detectors.named(name)
+    scores = detectors.stock_detections(model, detectors.WIDE)[0]["scores"]
+    model.roi_heads.score_thresh = float(scores[DETECTIONS - 1 : DETECTIONS + 1].mean())
+    return model, detectors.WIDE
+
+
+MODELS = {
+    "shapes": lambda: (shapes.trained(), shapes.picture(1_000_000)[0]),
+    **{
+        name: functools.partial(seeded, name)
+        for name in ("fasterrcnn_mobilenet_v3_large_fpn", "maskrcnn_resnet50_fpn")
+    },
+}
+
+
+def write_files(model, photo, folder):
+    options = {"opset_version": 17, "input_names": ["image"], "dynamic_axes": {"image": [1, 2]}}
+    example = ([detectors.to_tensor(photo)],)
+    torch.onnx.export(model, example, folder / "stock", dynamo=False, **options)
+    roideploy_export.export(model, None, folder / "ours", exporter="torchscript", check=False)
+    Image.fromarray(photo).save(folder / "photo.png")
+    for name in ("stock", "ours"):
+        calibration = ("--images", folder / "photo.png", "--no-check")
+        cli.succeeds("quantize", folder / name, "-o", folder / f"{name}, int8", *calibration)
+    cli.succeeds("convert", folder / "ours", "-o", folder / "portable", "--portable", "--no-verify")
+
+
+def in_onnxruntime(path, threads):
     options = onnxruntime.SessionOptions()
-    options.enable_profiling, options.profile_file_prefix = True, str(path)
-    session = roideploy.session(path, options)
-    session.run(None, feeds)
-    nodes = [
-        event
-        for event in json.loads(Path(session.end_profiling()).read_text())
-        if event["cat"] == "Node"
-    ]
-    # In torchvision's export, that is also the level maths and the scatters.
-    pooling = sum(
-        event["dur"] for event in nodes if re.search("_roi_pool|MultiScaleRoIAlign", event["name"])
-    )
-    return f"{pooling / sum(event['dur'] for event in nodes):.1%}"
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    return functools.partial(onnxruntime.InferenceSession(path, options).run, None)
 
 
-def measure(model, folder):
-    paths = {name: folder / f"{name}.onnx" for name in ("stock", "converted", "padded", "trimmed")}
-    options = {
-        "dynamo": False,
-        "opset_version": 17,
-        "input_names": ["image"],
-        "dynamic_axes": {"image": [1, 2]},
-    }
-    torch.onnx.export(model, ([IMAGE],), paths["stock"], **options)
-    cli.succeeds("convert", paths["stock"], "-o", paths["converted"], "--no-verify")
-    for name in ("padded", "trimmed"):
-        roideploy_export.export(
-            model, None, paths[name], exporter="torchscript", trim=name == "trimmed", check=False
-        )
-    feeds = {"image": IMAGE.numpy()}
-    sessions = {name: roideploy.session(paths[name]) for name in ("stock", "converted")}
-    ours = {name: roideploy.Detector(paths[name]) for name in ("padded", "trimmed")}
-    runs = {name: lambda s=session: s.run(None, feeds)[1] for name, session in sessions.items()}
-    runs |= {name: lambda d=detector: d(PHOTO)["labels"] for name, detector in ours.items()}
-    (labels,) = {tuple(sorted(run())) for run in runs.values()}
-    times = median_times(runs, seconds=3, pause=0.5)
-    return [
-        str(len(labels)),
-        *(
-            f"{times[name]:.0f} ms, {len(onnx.load(path).graph.node)} nodes"
-            for name, path in paths.items()
+def in_openvino(path, threads, **settings):
+    openvino_opset()  # which imports it without its telemetry
+    core = sys.modules["openvino"].Core()
+    settings |= {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+    return core.compile_model(core.read_model(path.read_bytes()), "CPU", settings)
+
+
+def stock(run, photo):
+    return lambda: len(run({"image": np.divide(photo.transpose(2, 0, 1), 255, dtype="f")})[1])
+
+
+def ours(path, photo, threads, graph=None):
+    detector = roideploy.Detector(path, ["CPUExecutionProvider"], threads=threads)
+    if graph:
+        names = detector._runner.outputs
+        detector._runner = lambda feeds: dict(zip(names, graph(feeds).values(), strict=True))
+    return lambda: len(detector(photo)["labels"])
+
+
+def contenders(folder, photo, threads):
+    """Each gives the count of its detections."""
+    float32 = functools.partial(in_openvino, threads=threads, INFERENCE_PRECISION_HINT="f32")
+    return {
+        "stock, ONNX Runtime": stock(in_onnxruntime(folder / "stock", threads), photo),
+        "stock, OpenVINO in float32": stock(float32(folder / "stock"), photo),
+        "stock, OpenVINO's default": stock(in_openvino(folder / "stock", threads), photo),
+        "stock in int8, ONNX Runtime": stock(
+            in_onnxruntime(folder / "stock, int8", threads), photo
         ),
-        pooling_share(paths["stock"], feeds),
-        pooling_share(paths["trimmed"], prepare(ours["trimmed"]._settings, [PHOTO], "float32")),
-    ]
+        "stock in int8, OpenVINO": stock(in_openvino(folder / "stock, int8", threads), photo),
+        "ours": ours(folder / "ours", photo, threads),
+        "ours in int8": ours(folder / "ours, int8", photo, threads),
+        "portable, ONNX Runtime": ours(folder / "portable", photo, threads),
+        "portable, OpenVINO in float32": ours(
+            folder / "portable", photo, threads, float32(folder / "portable")
+        ),
+    }
+
+
+def measure(folder, photo, threads):
+    runs = contenders(folder, photo, threads)
+    counts = {name: run() for name, run in runs.items()}
+    exact = ("stock, ONNX Runtime", "stock, OpenVINO in float32", "ours", "portable, ONNX Runtime")
+    assert len({counts[name] for name in exact}) == 1, counts
+    times = median_times(runs, seconds=3, pause=0.3 * (threads > 1))
+    return {name: f"{ms:.4g} ms, {counts[name]} found" for name, ms in times.items()}
 
 
 def main():
     warnings.simplefilter("ignore")
-    rows = []
-    for name in ("fasterrcnn_mobilenet_v3_large_fpn", "maskrcnn_resnet50_fpn"):
-        model = detectors.named(name)
-        scores = detectors.stock_detections(model, PHOTO)[0]["scores"]
-        for threshold in (float(scores[4:6].mean()), 0.05):
-            model.roi_heads.score_thresh = threshold
-            with tempfile.TemporaryDirectory() as folder:
-                rows.append([name, *measure(model, Path(folder))])
-    print_rows(
-        [
-            "model",
-            "detections",
-            "stock",
-            "converted",
-            "padded",
-            "trimmed",
-            "pooling, stock",
-            "pooling, trimmed",
-        ],
-        rows,
-    )
+    for name in sys.argv[1:] or MODELS:
+        model, photo = MODELS[name]()
+        with tempfile.TemporaryDirectory() as folder:
+            write_files(model, photo, Path(folder))
+            one, two = (measure(Path(folder), photo, threads) for threads in (1, 2))
+        print_rows([name, "1 thread", "2 threads"], [[k, one[k], two[k]] for k in one], True)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import json
 
 import numpy as np
+from PIL import Image
 from pycocotools import mask as run_lengths
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -46,3 +48,19 @@ def average_precisions(truths, results):
             evaluation.summarize()
             precisions.append(float(evaluation.stats[0]))
     return precisions
+
+
+def write_data_set(folder, pictures, names):
+    """Saves pairs of pixels and truths as folder/photos and folder/truth.json, which it returns."""
+    (folder / "photos").mkdir(parents=True)
+    with contextlib.redirect_stdout(io.StringIO()):
+        data = _dataset([truth for _, truth in pictures]).dataset
+    for image, (pixels, _) in zip(data["images"], pictures, strict=True):
+        image["file_name"] = f"{image['id']}.png"
+        Image.fromarray(pixels).save(folder / "photos" / image["file_name"], compress_level=0)
+    for annotation in data["annotations"]:
+        del annotation["score"]
+        annotation["segmentation"]["counts"] = annotation["segmentation"]["counts"].decode()
+    data["categories"] = [{"id": n, "name": name} for n, name in enumerate(names, 1)]
+    (folder / "truth.json").write_text(json.dumps(data))
+    return data

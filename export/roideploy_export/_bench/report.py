@@ -13,7 +13,7 @@ from roideploy_export._bench.console import print_numbers
 from roideploy_export._bench.measure import VARIANTS, Result
 
 
-def _ms(value: float | None) -> str:
+def milliseconds(value: float | None) -> str:
     return "" if value is None else f"{value:.{sum(value < limit for limit in (100, 10, 0.1))}f}"
 
 
@@ -35,11 +35,11 @@ def print_table(results: Sequence[Result], where: str) -> None:
         [
             r.workload,
             str(r.threads),
-            _ms(r.ms),
-            *(_ms(r.variants_ms.get(name)) for name in VARIANTS),
-            *(_ms(r.peers_ms.get(name)) for name in peers),
+            milliseconds(r.ms),
+            *(milliseconds(r.variants_ms.get(name)) for name in VARIANTS),
+            *(milliseconds(r.peers_ms.get(name)) for name in peers),
             f"{r.speedup:.1f}×" if r.speedup else "",
-            _ms(r.floor_ms),
+            milliseconds(r.floor_ms),
             f"{r.ms / r.floor_ms:.1f}×" if r.floor_ms else "",
         ]
         for r in results

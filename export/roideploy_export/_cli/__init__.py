@@ -15,14 +15,16 @@ from roideploy_export._cli import (
     detect,
     engine,
     errors,
+    eval,
     export,
     info,
+    quantize,
     triton,
     verify,
 )
 from roideploy_export._io.text import escaped
 
-_COMMANDS = (export, engine, detect, convert, verify, triton, bench, info)
+_COMMANDS = (export, engine, detect, eval, quantize, convert, verify, triton, bench, info)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a COCO annotation file, whose ids of images and classes the results get",
     )
-    add("--threads", type=options.count, metavar="N", help="on a CPU (default: one for each core)")
+    options.add_threads(parser)
     add("--no-tf32", action="store_true", help="on CUDA, multiply float32 with all its bits")
 
 

@@ -44,6 +44,12 @@ def add_tolerance(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threads", type=count, metavar="N", help="on a CPU (default: one for each core)"
+    )
+
+
 def add_examples(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument(
         "--example", action="append", default=[], metavar="FILE", help=f"{meaning}; may be repeated"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from roideploy_export._io.coco import Record
 from roideploy_export._io.files import StrPath, expect_file
 
 _UNUSED = "N/A"  # torchvision's name for the labels that COCO leaves out
@@ -23,23 +24,37 @@ def _shared_ending(first: Sequence[str], second: Sequence[str]) -> int:
     return next((n for n, (a, b) in enumerate(pairs) if a != b), min(len(first), len(second)))
 
 
+def path_parts(image: Record) -> tuple[str, ...]:
+    # LVIS names its photos by their addresses.
+    return PureWindowsPath(image.get("file_name") or image["coco_url"]).parts
+
+
+def named_labels(names: Sequence[str], first_label: int) -> dict[int, str]:
+    return {n: name for n, name in enumerate(names) if n >= first_label and name != _UNUSED}
+
+
 class Annotations:
     def __init__(self, path: StrPath) -> None:
         self._path = path
         self._images: dict[str, list[tuple[tuple[str, ...], Any]]] = defaultdict(list)
         content = expect_file(path, "annotation file").read_bytes()
         try:
-            data = json.loads(content)
-            self._categories = {each["id"]: str(each["name"]) for each in data["categories"]}
-            for image in data["images"]:
-                # LVIS names its photos by their addresses.
-                parts = PureWindowsPath(image.get("file_name") or image["coco_url"]).parts
-                self._images[parts[-1]].append((parts, image["id"]))
+            self._read(json.loads(content, object_hook=self._on_record))
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(
                 f"{path} is not an annotation file in COCO's format: {cause}"
             ) from None
+
+    def _on_record(self, record: Record) -> Record | None:
+        """Sees each object of the file as it is parsed. Annotations are left out of memory."""
+        return None if "image_id" in record and "category_id" in record else record
+
+    def _read(self, data: Record) -> None:
+        self._categories = {each["id"]: str(each["name"]) for each in data["categories"]}
+        for image in data["images"]:
+            parts = path_parts(image)
+            self._images[parts[-1]].append((parts, image["id"]))
 
     def _image_id(self, photo: Path) -> Any:
         """Of the image whose path ends most like this one's, or None."""
@@ -70,7 +85,7 @@ class Annotations:
             ids = sorted(self._categories)
             return {key: key for key in ids} if first_label else dict(enumerate(ids))
         by_name = {name: key for key, name in self._categories.items()}
-        own = {n: name for n, name in enumerate(names) if n >= first_label and name != _UNUSED}
+        own = named_labels(names, first_label)
         others = [name for name in own.values() if name not in by_name]
         if len(others) == len(own):
             raise ValueError(f"{self._path} has none of the model's classes, such as {others[0]}")

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -12,6 +13,8 @@ from PIL import Image
 from roideploy._detector.resize import Array, resize_image
 from roideploy._photos.pillow import FORMATS
 from roideploy_export._io.files import StrPath
+
+Item = TypeVar("Item")
 
 VIDEO_ENDINGS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".ts")
 # What `roideploy detect` writes.
@@ -73,6 +76,12 @@ def photos_at(path: StrPath) -> list[Path]:
     if files := find_photos([path]).files:
         return files
     raise FileNotFoundError(f"there are no pictures in {path}")
+
+
+def spread(items: Sequence[Item], limit: int | None) -> list[Item]:
+    """At most `limit`, at even steps, since neighbours in a folder are often alike."""
+    count = min(limit or len(items), len(items))
+    return [items[n * len(items) // count] for n in range(count)]
 
 
 def synthetic_photo(height: int, width: int, channels: int = 3) -> Array:

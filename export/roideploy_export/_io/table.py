@@ -1,15 +1,18 @@
 """Tables and progress bars for the command line."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from roideploy_export._io.text import escaped
+
+Item = TypeVar("Item")
 
 
 def print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = False) -> None:
@@ -17,7 +20,8 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bo
     used = [n for n in range(len(header)) if any(row[n] for row in rows)]
     table = Table(box=box.MARKDOWN, show_edge=True)
     for n in used:
-        table.add_column(header[n], justify="right" if numeric and n else "left", overflow="fold")
+        justify: JustifyMethod = "right" if numeric and n else "left"
+        table.add_column(Text(escaped(header[n])), justify=justify, overflow="fold")
     for row in rows:
         table.add_row(*(Text(escaped(row[n])) for n in used))  # names from a model are never markup
     console = Console()
@@ -41,3 +45,9 @@ def progress_bars(auto_refresh: bool = True) -> Progress:
         redirect_stdout=sys.stdout.isatty(),  # to above the bar, unless it goes elsewhere
         disable=not console.is_terminal,
     )
+
+
+def tracked(items: Sequence[Item], description: str) -> Iterator[Item]:
+    """With a bar that is drawn between the items, so that it does not disturb their timing."""
+    with progress_bars(auto_refresh=False) as bars:
+        yield from bars.track(items, description=escaped(description))

@@ -1,5 +1,6 @@
 """Each framework's bilinear resize, to the pixel, without the framework."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 Array = NDArray[Any]
 Taps = tuple[Array, Array]  # the source indices and their weights, each [taps, new length]
 
+_BAND_VALUES = 200_000
 _OPENCV_ONE = 1 << 11  # its weights are in fixed point
 
 
@@ -40,26 +42,36 @@ def as_matrix(taps: Taps, old: int) -> Array:
     return matrix
 
 
-def _read_rows(image: Array, across: Taps, rows: Array) -> tuple[Array, Array]:
-    """The rows that are read, each at its new width, and the places of `rows` among them."""
-    needed, places = np.unique(rows, return_inverse=True)
-    (left, right), weights = across
-    source = (image if len(needed) == len(image) else image[needed]).reshape(len(needed), -1)
-    channels = image.shape[2]
-    stay, move = (
-        source.take((cells[:, None] * channels + np.arange(channels)).ravel(), 1)
-        * weight.repeat(channels)
-        for cells, weight in zip((left, right), weights, strict=True)
-    )
-    return (stay + move).reshape(len(needed), -1, channels), places.reshape(rows.shape)
+def _bands(image: Array, across: Taps, rows: Array) -> Iterator[tuple[slice, Array, Array]]:
+    """For each band of new rows, the old rows above and below each, at their new width.
+
+    They are [rows,C,width], and few enough to stay in the cache until they are blended.
+    """
+    (cells, (stay, move)), channels = across, image.shape[2]
+    left, right = cells[:, None] * channels + np.arange(channels)[:, None]
+    step = max(_BAND_VALUES // left.size, 1)
+    for start in range(0, rows.shape[1], step):
+        band = slice(start, start + step)
+        needed, places = np.unique(rows[:, band], return_inverse=True)
+        lines = image[needed].reshape(len(needed), -1)
+        wide = lines.take(left, 1, mode="clip") * stay
+        wide += lines.take(right, 1, mode="clip") * move
+        top, bottom = places.reshape(2, -1)
+        yield band, wide[top], wide[bottom]
 
 
 def resize_image(image: Array, height: int, width: int) -> Array:
-    """From [H,W,C] of any type to float32 [C,height,width], as PyTorch does it."""
+    """From [H,W,C] of any type to floats [C,height,width], as PyTorch does it."""
+    kind = np.result_type(image, np.float32)
+    if image.shape[:2] == (height, width):
+        return image.transpose(2, 0, 1).astype(kind, order="C")
     rows, (stay, move) = linear(image.shape[0], height)
-    wide, (top, bottom) = _read_rows(image, linear(image.shape[1], width), rows)
-    resized: Array = wide[top] * stay[:, None, None] + wide[bottom] * move[:, None, None]
-    return np.ascontiguousarray(resized.transpose(2, 0, 1))
+    resized = np.empty((image.shape[2], height, width), kind)
+    for band, above, below in _bands(image, linear(image.shape[1], width), rows):
+        above *= stay[band, None, None]
+        below *= move[band, None, None]
+        np.add(above, below, out=resized[:, band].swapaxes(0, 1))
+    return resized
 
 
 def _resize_as_pillow(image: Array, height: int, width: int) -> Array:
@@ -82,11 +94,16 @@ def _resize_as_opencv(image: Array, height: int, width: int) -> Array:
     """INTER_LINEAR on uint8, which drops low bits so that each product fits 16 of them."""
     rows, (stay, move) = _opencv_taps(image.shape[0], height, one_tap_at_edges=False)
     across = _opencv_taps(image.shape[1], width, one_tap_at_edges=True)
-    wide, (top, bottom) = _read_rows(image, across, rows)
-    wide >>= 4
-    above, below = wide[top] * stay[:, None, None], wide[bottom] * move[:, None, None]
-    resized: Array = ((above >> 16) + (below >> 16) + 2) >> 2
-    return np.ascontiguousarray(resized.astype(np.uint8).transpose(2, 0, 1))
+    resized = np.empty((image.shape[2], height, width), np.uint8)
+    for band, above, below in _bands(image, across, rows):
+        for part, weights in ((above, stay), (below, move)):
+            part >>= 4
+            part *= weights[band, None, None]
+            part >>= 16
+        above += below
+        above += 2
+        resized[:, band] = (above >> 2).swapaxes(0, 1)
+    return resized
 
 
 # From uint8 [H,W,C], a height and a width to [C,height,width], by `Settings.resize`.

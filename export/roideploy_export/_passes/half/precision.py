@@ -12,10 +12,10 @@ import onnx_ir as ir
 
 from roideploy._core import native
 from roideploy._core.native import DOMAIN, Role
+from roideploy_export._graph.roles import SHAPE_ONLY
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _DENSE = ("Gemm", "MatMul")
-_SHAPE_ONLY = ("Shape", "Size")
 
 
 def is_float(value: ir.Value | None) -> bool:
@@ -145,7 +145,7 @@ class Precision:
                 continue
             self._seen.add(value)
             for node in self._neighbours(value):
-                if node.domain == DOMAIN or node.op_type in (*_CONVOLUTIONS, *_SHAPE_ONLY):
+                if node.domain == DOMAIN or node.op_type in (*_CONVOLUTIONS, *SHAPE_ONLY):
                     continue
                 self._wide.add(node)
                 pending += filter(is_float, node.outputs)

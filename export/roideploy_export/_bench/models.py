@@ -1,0 +1,171 @@
+"""Times a user's own files and engines, from a photo to its detections."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from roideploy import Detector
+from roideploy._core.extras import require
+from roideploy._detector.settings import Settings
+from roideploy._photos import as_pixels
+from roideploy._runtime.runner import Runner, SessionRunner, cast_feeds, open_model
+from roideploy._runtime.session import CPU, CUDA, Provider, default_providers
+from roideploy._runtime.tensorrt.plan import is_engine
+from roideploy_export._bench.stages import stage_shares
+from roideploy_export._check.examples import read_examples
+from roideploy_export._check.synthetic_inputs import synthetic_inputs
+from roideploy_export._check.tensors import Arrays
+from roideploy_export._graph.model_file import load_model
+from roideploy_export._io.arrays import is_archive, read_example
+from roideploy_export._io.photos import photos_at, spread, synthetic_photo
+from roideploy_export._io.table import tracked
+
+READING, PREPARING, GRAPH, FINISHING = "reading the photo", "resizing", "graph", "finishing"
+
+_MAX_EXAMPLES = 50
+_ROUNDS = 5
+_LEAST_RUNS = 2  # in a round
+_PAUSE = 0.1  # seconds, in which one model's threads stop spinning before the next is timed
+
+_clock = time.perf_counter
+
+Step = tuple[str, Callable[[Any], Any]]  # its name, and what makes the next one's input
+
+
+@dataclass(frozen=True)
+class Timing:
+    model: str
+    device: str
+    threads: int | None
+    runs: int
+    median_ms: float
+    p95_ms: float
+    detections: float | None  # the mean for a photo
+    shares: dict[str, float]  # of the time, by stage
+
+
+@dataclass
+class _Subject:
+    path: str
+    runner: Runner
+    examples: Sequence[Any]
+    steps: Sequence[Step]
+    seconds: list[list[float]] = field(default_factory=list)  # by run and by step
+    counts: list[int] = field(default_factory=list)
+
+    def run(self, example: Any) -> None:
+        value, moments = example, [_clock()]
+        for _, step in self.steps:
+            value = step(value)
+            moments.append(_clock())
+        self.seconds.append(np.diff(moments).tolist())
+        if self.steps[-1][0] == FINISHING:
+            self.counts.append(len(value["scores"]))
+
+    def feeds(self, example: Any) -> Arrays:
+        for _, step in itertools.takewhile(lambda step: step[0] != GRAPH, self.steps):
+            example = step(example)
+        feeds: Arrays = example[0] if isinstance(example, tuple) else example
+        return feeds
+
+
+def _detector_steps(detector: Detector, reads: bool) -> list[Step]:
+    channels = detector._settings.photo_channels
+    steps: list[Step] = [
+        (READING, lambda path: as_pixels(path, channels)),
+        (PREPARING, lambda pixels: (detector._prepare(pixels), pixels.shape[:2])),
+        (GRAPH, lambda prepared: (detector._runner(prepared[0]), prepared[1])),
+        (FINISHING, lambda result: detector._finish(result[0], 0, result[1])),
+    ]
+    return steps if reads else steps[1:]
+
+
+def _arrays_for_engine(path: str, runner: Runner, files: Sequence[Path]) -> list[Arrays]:
+    if not files or not all(map(is_archive, files)):
+        raise ValueError(
+            f"{path} is not a detector, so it needs its inputs: give --example FILE.npz"
+        )
+    examples: list[Arrays] = []
+    for file in files:
+        given = read_example(file)
+        arrays = dict(zip(runner.dtypes, given, strict=False)) if isinstance(given, list) else given
+        if len(given) != len(runner.dtypes) or arrays.keys() != runner.dtypes.keys():
+            raise ValueError(f"{file} must hold the model's inputs: {', '.join(runner.dtypes)}")
+        examples.append(arrays)
+    return examples
+
+
+def _open(
+    path: str, files: Sequence[Path], providers: Sequence[Provider], threads: int | None
+) -> _Subject:
+    model = None if is_engine(path) else load_model(path)
+    runner = open_model(path) if model is None else None
+    metadata = model.metadata_props if model else runner.metadata if runner else {}
+    if (settings := Settings.from_metadata(metadata)) and not any(map(is_archive, files)):
+        del runner
+        detector = Detector(path, providers, threads=threads)
+        photos: Sequence[Any] = files or [synthetic_photo(480, 640, settings.photo_channels)]
+        return _Subject(path, detector._runner, photos, _detector_steps(detector, bool(files)))
+    if model is None:
+        assert runner
+        examples = _arrays_for_engine(path, runner, files)
+    else:
+        options = require("onnxruntime").SessionOptions()
+        options.intra_op_num_threads = threads or 0
+        runner = open_model(path, providers, options=options)
+        examples = [arrays for _, arrays in read_examples(model, list(map(str, files)))]
+        examples = examples or [synthetic_inputs(model)]
+    return _Subject(path, runner, [cast_feeds(runner, e) for e in examples], [(GRAPH, runner)])
+
+
+def _timing(subject: _Subject, threads: int | None) -> Timing:
+    runner, seconds = subject.runner, np.array(subject.seconds)
+    on_cpu = isinstance(runner, SessionRunner) and runner.session.get_providers() == [CPU]
+    shares: dict[str, float] = {}
+    for (name, _), share in zip(subject.steps, seconds.sum(0) / seconds.sum(), strict=True):
+        parts = {name: 1.0}
+        if name == GRAPH and on_cpu:  # a GPU's nodes only start their work
+            feeds = [subject.feeds(example) for example in spread(subject.examples, _ROUNDS)]
+            parts = stage_shares(subject.path, feeds, threads or 0) or parts
+        shares |= {stage: float(share * part) for stage, part in parts.items()}
+    median, p95 = 1000 * np.percentile(seconds.sum(1), [50, 95])
+    device = "cpu" if on_cpu else "cuda"
+    detections = float(np.mean(subject.counts)) if subject.counts else None
+    return Timing(subject.path, device, threads, len(seconds), median, p95, detections, shares)
+
+
+def time_models(
+    paths: Sequence[str],
+    examples: Sequence[str],
+    device: str | None,
+    threads: int | None,
+    seconds: float,
+) -> list[Timing]:
+    """They take turns, so that a noisy machine slows them alike."""
+    for example in examples:
+        if not os.path.exists(example):
+            raise FileNotFoundError(f"there is no file or folder {example}")
+    if device == "cpu" and (engine := next(filter(is_engine, paths), None)):
+        raise ValueError(f"{engine} is an engine, which cannot run on a CPU")
+    files = spread([file for path in examples for file in photos_at(path)], _MAX_EXAMPLES)
+    providers = {"cpu": [CPU], "cuda": [CUDA]}[device] if device else default_providers()
+    subjects = [_open(path, files, providers, threads) for path in paths]
+    for subject in subjects:
+        subject.run(subject.examples[0])
+        subject.seconds.clear()
+        subject.counts.clear()
+    for subject in tracked(subjects * _ROUNDS, "Timing"):
+        time.sleep(_PAUSE * (len(subjects) > 1))
+        enough, deadline = (
+            len(subject.seconds) + _LEAST_RUNS,
+            time.perf_counter() + seconds / _ROUNDS,
+        )
+        while len(subject.seconds) < enough or time.perf_counter() < deadline:
+            subject.run(subject.examples[len(subject.seconds) % len(subject.examples)])
+    return [_timing(subject, threads) for subject in subjects]

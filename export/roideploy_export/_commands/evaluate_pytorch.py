@@ -1,0 +1,52 @@
+"""Runs a detector in its own framework, for `roideploy eval`."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from roideploy._detector import rotated
+from roideploy._detector.resize import Array
+from roideploy._detector.settings import Settings
+from roideploy_export._check.average_precision import as_runs
+from roideploy_export._commands.evaluate import Candidate, Detections
+from roideploy_export._commands.export_sources import Source
+from roideploy_export._detectors.adapters import FRAMEWORKS, adapter_for
+from roideploy_export._detectors.wrappers import unwrap
+
+
+def _as_detector_gives(settings: Settings, found: Detections) -> Detections:
+    result: dict[str, Any] = dict(found)
+    if "masks" in found:
+        result["masks"] = [as_runs(mask) for mask in found["masks"]]
+    if settings.is_rotated:
+        boxes = found["boxes"].copy()
+        if settings.box_convention == "degrees":
+            boxes[:, 4] = -np.radians(boxes[:, 4])
+        result["corners"] = rotated.corners(boxes)
+    return result
+
+
+@contextlib.contextmanager
+def pytorch_candidate(name: str, source: Source, threads: int | None) -> Iterator[Candidate]:
+    """It runs on CUDA where PyTorch can, as a file does."""
+    model = unwrap(source.model).eval()
+    if (adapter := adapter_for(model)) is None:
+        raise ValueError(
+            f"{name} is a {type(model).__name__}, and not an R-CNN of {', '.join(FRAMEWORKS)}"
+        )
+    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    settings = adapter.describe(model, source.config, source.class_names).settings
+
+    def detect(pixels: Array) -> Detections:
+        (found,) = adapter.run_reference(model, source.config, [pixels], {}).results
+        return _as_detector_gives(settings, found)
+
+    own_threads = torch.get_num_threads()
+    torch.set_num_threads(threads or own_threads)
+    try:
+        yield Candidate(name, settings, detect)
+    finally:
+        torch.set_num_threads(own_threads)

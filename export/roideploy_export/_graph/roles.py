@@ -1,0 +1,52 @@
+"""What a node does in a detector, whether it is ours or a standard one."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from roideploy._core import native
+from roideploy._core.native import DOMAIN, Role
+
+_STANDARD_SAMPLERS = ("RoiAlign", "MaxRoiPool", "CropAndResize", "GridSample", "DeformConv")
+LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+SHAPE_ONLY = ("Shape", "Size")
+
+
+def nodes_within(node: ir.Node) -> Iterator[ir.Node]:
+    """Itself, and those of its subgraphs."""
+    yield node
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield from ir.traversal.RecursiveGraphIterator(attribute.as_graph())
+
+
+def sources(node: ir.Node) -> list[ir.Value]:
+    """Its inputs, and the values beside it that its subgraphs read."""
+    read = (value for inner in nodes_within(node) for value in inner.inputs if value)
+    return [value for value in read if value.graph is node.graph]
+
+
+def feature_inputs(node: ir.Node) -> list[ir.Value]:
+    """The maps that it samples at boxes or offsets, if it is such a node."""
+    if node.domain == DOMAIN:
+        operator = native.operators()[node.op_type]
+        inputs = enumerate(node.inputs)
+        return [
+            value for n, value in inputs if value and operator.input_at(n).role == Role.FEATURES
+        ]
+    return list(filter(None, node.inputs[:1])) if node.op_type in _STANDARD_SAMPLERS else []
+
+
+def is_pooling(node: ir.Node) -> bool:
+    return bool(feature_inputs(node)) and node.op_type not in ("DeformIm2Col", "DeformConv")
+
+
+def is_layer(node: ir.Node) -> bool:
+    """A convolution or a product with constant float32 weights."""
+    if node.domain or node.op_type not in LAYERS:
+        return False
+    data, weights = node.inputs[:2]
+    if data is None or weights is None or weights.const_value is None:
+        return False
+    is_matrix = node.op_type != "MatMul" or len(weights.const_value.shape) == 2
+    return is_matrix and data.const_value is None and weights.dtype == ir.DataType.FLOAT

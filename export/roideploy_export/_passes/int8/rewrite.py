@@ -1,0 +1,48 @@
+"""Puts several nodes in the place of one."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from roideploy._detector.resize import Array
+from roideploy_export._graph.nodes import remove_if_unused
+
+
+def add_constant(owner: ir.Node, array: Array, suffix: str) -> ir.Value:
+    """An initializer that is named after a node."""
+    assert owner.graph is not None
+    tensor = ir.tensor(np.array(array, order="C"), name=f"{owner.name}/{suffix}")
+    value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
+    owner.graph.register_initializer(value)
+    return value
+
+
+class Rewrite:
+    """Each call adds a node, which is named after the old one. Arrays become initializers."""
+
+    def __init__(self, node: ir.Node) -> None:
+        assert node.graph is not None
+        self._old, self._graph, self._nodes = node, node.graph, list[ir.Node]()
+
+    def __call__(self, op: str, *inputs: ir.Value | Array | None, **attributes: Any) -> ir.Value:
+        step = f"{op}_{len(self._nodes)}"
+        name = f"{self._old.name}/{step}"
+        values = [
+            add_constant(self._old, given, f"{step}_input_{n}")
+            if isinstance(given, np.ndarray)
+            else given
+            for n, given in enumerate(inputs)
+        ]
+        self._nodes.append(ir.node(op, values, attributes, name=name))
+        (output,) = self._nodes[-1].outputs
+        output.name = f"{name}_output"
+        return output
+
+    def finish(self, result: ir.Value) -> None:
+        old, inputs = self._old, list(filter(None, self._old.inputs))
+        ir.convenience.replace_nodes_and_values(
+            self._graph, old, [old], self._nodes, old.outputs, [result]
+        )
+        for value in inputs:
+            remove_if_unused(value)

@@ -1,0 +1,328 @@
+"""`roideploy quantize`."""
+
+import collections
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+import torchvision
+from numpy.testing import assert_allclose
+from onnx import numpy_helper
+from PIL import Image
+from torch import nn
+
+import roideploy
+from roideploy_export import build_engine, export
+from roideploy_export._check.agreement import Agreement
+from roideploy_export._check.synthetic_inputs import synthetic_inputs
+from roideploy_export._graph.model_file import load_model, save_model
+from roideploy_export._passes.int8 import FoldingPass, IntegerFormsPass, qdq
+from support import cli, coco, detectors, end_to_end, shapes, stock_models
+from support.paths import DATA, ROOT
+from support.scored import evaluated
+from support.seeding import seeding
+
+
+def kernels_of(path):
+    """The nodes that ONNX Runtime really runs."""
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = "optimised.onnx", 3
+    roideploy.session(path, options)
+    return collections.Counter(node.op_type for node in onnx.load("optimised.onnx").graph.node)
+
+
+def scales_of(path):
+    graph = onnx.load(path).graph
+    arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    return sorted(float(arrays[n.input[1]]) for n in graph.node if n.op_type == "QuantizeLinear")
+
+
+def export_module(module, examples, path="m.onnx", **options):
+    export(module.eval(), examples[0], path, exporter="torchscript", check=False, **options)
+    Path("examples").mkdir(exist_ok=True)
+    for n, tensors in enumerate(examples):
+        np.savez(f"examples/{n}.npz", *(tensor.numpy() for tensor in tensors))
+    return path
+
+
+def relative_errors(module, path, inputs):
+    session = roideploy.session(path)
+    feeds = {given.name: x.numpy() for given, x in zip(session.get_inputs(), inputs, strict=True)}
+    with torch.no_grad():
+        expected = module(*inputs)
+    pairs = zip(session.run(None, feeds), torch.utils._pytree.tree_leaves(expected), strict=True)
+    return [np.linalg.norm(found - own.numpy()) / np.linalg.norm(own) for found, own in pairs]
+
+
+@pytest.fixture(scope="module")
+def int8(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("int8") / "int8.onnx"
+    result = cli.succeeds("quantize", trained.model, "-o", path, *trained.options)
+    assert "bbox AP" in result.out
+    assert "segm AP" in result.out
+    return path
+
+
+def test_the_trained_model_loses_little_on_other_pictures(trained, int8):
+    pictures, truths = zip(*(shapes.picture(1_000_000 + n) for n in range(100)), strict=True)
+    model = shapes.trained()
+    original = [detectors.stock_detections(model, picture)[0] for picture in pictures]
+    expected = coco.average_precisions(truths, original)
+    found = coco.average_precisions(truths, roideploy.Detector(int8)(list(pictures)))
+    assert found == pytest.approx(expected, abs=0.01)
+    assert int8.stat().st_size < trained.model.stat().st_size / 2
+    assert roideploy.Detector(int8).class_names[1:] == shapes.CLASS_NAMES
+
+
+def test_all_but_the_box_predictor_runs_in_integer_kernels(int8):
+    kernels = kernels_of(int8)
+    assert kernels["Gemm"] == 2
+    assert not kernels.keys() & {"Conv", "FusedConv", "ConvTranspose", "FusedGemm", "Relu"}
+    assert kernels["QLinearAdd"] == 2
+    assert kernels["QuantizeLinear"] == 3  # the picture, and what each pooling gives
+    assert kernels["DequantizeLinear"] <= 8  # three levels for each pooling, and for the predictor
+
+
+def test_boxes_and_scores_are_never_rounded(int8):
+    graph = onnx.load(int8).graph
+    producers = {name: node for node in graph.node for name in node.output}
+    pending = [value.name for value in graph.output]
+    pending += [n.input[0] for n in graph.node if n.domain == "roideploy"]
+    seen = set()
+    while pending:
+        if (node := producers.get(pending.pop())) and node.name not in seen:
+            seen.add(node.name)
+            assert "QuantizeLinear" not in node.op_type, node.name
+            pending += [] if node.op_type in ("Gemm", "Shape") else node.input
+    assert len(seen) > 100
+
+
+def test_the_form_for_tensorrt_builds_and_the_other_is_refused(trained, int8):
+    options = ("--target", "tensorrt", "--max-loss", "0.01")
+    cli.succeeds("quantize", trained.model, "-o", "trt.onnx", *trained.options, *options)
+    tensors = onnx.load("trt.onnx").graph.initializer
+    zeros = [numpy_helper.to_array(t) for t in tensors if t.name.endswith("zero_point")]
+    assert {(zero.dtype.name, bool(zero.any())) for zero in zeros} == {("int8", False)}
+    assert build_engine("trt.onnx", "trt.engine").outputs["boxes"][0] == "float32"
+    assert cli.fails("engine", int8, "-o", "cpu.engine")
+
+
+@pytest.mark.parametrize("kinds", ["end to end", "portable", "end to end, portable"])
+def test_other_kinds_of_file_get_the_same_layers(trained, kinds, tmp_path):
+    path = trained.model
+    if "end" in kinds:
+        path = end_to_end.wrapped(path, tmp_path / "wrapped.onnx")
+    if "portable" in kinds:
+        cli.succeeds("convert", path, "-o", "portable.onnx", "--portable", "--no-verify")
+        path = "portable.onnx"
+    options = (*trained.options, "--limit", 15)
+    result = cli.succeeds("quantize", path, "-o", "int8.onnx", *options, "--no-check")
+    assert "32 of 34 layers" in result.out
+    original, int8 = evaluated(tmp_path, trained.model, "int8.onnx", *options)["models"]
+    for kind in ("bbox", "segm"):
+        assert int8[kind]["AP"] == pytest.approx(original[kind]["AP"], abs=0.025)
+
+
+@pytest.mark.parametrize("with_truth", [False, True])
+def test_a_great_loss_writes_nothing(trained, with_truth, monkeypatch):
+    right = qdq._ranges_by_name
+    monkeypatch.setattr(
+        qdq,
+        "_ranges_by_name",
+        lambda *given: {k: (a * 40, b * 40) for k, (a, b) in right(*given).items()},
+    )
+    Path("int8.onnx").write_text("kept")
+    options = (*trained.options[0 if with_truth else 2 :], "--limit", 8)
+    error = cli.fails("quantize", trained.model, "-o", "int8.onnx", *options)
+    assert re.search(r"loses 0\.\d+ in the .*, so nothing was written", error)
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("int8.onnx", "kept")]
+
+
+def test_agreement_sees_each_kind_of_damage(trained):
+    pictures = roideploy.Detector(trained.model, masks="rle")(trained.pixels[:4])
+    found = max(pictures, key=lambda rows: len(rows["boxes"]))
+    found["keypoints"] = np.tile(found["boxes"][:, None, :3], (1, 4, 1))
+    damages = {
+        "boxes": found["boxes"] + 3,
+        "masks": found["masks"][:1] * len(found["masks"]),
+        "keypoints": found["keypoints"] + 5,
+    }
+    for output, damaged in damages.items():
+        agreement = Agreement()
+        agreement.add_detections(found, found | {output: damaged})
+        figures = agreement.figures()
+        agreement.close()
+        assert figures.pop(output) < 0.85
+        assert list(figures.values()) == pytest.approx([1, 1])
+
+
+class Head(nn.Module):
+    """A row of padding pools zeros, from which its first layer makes a huge value."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.Linear(8, 2))
+        nn.init.constant_(self.layers[0].weight, -1)
+        nn.init.constant_(self.layers[0].bias, 84)
+
+    def forward(self, maps, rois):
+        return self.layers(roideploy.ops.roi_align(maps, rois, 2).flatten(1))
+
+
+def test_padding_does_not_count():
+    head, maps = Head(), 10 + torch.rand(1, 2, 8, 8)
+    live = torch.tensor([[0.0, n, 1, n + 2, 5] for n in range(4)])
+    padded = torch.cat([live, torch.full((5, 5), -1.0)])
+    for name, rois in (("live", live), ("padded", padded), ("empty", padded[4:])):
+        export_module(head, [(maps, rois)], dynamic={"rois": [0]})
+        result = cli.run("quantize", "m.onnx", "-o", name, "--example", "examples", "--no-check")
+    assert scales_of("padded") == pytest.approx(scales_of("live"), rel=1e-5)
+    assert "no box of any example" in result.err
+
+
+def images(count, side=32):
+    return [(torch.randn(2, 3, side, side),) for _ in range(count)]
+
+
+class Odd(nn.Module):
+    """What the rewritten forms stand for, beside their near misses."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.coarse = nn.Conv2d(3, 8, 3, 1, 1), nn.Conv2d(8, 8, 3, 2, 1, groups=2)
+        self.up, self.overlapping = (
+            nn.ConvTranspose2d(8, 6, (2, 3), (2, 3)),
+            nn.ConvTranspose2d(6, 4, 4, 2, 1),
+        )
+        self.last, self.strided = nn.Conv2d(4, 5, 1, bias=False), nn.Conv2d(8, 2, 1, 2)
+        self.across = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 3))
+
+    def forward(self, x):
+        fine = nn.functional.hardswish(self.stem(x)).clamp(0.1, 5)
+        coarse = self.coarse(fine).clamp(0, 2)
+        both = nn.functional.interpolate(coarse, fine.shape[2:]) + self.stem(x)
+        large = self.overlapping(self.up(both).relu())
+        return self.last(large), self.strided(both), self.across(both.permute(0, 2, 3, 1))
+
+
+def test_the_integer_forms_change_no_value():
+    odd, examples = Odd(), images(3, side=13)
+    model = FoldingPass()(load_model(export_module(odd, examples))).model
+    IntegerFormsPass(())(model)
+    save_model(model, Path("forms.onnx"))
+    kinds = collections.Counter(node.op_type for node in model.graph)
+    assert (kinds["ConvTranspose"], kinds["Conv"]) == (1, 4)
+    assert any(node.op_type == "Gather" and "Resize" in node.name for node in model.graph)
+    assert max(relative_errors(odd, "forms.onnx", examples[1])) < 1e-5
+    for target in ("cpu", "tensorrt"):
+        cli.succeeds(
+            "quantize", "m.onnx", "-o", target, "--example", "examples", "--target", target
+        )
+        assert 1e-4 < max(relative_errors(odd, target, examples[1])) < 0.04
+
+
+def test_a_mobile_network_stays_in_int8_between_its_layers():
+    blocks = torchvision.models.mobilenet_v3_small().features
+    network = nn.Sequential(nn.Conv2d(3, 40, 3), nn.Hardswish(), blocks[5], nn.Conv2d(40, 4, 1))
+    network, examples = network.eval(), images(4)
+    with seeding(network, {}):
+        network(*examples[0])
+    export_module(network, examples, opset=14)
+    cli.succeeds("quantize", "m.onnx", "-o", "int8.onnx", "--example", "examples")
+    assert max(relative_errors(network, "int8.onnx", examples[0])) < 0.1
+    kernels = kernels_of("int8.onnx")
+    assert (kernels["QuantizeLinear"], kernels["DequantizeLinear"]) == (
+        2,
+        1,
+    )  # the input, and a gate
+
+
+def test_a_hard_swish_in_integers_is_within_two_steps():
+    network = nn.Sequential(nn.Conv2d(1, 1, 1), nn.Hardswish(), nn.Conv2d(1, 1, 1))
+    for layer in network[::2]:
+        nn.init.ones_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    ramp = torch.linspace(-8, 8, 256).reshape(1, 1, 16, 16)
+    export_module(network, [(ramp,)])
+    cli.succeeds("quantize", "m.onnx", "-o", "int8.onnx", "--example", "examples")
+    assert kernels_of("int8.onnx")["QLinearMul"] == 1
+    (found,) = roideploy.session("int8.onnx").run(None, {"input": ramp.numpy()})
+    assert_allclose(found, nn.functional.hardswish(ramp), atol=2 * 11 / 255)
+
+
+def test_weights_neither_saturate_nor_shift_the_mean():
+    """Each weight is a third of a step too large, and a channel is dead but for its bias."""
+    network = nn.Sequential(nn.Conv2d(64, 4, 1), nn.Conv2d(4, 4, 1, bias=False))
+    with torch.no_grad():
+        first = network[0].weight[..., 0, 0]
+        first[0], first[1], first[2], first[3] = 1 / 64, 1.34 / 127, 1e-12, -1 / 64
+        first[1, 0], first[1, 1], network[0].bias[2] = 1, 0, 1
+        network[1].weight[..., 0, 0] = torch.eye(4)
+    examples = [(0.9 + torch.rand(1, 64, 8, 8) / 10,) for _ in range(3)]
+    export_module(network, examples, opset=11)
+    cli.succeeds("quantize", "m.onnx", "-o", "int8.onnx", "--example", "examples")
+    (found,) = roideploy.session("int8.onnx").run(None, {"input": examples[0][0].numpy()})
+    assert_allclose(found, network(*examples[0]).detach(), atol=0.02)
+    for tensor in onnx.load("int8.onnx").graph.initializer:
+        if tensor.data_type == onnx.TensorProto.INT8 and len(tensor.dims) > 1:
+            rows = numpy_helper.to_array(tensor).astype(int).reshape(tensor.dims[0], -1)
+            assert np.abs(rows[:, 1:] + rows[:, :-1]).max() * 255 < 2**15
+
+
+def test_a_model_with_deformable_layers_keeps_its_offsets_in_float32():
+    source = ("export", f"{ROOT}/examples/deformable_rfcn.py:build", "--exporter", "torchscript")
+    cli.succeeds(*source, "-o", "m.onnx", "--no-check")
+    np.savez("example.npz", **synthetic_inputs(load_model("m.onnx")))
+    result = cli.succeeds("quantize", "m.onnx", "-o", "int8.onnx", "--example", "example.npz")
+    assert "agreement of" in result.out
+    graph = onnx.load("int8.onnx").graph
+    rounded = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+    ours = [node for node in graph.node if node.domain == "roideploy"]
+    assert ours
+    assert rounded.isdisjoint(name for node in ours for name in node.input)
+
+
+def test_a_padded_file_of_the_first_release(trained):
+    stored = DATA / "version-1/detector/model.onnx"
+    options = ("--images", trained.photos, "--limit", 2, "--no-check")
+    cli.succeeds("quantize", stored, "-o", "int8.onnx", *options)
+    assert kernels_of("int8.onnx")["QLinearConv"]
+    assert "masks" in roideploy.Detector("int8.onnx")(trained.pixels[0])
+
+
+def test_layers_can_keep_float32_and_bad_photos_are_left_out(trained):
+    Path("photos").mkdir()
+    Image.fromarray(trained.pixels[0]).save("photos/good.png")
+    Path("photos/bad.jpg").write_text("no picture")
+    options = ("--images", "photos", "--keep-float", "mask_", "--keep-float", "*fc[67]*")
+    result = cli.succeeds("quantize", trained.model, "-o", "int8.onnx", *options)
+    assert "26 of 34 layers for int8, on 1 example" in result.out
+    assert "bad.jpg" in result.err
+
+
+def test_bad_input_is_named(trained, int8):
+    def error(model, *options):
+        return cli.fails("quantize", model, "-o", "out.onnx", *options)
+
+    photos = ("--images", trained.photos)
+    assert "give --images" in error(trained.model)
+    assert "there is no file or folder" in error(trained.model, "--images", "nowhere")
+    assert "no pictures or .npz" in error(trained.model, "--images", ".")
+    assert "quantised already" in error(int8, *photos)
+    assert "matches the name of no layer" in error(trained.model, *photos, "--keep-float", "x7")
+    assert "also an input" in cli.fails("quantize", trained.model, "-o", trained.model, *photos)
+    Image.new("RGB", (160, 128)).save("black.png")
+    assert "finds nothing" in error(trained.model, "--images", "black.png")
+    np.savez("x.npz", x=stock_models.save_convolution())
+    assert "no convolution or dense layer" in error("m.onnx", "--example", "x.npz")
+    network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 3))
+    export_module(network, [(torch.full((1, 3, 8, 8), torch.nan),)])
+    assert "0.npz, the value" in error("m.onnx", "--example", "examples")
+    assert "must hold the model's inputs" in error("m.onnx", "--example", "x.npz")
+    export_module(network, images(1), fp16=True)
+    assert "half precision" in error("m.onnx", "--example", "examples")
+    assert not Path("out.onnx").exists()
