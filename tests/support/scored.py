@@ -52,11 +52,17 @@ def evaluated(folder, *arguments):
     return json.loads((folder / "scores.json").read_text())
 
 
-def assert_scores_alike(folder, photo, exported, *source):
-    """A framework's own run and its export both find what `detect` reports of that export."""
+def assert_scored_and_quantized(folder, photo, *source):
+    """A framework's own run finds what `detect` reports of its export, and int8 much of that."""
     (folder / "photos").mkdir()
     Image.fromarray(photo).save(folder / "photos" / "1.png")
-    cli.succeeds("detect", exported, folder / "photos", "-o", folder / "found")
+    path, int8 = folder / "model.onnx", folder / "int8.onnx"
+    cli.succeeds("export", *source, "-o", path, "--exporter", "torchscript", "--no-check")
+    cli.succeeds("detect", path, folder / "photos", "-o", folder / "found")
+    cli.succeeds("quantize", path, "-o", int8, "--images", folder / "photos", "--no-check")
     options = ("--annotations", folder / "found/detections.json", "--images", folder / "photos")
-    for scores in evaluated(folder, exported, *source, *options, "--shared-classes")["models"]:
-        assert min(scores[kind]["AP"] for kind in scores["classes"]) > 0.9, scores
+    *exact, rounded = evaluated(folder, path, source[0], int8, *source[1:], *options)["models"]
+    for scores in exact:
+        assert min(scores[kind]["AP"] for kind in scores["classes"]) > 0.95, scores
+    assert rounded["bbox"]["AP50"] > 0.3  # seeded weights blow each rounding up
+    return list(rounded["classes"])
