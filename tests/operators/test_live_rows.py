@@ -15,10 +15,16 @@ def with_images(*images):
     return [np.pad(np.array(images, np.float32)[:, None], [(0, 0), (0, 4)], constant_values=-3)]
 
 
-def test_only_a_negative_image_index_is_padding(host):
-    inputs = with_images(-1, 0, -0.5, np.nan, -0.0, -np.inf, 7, np.inf)
-    found = live_rows.padded(host.forward("LiveRows", {}, inputs), 8)
-    assert found.tolist() == [1, 3, 4, 6, 7, -1, -1, -1]
+@pytest.mark.parametrize(
+    ("images", "expected"),
+    [
+        ((-1, 0, -0.5, -0.0, 7), [1, 3, 4, -1, -1]),
+        ((np.nan, -np.inf, np.inf), [0, 2, -1]),
+    ],
+)
+def test_only_a_negative_image_index_is_padding(host, images, expected):
+    found = host.forward("LiveRows", {}, with_images(*images))
+    assert live_rows.padded(found, len(images)).tolist() == expected
 
 
 @pytest.mark.parametrize(
