@@ -15,7 +15,8 @@ from roideploy_export._passes.end_to_end.tensors import Writer
 RUNTIMES = ["onnxruntime", "openvino"]
 
 
-def _open(model, runtime):
+def open_in(runtime, model):
+    """A function from named inputs to the outputs, for a model with standard nodes alone."""
     content = ir.to_proto(model).SerializeToString()
     if runtime == "onnxruntime":
         options = onnxruntime.SessionOptions()
@@ -36,8 +37,13 @@ def compiled(runtime, function, **inputs):
     results = function(*(writer.read(value, value.dtype) for value in values))
     outputs = [tensor.named(f"result.{name}").value for name, tensor in results.items()]
     graph = ir.Graph(values, outputs, nodes=writer.nodes, opset_imports={"": 18}, name="part")
-    run = _open(ir.Model(graph, ir_version=10), runtime)
-    return lambda *arrays: dict(zip(results, run(dict(zip(inputs, arrays))), strict=True))  # noqa: B905
+    run = open_in(runtime, ir.Model(graph, ir_version=10))
+
+    def call(*arrays):
+        feeds = {value.name: array for value, array in zip(values, arrays, strict=True)}
+        return dict(zip(results, run(feeds), strict=True))
+
+    return call
 
 
 def wrapped(plain, path):

@@ -17,7 +17,8 @@ from roideploy_export import export
 from roideploy_export._detectors.adapters import Limits, adapter_for
 from roideploy_export._detectors.graph import DetectorGraph, output_names
 from roideploy_export._torch.layers import roi_layers
-from support.detectors import PHOTOS, TALL
+from support.detectors import PHOTOS, TALL, WIDE
+from support.end_to_end import wrapped
 from support.paths import ROOT
 from support.seeding import damp_residuals, seeding
 
@@ -79,6 +80,13 @@ def assert_same_on_photos(path, predict, least=5):
     detector = roideploy.Detector(path)
     for photo in PHOTOS.values():
         assert_same_on(photo, detector, predict, least)
+
+
+def assert_same_end_to_end(path, predict):
+    """Returns the end-to-end file, which is made from the plain one with no new trace."""
+    whole = wrapped(path, path.with_name("end-to-end.onnx"))
+    assert_same_on(WIDE, roideploy.Detector(whole), predict)
+    return whole
 
 
 def run_in_pytorch(model, config, photo):

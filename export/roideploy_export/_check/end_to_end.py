@@ -10,12 +10,15 @@ import numpy as np
 
 from roideploy._detector import masks
 from roideploy._detector.inputs import prepare
-from roideploy._detector.resize import Array, as_matrix
+from roideploy._detector.resize import Array, as_matrix, linear
 from roideploy._detector.results import boxes_in_photo, finish
 from roideploy._detector.settings import PHOTO_INPUT, Settings, Size
 from roideploy._runtime.runner import Runner, cast_feeds
 from roideploy_export._check.outputs import live_rows, padding_fault
+from roideploy_export._check.pairing import pair
 from roideploy_export._check.tensors import Arrays
+
+_FILLED = "filled cells"
 
 
 class PreparingRunner:
@@ -53,15 +56,29 @@ def _sampled_masks(settings: Settings, rows: Arrays, size: Size) -> Arrays:
     return {"masks": sampled}
 
 
-def _bordered_masks(settings: Settings, rows: Arrays) -> Arrays:
-    """torchvision's, and how far each one's box is from where the detection's box puts it."""
-    strays = np.zeros((len(rows["boxes"]), 4), np.int32)
-    if not settings.end_to_end:
-        return {"masks": np.pad(rows["masks"], ((0, 0), (1, 1), (1, 1))), "mask_boxes": strays}
-    for stray, box, given in zip(strays, rows["boxes"], rows["mask_boxes"], strict=True):
-        for side, cells in zip((1, 0), rows["masks"].shape[1:], strict=True):
-            stray[side::2] = given[side::2] - masks.grown(box[side], box[side + 2], cells - 2)
-    return {"masks": rows["masks"], "mask_boxes": strays}
+def _whole_pixel_masks(settings: Settings, rows: Arrays) -> Arrays:
+    """torchvision's as an end-to-end graph has them, and how far its boxes are from its rule.
+
+    `_FILLED` counts the rows and columns that a mask fills, which are fewer in a small box.
+    """
+    border = 0 if settings.end_to_end else 1
+    cells = np.pad(rows["masks"], ((0, 0), (border, border), (border, border)))
+    strays, filled = np.zeros((len(cells), 4), np.int32), np.zeros((len(cells), 2), np.int32)
+    for n, box in enumerate(rows["boxes"]):
+        for axis, length in enumerate(cells.shape[1:]):
+            side = 1 - axis
+            first, stop = masks.grown(box[side], box[side + 2], length - 2)
+            filled[n, axis] = min(stop - first, length)
+            if settings.end_to_end:
+                wanted = first, max(stop, first + length)
+                strays[n, side::2] = rows["mask_boxes"][n, side::2] - wanted
+        if not settings.end_to_end:
+            down, across = (
+                np.pad(as_matrix(linear(old, new), old), ((0, old - new), (0, 0)))
+                for old, new in zip(cells.shape[1:], filled[n].tolist(), strict=True)
+            )
+            cells[n] = down @ cells[n] @ across.T
+    return {"masks": cells, "mask_boxes": strays, _FILLED: filled}
 
 
 def _comparable_rows(settings: Settings, rows: dict[str, Array], size: Size) -> Arrays:
@@ -78,7 +95,7 @@ def _comparable_rows(settings: Settings, rows: dict[str, Array], size: Size) -> 
         pasting["masks"] = pasting["masks"][kept].astype(np.float32)
     pasting["boxes"] = found["boxes"]
     if settings.framework == "torchvision":
-        return {**found, **_bordered_masks(settings, pasting)}
+        return {**found, **_whole_pixel_masks(settings, pasting)}
     return {**found, **_sampled_masks(settings, pasting, size)}
 
 
@@ -103,3 +120,26 @@ def settings_of(runner: Runner, otherwise: Settings) -> Settings:
     """An engine from trtexec has none of its own."""
     settings = Settings.from_metadata(runner.metadata) or otherwise
     return dataclasses.replace(settings, end_to_end=PHOTO_INPUT in runner.dtypes)
+
+
+def reconciled(expected: Arrays, found: Arrays, tolerance: float) -> tuple[Arrays, Arrays]:
+    """Two results of `comparable`, or any other outputs, as they are to be compared.
+
+    A rounding may give a small box of torchvision's a pixel more, and so another mask. Such
+    partners need only have about the same mean.
+    """
+    if _FILLED not in expected or _FILLED not in found:
+        return expected, found
+    found = {**found, "masks": found["masks"].copy()}
+    for image in range(min(len(expected["count"]), len(found["count"]))):
+        first, second = live_rows(expected, image), live_rows(found, image)
+        pairing = pair(first, second, tolerance)
+        for row, partner in zip(pairing.rows, pairing.partners, strict=True):
+            sizes = first[_FILLED][row], second[_FILLED][partner]
+            sums = first["masks"][row].sum(), second["masks"][partner].sum()
+            means = np.divide(sums, np.prod(sizes, 1))
+            if (sizes[0] != sizes[1]).any() and np.ptp(means) <= 2 / np.min(sizes):
+                second["masks"][partner] = first["masks"][row]
+    first, second = (dict(outputs) for outputs in (expected, found))
+    del first[_FILLED], second[_FILLED]
+    return first, second

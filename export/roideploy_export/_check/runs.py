@@ -11,6 +11,7 @@ import numpy as np
 from roideploy._detector.settings import Settings
 from roideploy._runtime.runner import Runner, cast_feeds
 from roideploy._runtime.tensorrt.plan import is_engine
+from roideploy_export._check.end_to_end import reconciled
 from roideploy_export._check.outputs import compare_outputs
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import Arrays, Difference, MismatchError
@@ -71,7 +72,7 @@ def _compare_settings(first: Contestant, second: Contestant) -> list[Difference]
 def _compare(
     first: Contestant, second: Contestant, inputs: Arrays, tolerance: float
 ) -> list[Difference]:
-    expected, found = first.run(inputs), second.run(inputs)
+    expected, found = reconciled(first.run(inputs), second.run(inputs), tolerance)
     if len(expected) != len(found):
         raise MismatchError(
             f"{first.name} has {len(expected)} outputs, and {second.name} {len(found)}"

@@ -9,7 +9,7 @@ from frameworks.detectron2.models import MASK_RCNN, narrow_config, predictor, se
 from roideploy_export import export
 from roideploy_export._torch.layers.references import reference_deform_convs
 from support.detectors import PHOTOS
-from support.frameworks import assert_builds, assert_same_on_photos
+from support.frameworks import assert_builds, assert_same_end_to_end, assert_same_on_photos
 
 FAMILIES = {
     "faster-fpn": ("COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml", "torchscript"),
@@ -31,6 +31,8 @@ def test_a_family(family, tmp_path, recwarn):
     # One NMS ranks the 6,000 candidates of a single level, which TensorRT's TopK cannot.
     assert report.nodes["PaddedNMS"] == (2 if "FPN" in name else 3)
     assert_same_on_photos(path, predictor(model, config))
+    if family in ("keypoint-fpn", "mask-dc5"):
+        path = assert_same_end_to_end(path, predictor(model, config))
     assert_builds(path)
 
 
@@ -52,7 +54,10 @@ def test_a_deformable_mask_rcnn(is_modulated, tmp_path):
 @pytest.mark.parametrize("family", ["mask-c4", "cascade"])
 def test_half_precision(family, tmp_path):
     config, path = narrow_config(FAMILIES[family][0]), tmp_path / "model.onnx"
-    report = export(seeded(config), None, path, config=config, exporter="torchscript", fp16=True)
-    assert report.inputs["images"].startswith("float16")
+    options = {"exporter": "torchscript", "fp16": True, "end_to_end": family == "cascade"}
+    report = export(seeded(config), None, path, config=config, **options)
+    assert next(iter(report.inputs.values())).startswith(
+        "uint8" if family == "cascade" else "float16"
+    )
     assert len(roideploy.Detector(path)(PHOTOS["wide"])["boxes"]) == 40
     assert_builds(path)

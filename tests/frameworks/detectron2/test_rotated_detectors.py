@@ -15,6 +15,7 @@ from roideploy_export import export
 from support.detectors import TALL, WIDE
 from support.frameworks import (
     assert_builds,
+    assert_same_end_to_end,
     assert_same_on_photos,
     elsewhere,
 )
@@ -47,13 +48,14 @@ def exported(tmp_path_factory):
 
 def test_it_matches_and_builds(exported):
     assert_same_on_photos(*exported)
+    assert_same_end_to_end(*exported)
     assert roideploy.Detector(exported[0]).box_convention == "degrees"
     assert_builds(exported[0])
 
 
 def test_half_precision(tmp_path):
     (model, config), path = rotated_model(), tmp_path / "model.onnx"
-    export(model, None, path, config=config, exporter="torchscript", fp16=True)
+    export(model, None, path, config=config, exporter="torchscript", fp16=True, end_to_end=True)
     assert_builds(path)
 
 

@@ -14,7 +14,7 @@ from roideploy._detector.results import finish
 from roideploy._detector.settings import Settings
 from roideploy_export import export
 from support.detectors import SQUARE, TALL, WIDE
-from support.frameworks import assert_differ, assert_same_on_photos
+from support.frameworks import assert_differ, assert_same_end_to_end, assert_same_on_photos
 
 SETTINGS = {
     "anchor offset": {"MODEL.ANCHOR_GENERATOR.OFFSET": 0.5},
@@ -57,6 +57,7 @@ def test_all_those_settings_in_a_file(tmp_path):
     model, path = seeded(config), tmp_path / "model.onnx"
     export(model, None, path, config=config, exporter="torchscript", trim=True, check=False)
     assert_same_on_photos(path, predictor(model, config))
+    assert_same_end_to_end(path, predictor(model, config))
 
 
 @torch.no_grad()

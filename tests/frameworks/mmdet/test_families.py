@@ -8,7 +8,7 @@ import roideploy
 from frameworks.mmdet.models import MASK_RCNN, built, narrow_config, predictor, seeded
 from roideploy_export import export
 from support.detectors import PHOTOS
-from support.frameworks import assert_builds, assert_same_on_photos
+from support.frameworks import assert_builds, assert_same_end_to_end, assert_same_on_photos
 
 SWIN = {
     "model.backbone.embed_dims": 6,
@@ -41,6 +41,8 @@ def test_a_family(family, tmp_path, recwarn):
     export(model, None, path, config=config, exporter=FAMILIES[family][2])
     assert not [warning for warning in recwarn if "the trace fixes" in str(warning.message)]
     assert_same_on_photos(path, predictor(model, config))
+    if family == "mask":
+        path = assert_same_end_to_end(path, predictor(model, config))
     assert_builds(path)
 
 

@@ -62,7 +62,7 @@ def test_half_precision(tmp_path):
     report = export(model, None, paths[0], config=config, exporter="torchscript", fp16=True)
     assert report.inputs["photo_ratios"] == "float32 [batch, 2]"
     assert_builds(paths[0])
-    export(model, None, paths[1], config=config, exporter="torchscript", check=False)
+    export(model, None, paths[1], config=config, exporter="torchscript", end_to_end=True)
     assert "paired" in elsewhere("verify", paths[1], paths[1])
 
 

@@ -11,7 +11,7 @@ from roideploy._detector.inputs import prepare
 from roideploy._detector.settings import Settings
 from roideploy_export import export
 from support.detectors import SQUARE, TALL
-from support.frameworks import assert_differ, assert_same_on_photos
+from support.frameworks import assert_differ, assert_same_end_to_end, assert_same_on_photos
 
 CASCADE = "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py"
 ANCHORS, HEAD = "model.rpn_head.anchor_generator", "model.roi_head.bbox_head"
@@ -84,6 +84,7 @@ def test_all_those_settings_in_a_file(tmp_path):
     model, path = seeded(config), tmp_path / "model.onnx"
     export(model, None, path, config=config, exporter="torchscript", trim=True, check=False)
     assert_same_on_photos(path, predictor(model, config))
+    assert_same_end_to_end(path, predictor(model, config))
 
 
 @torch.no_grad()
@@ -125,6 +126,7 @@ def test_a_cascade_that_hands_on_the_best_classes_boxes_and_pads_to_one_size(tmp
     report = export(model, None, path, config=config, exporter="torchscript")
     assert report.inputs["images"] == "float32 [batch, 3, 512, 480]"
     assert_same_on_photos(path, predictor(model, config))
+    assert_same_end_to_end(path, predictor(model, config))
 
 
 @torch.no_grad()
@@ -141,7 +143,7 @@ def test_pictures_with_no_proposals_or_no_detections(tmp_path):
     )
     model, path = seeded(config), tmp_path / "model.onnx"
     with pytest.warns(UserWarning, match="finds nothing"):
-        export(model, None, path, config=config, exporter="torchscript")
+        export(model, None, path, config=config, exporter="torchscript", end_to_end=True)
     assert_same_on_photos(path, predictor(model, config), least=0)
 
 

@@ -46,6 +46,7 @@ class EndToEndCheck:
     def __init__(self, probe: Probe, length: int, tolerance: float) -> None:
         """`length` is the most detections of an image."""
         self._probe, self._length, self._tolerance = probe, length, tolerance
+        self._settings = dataclasses.replace(probe.settings, end_to_end=True)
 
     def _ends(self, photos: Array, plain: Arrays) -> tuple[Stages, Stages]:
         """What the prologue makes of the photos, and the epilogue of a plain graph's outputs."""
@@ -63,8 +64,8 @@ class EndToEndCheck:
 
     def compare_ends(self, photo: Array, rows: Rows, results: Rows) -> Iterator[Difference]:
         """`rows` are the framework's detections, and `results` what it finished them to."""
-        settings = self._probe.settings
-        prepared, outputs = self._ends(photo[None], self._padded(rows))
+        settings, plain = self._probe.settings, self._padded(rows)
+        prepared, outputs = self._ends(photo[None], plain)
         # The framework may have had the photo in a batch, and `prepare` has agreed with it there.
         for name, wanted in prepare(settings, [photo], np.dtype(np.float32)).items():
             found, excused = prepared[name], None
@@ -77,10 +78,16 @@ class EndToEndCheck:
         by_graph = live_rows(outputs, 0)
         for result in compare_finishing(settings, rows, results, size, TOLERANCE, by_graph):
             yield dataclasses.replace(result, name=_EPILOGUE)
+        # That allowed for the error of a resampled mask, which has none between the head's cells.
+        if "masks" in rows:
+            feeds = {PHOTO_INPUT: photo[None]}
+            wanted = comparable(settings, feeds, plain)["masks"]
+            found = comparable(self._settings, feeds, outputs)["masks"]
+            count = len(by_graph["masks"])
+            yield difference(_EPILOGUE, wanted[:, :count], found[:, :count], TOLERANCE)
 
     def compare_whole(self, photo: Array, rows: Rows) -> Iterator[Difference]:
         """The file as it was written, on a batch, against its three parts one after the other."""
-        settings = dataclasses.replace(self._probe.settings, end_to_end=True)
         feeds = {PHOTO_INPUT: np.stack([photo, photo[:, ::-1]])}
 
         def in_parts(inputs: Arrays) -> Arrays:
@@ -94,7 +101,7 @@ class EndToEndCheck:
         threshold = np.array(scores[widest : widest + 2].sum() / 2, np.float32)
 
         def kept(all_rows: Arrays) -> Arrays:
-            return comparable(settings, feeds, _above(all_rows, threshold))
+            return comparable(self._settings, feeds, _above(all_rows, threshold))
 
         written = self._probe.run_written(feeds, {THRESHOLD_INPUT: threshold})
         if fault := padding_fault(written):
@@ -103,7 +110,7 @@ class EndToEndCheck:
             lambda inputs: kept(in_parts(inputs)),
             feeds,
             kept(outputs),
-            comparable(settings, feeds, written),
+            comparable(self._settings, feeds, written),
             self._tolerance,
         ):
             if not found.ok:

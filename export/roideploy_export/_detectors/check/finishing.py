@@ -111,6 +111,10 @@ class _RowComparer:
                     tied = _tied_pixels(self._settings, row, found, wanted, self._original, slack)
                     tied = tied[covered]
                 found, wanted = found[covered], wanted[covered]
+            if name == "keypoints" and tied is not None:  # a score may be far below a pixel
+                scores = wanted[..., 2:], found[..., 2:]
+                yield difference(_RESULTS, *scores, self._tolerance, tied[..., 2:])
+                wanted, found, tied = (values[..., :2] for values in (wanted, found, tied))
             yield difference(_RESULTS, wanted, found, self._tolerance, tied)
 
 

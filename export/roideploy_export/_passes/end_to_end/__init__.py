@@ -40,7 +40,10 @@ def _add_threshold(graph: ir.Graph) -> None:
 
 
 class EndToEndPass(ir.passes.InPlacePass):
-    """It comes after half precision, since all that it adds must stay float32."""
+    """It comes after half precision, since all that it adds must stay float32.
+
+    It comes before the portable pass, since for keypoints it adds a LiveRows node.
+    """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         settings, graph = Settings.from_metadata(model.metadata_props), model.graph

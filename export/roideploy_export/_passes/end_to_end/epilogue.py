@@ -6,9 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from roideploy._detector.settings import Settings
+from roideploy_export._graph.nodes import make_node
 from roideploy_export._passes.end_to_end import boxes, keypoints, masks
 from roideploy_export._passes.end_to_end.prologue import Prepared
-from roideploy_export._passes.end_to_end.tensors import FLOAT, INT, Tensor, join, where
+from roideploy_export._passes.end_to_end.tensors import FLOAT, INT, Tensor, where
 
 # An output, and the lengths of its axes after [B,D].
 Rows = dict[str, tuple[Tensor, list[int]]]
@@ -23,23 +24,33 @@ def _kept_first(kept: Tensor, length: int) -> Tensor:
     return order + firsts
 
 
-def _further(settings: Settings, plain: Rows, found: Tensor, prepared: Prepared) -> Rows:
-    """What follows from the boxes, which `found` has in the photo's pixels."""
-    rows: Rows = {}
-    if settings.is_rotated:
-        rows["corners"] = boxes.corners(found), [4, 2]
-    if "masks" in plain:
-        small, (height, width) = plain["masks"]
-        pasted, pixels, cells = masks.to_paste(settings, small, found, (height, width))
-        rows |= {"masks": (pasted, cells), "mask_boxes": (pixels.cast(_INT32), [4])}
-    if "keypoint_heatmaps" in plain:
-        maps, (count, height, width) = plain["keypoint_heatmaps"]
-        maps, resized = maps.reshape(-1, count, height, width), plain["boxes"][0].reshape(-1, 4)
-        points = keypoints.find(settings, maps, resized, prepared.ratio, (height, width))
-        for name, values in points.items():
-            lengths = [count, 3] if name == "keypoints" else [count]
-            rows[name] = values.apply("Reshape", join(found.shape().part(0, 2), lengths)), lengths
-    return rows
+def _live_rows(live: Tensor) -> tuple[Tensor, Tensor]:
+    """Among all B * D rows, those that a CPU need not skip, and [B,D] each row's place in them."""
+    flat = live.reshape(-1).cast(FLOAT)
+    rois = (flat - 1).new_axes(1).value
+    rois.dtype = FLOAT
+    (listed,) = live.writer.append(make_node("LiveRows", [rois], {})).outputs
+    listed.dtype = _INT32
+    places = (flat.apply("CumSum", 0) - 1).at_least(0).cast(INT)
+    return live.writer.read(listed, INT).at_least(0), places.reshape(live.shape())
+
+
+def _keypoints(settings: Settings, plain: Rows, live: Tensor, ratio: Tensor) -> Rows:
+    maps, (count, height, width) = plain["keypoint_heatmaps"]
+    chosen, places = _live_rows(live)
+    maps = maps.reshape(-1, count, height, width).take(chosen)
+    resized = plain["boxes"][0].reshape(-1, 4).take(chosen)
+    points = keypoints.find(settings, maps, resized, ratio, (height, width))
+    return {
+        name: (values.take(places), [count, 3] if name == "keypoints" else [count])
+        for name, values in points.items()
+    }
+
+
+def _masks(settings: Settings, plain: Rows, found: Tensor) -> Rows:
+    small, (height, width) = plain["masks"]
+    pasted, pixels, cells = masks.to_paste(settings, small, found, (height, width))
+    return {"masks": (pasted, cells), "mask_boxes": (pixels.cast(_INT32), [4])}
 
 
 def finish(
@@ -64,9 +75,14 @@ def finish(
         }
     given = boxes.in_degrees(found) if settings.box_convention == "degrees" else found
     rows = {"boxes": (given, plain["boxes"][1])} | {n: plain[n] for n in ("scores", "labels")}
-    rows |= _further(settings, plain, found, prepared)
-
     live = counting < count.new_axes(1)
+    if settings.is_rotated:
+        rows["corners"] = boxes.corners(found), [4, 2]
+    if "masks" in plain:
+        rows |= _masks(settings, plain, found)
+    if "keypoint_heatmaps" in plain:
+        rows |= _keypoints(settings, plain, live, prepared.ratio)
+
     results = [
         where(live.reshape(0, 0, *[1] * len(lengths)), values, 0).named(
             name, ["batch", length, *lengths]

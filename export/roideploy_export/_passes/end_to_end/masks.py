@@ -1,4 +1,9 @@
-"""Gives each mask with a box of whole pixels, into which one bilinear resize pastes it."""
+"""Gives each mask with a box of whole pixels, into which one bilinear resize pastes it.
+
+That resize never shrinks, where libraries differ: in a small box the new cells are the pixels
+themselves, followed by zeros. Along one axis, each framework's rule gives where the new cells
+[B,D,new] lie among the head's, the first pixel of the box, and the one after its last.
+"""
 
 import numpy as np
 
@@ -7,20 +12,22 @@ from roideploy._detector.settings import Settings
 from roideploy_export._passes.end_to_end.tensors import FLOAT, INT, Tensor, join, where
 
 
-def _as_torchvision(masks: Tensor, boxes: Tensor, cells: tuple[int, int]) -> tuple[Tensor, Tensor]:
-    """It pastes in just that way, once the mask has a border and the box has grown with it."""
-    starts, ends = boxes.part(0, 2), boxes.part(2, 4)
-    growth = [(length + 2) / length for length in cells[::-1]]
-    centres, halves = (ends + starts) * 0.5, (ends - starts) * 0.5 * growth
+def _whole_pixels(start: Tensor, end: Tensor, cells: int) -> tuple[Tensor, Tensor, Tensor]:
+    """torchvision resizes the mask with a border of zeros, into a box that has grown with it."""
+    count = cells + 2
+    centre, half = (end + start) * 0.5, (end - start) * 0.5 * (count / cells)
     # Some runtimes would round in a cast.
     first, last = (
-        where(edge < 0, edge.ceil(), edge.floor()) for edge in (centres - halves, centres + halves)
+        where(edge < 0, edge.ceil(), edge.floor()) for edge in (centre - half, centre + half)
     )
-    return masks.apply("Pad", [0, 0, 1, 1] * 2), join(first, last.at_least(first) + 1)
+    pixels, line = (last - first + 1).at_least(1), start.writer.tensor(np.arange(count), FLOAT)
+    shrunk = where(line < pixels, count / pixels * (line + 0.5) - 0.5, 0)
+    at = where(pixels < count, shrunk, line) - 1
+    return at, first, first + pixels.at_least(count)
 
 
-def _resampling(start: Tensor, end: Tensor, cells: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Along one axis: the weights [B,D,new cells,cells], and the pixels that the new cells span.
+def _pixel_centres(start: Tensor, end: Tensor, cells: int) -> tuple[Tensor, Tensor, Tensor]:
+    """detectron2 and mmdetection read the mask at each pixel's centre.
 
     The pasted mask runs straight from one cell's centre to the next, and to zero half a cell beyond
     the box. Where the new cells are enough for its pixels, they are those pixels. Otherwise they
@@ -37,18 +44,21 @@ def _resampling(start: Tensor, end: Tensor, cells: int) -> tuple[Tensor, Tensor,
     # mmdetection keeps a box with no side, and reads the middle of its mask.
     middle = where(centres.equals(start), -1, start.writer.tensor(0.5, FLOAT))
     shares = where(side > 0, (centres - start) / side.at_least(1e-20), middle)
-    at = where(fits & (centres > far), -1, shares) * cells - 0.5
-    return (1 - abs(at.new_axes(3) - np.arange(cells))).at_least(0), first, stop
+    return where(fits & (centres > far), -1, shares) * cells - 0.5, first, stop
 
 
 def to_paste(
     settings: Settings, masks: Tensor, boxes: Tensor, cells: tuple[int, int]
 ) -> tuple[Tensor, Tensor, list[int]]:
     """From masks [B,D,*cells] over `boxes` to the new ones, their boxes, and their cells."""
-    if settings.framework == "torchvision":
-        masks, pixels = _as_torchvision(masks, boxes, cells)
-        return masks, pixels.cast(INT), [length + 2 for length in cells]
-    across, left, right = _resampling(boxes.part(0, 1), boxes.part(2, 3), cells[1])
-    down, top, bottom = _resampling(boxes.part(1, 2), boxes.part(3, 4), cells[0])
+    is_torchvision = settings.framework == "torchvision"
+    lay = _whole_pixels if is_torchvision else _pixel_centres
+    columns, left, right = lay(boxes.part(0, 1), boxes.part(2, 3), cells[1])
+    rows, top, bottom = lay(boxes.part(1, 2), boxes.part(3, 4), cells[0])
+    down, across = (
+        (1 - abs(at.new_axes(3) - np.arange(length))).at_least(0)
+        for at, length in zip((rows, columns), cells, strict=True)
+    )
     masks = down @ masks @ across.transpose(0, 1, 3, 2)
-    return masks, join(left, top, right, bottom).cast(INT), [*map(resampled_cells, cells)]
+    new_cells = [length + 2 if is_torchvision else resampled_cells(length) for length in cells]
+    return masks, join(left, top, right, bottom).cast(INT), new_cells

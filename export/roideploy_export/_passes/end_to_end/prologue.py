@@ -33,7 +33,7 @@ def prepare(settings: Settings, photos: Tensor) -> Prepared:
     # TensorRT takes uint8 only as an input that is cast at once.
     image = photos.cast(FLOAT)
     shape = image.shape()
-    old = shape.part(1, 3)
+    old = shape.part(1, 3).at_least(1)  # an empty photo must fail, but not by a division by zero
     new = size = sizes.resized(settings, old)
     least_side = min(settings.fixed_size or (settings.min_size, settings.max_size))
     planes = resize(settings.resize, image, old, new, least_side)

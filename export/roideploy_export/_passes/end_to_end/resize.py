@@ -15,7 +15,6 @@ from roideploy_export._passes.end_to_end.tensors import (
     Tensor,
     count_to,
     fixed_point,
-    join,
 )
 
 _OPENCV_ONE = 1 << 11
@@ -29,7 +28,7 @@ class Axis:
     index: int  # 1 of [B,W,C,H], and then 2 of [B,C,H,W]
     old: Tensor
     new: Tensor
-    most_shrinking: Tensor  # a bound on old / new that grows with the photo, for TensorRT
+    widest_window: Tensor  # a bound that grows with the photo, by which TensorRT plans its memory
 
     @property
     def is_across(self) -> bool:
@@ -83,18 +82,17 @@ def _as_opencv(image: Tensor, axis: Axis) -> Tensor:
     return ((_high_half(first, stay) + _high_half(second, move) + 2) * (1 / 4)).floor()
 
 
-def _pillow_weights(axis: Axis) -> tuple[Tensor, Tensor]:
+def _pillow_weights(axis: Axis, blocks: Tensor) -> tuple[Tensor, Tensor]:
     """The old lines that each block reads [blocks,window], and weights [blocks,_BLOCK,window].
 
     A weight falls off in a straight line from a new line's centre. In these units a new line is
     2 * old wide, and an old one 2 * new.
     """
     old, new = axis.old, axis.new
-    blocks = (new + _BLOCK - 1) / _BLOCK
-    lines = count_to(blocks * _BLOCK).at_most(new - 1).reshape(-1, _BLOCK, 1)
+    lines = count_to(blocks * _BLOCK).at_most(new - 1).reshape(blocks, _BLOCK, 1)
     centres, reach = (2 * lines + 1) * old, 2 * old.at_least(new)
     window = ((_BLOCK - 1) * old + reach) // new + 2
-    window = window.at_most((_BLOCK + 1) * axis.most_shrinking + 2).clip(1, old)
+    window = window.at_most(axis.widest_window).clip(1, old)
     starts = (centres.take([0], 1) - reach + new).at_least(0) // (2 * new)
     cells = starts.at_most(old - window) + count_to(window)
     heights = (reach - abs((2 * cells + 1) * new - centres)).at_least(0)
@@ -105,14 +103,15 @@ def _pillow_weights(axis: Axis) -> tuple[Tensor, Tensor]:
 
 def _as_pillow(image: Tensor, axis: Axis) -> Tensor:
     """Its sums have 30 bits, so the high and the low half of the weights are summed apart."""
-    cells, weights = _pillow_weights(axis)
+    blocks = (axis.new + _BLOCK - 1) / _BLOCK
+    cells, weights = _pillow_weights(axis, blocks)
     high = (weights * (1 / _HALF_WEIGHT)).round()
     low = weights * (1 / _HALF_WEIGHT) - high
     shape = image.shape()
     before, after = shape.part(0, axis.index), shape.part(axis.index + 1, 4)
     windows = (image.reshape(0, 0, -1) if axis.is_across else image).take(cells, axis.index)
     sums = (high * (1 / _HALF_WEIGHT)) @ windows + (low @ windows).floor() * (1 / _HALF_WEIGHT)
-    lines = (sums + 0.5).floor().apply("Reshape", join(before, -1, after))
+    lines = (sums + 0.5).floor().reshape(before, blocks * _BLOCK, after)
     return lines.part(0, axis.new, axis.index)
 
 
@@ -127,9 +126,10 @@ def resize(kind: str, image: Tensor, old: Tensor, new: Tensor, least_side: int) 
     """From float32 [B,H,W,C] to [B,C,*new]. A square photo would get sides of `least_side`."""
     if kind == "none":
         return image.transpose(0, 3, 1, 2)
-    # A side of one and a half pixels may be rounded to one.
-    most_shrinking = 2 * old.take([0]).at_least(old.take([1])) / least_side + 2
+    # A block reads a line more to either side, and no side shrinks more than the longer one could.
+    longer = old.take([0]).at_least(old.take([1])).at_least(least_side)
+    widest_window = (_BLOCK + 2) * longer / least_side + 3
     for index, side in zip((1, 2), np.array([[1], [0]]), strict=True):
-        axis = Axis(index, old.take(side), new.take(side), most_shrinking)
+        axis = Axis(index, old.take(side), new.take(side), widest_window)
         image = _RESIZES[kind](image.transpose(0, 2, 3, 1), axis)
     return image

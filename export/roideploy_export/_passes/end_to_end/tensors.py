@@ -29,11 +29,13 @@ class Writer:
         self._constants: dict[tuple[Any, ...], Tensor] = {}
 
     def add(self, op: str, inputs: Sequence[Tensor], outputs: int = 1, **given: Any) -> ir.Node:
-        name = f"{self._prefix}{op}_{len(self.nodes)}"
-        node = ir.node(op, [tensor.value for tensor in inputs], given, num_outputs=outputs)
-        node.name = name
+        values = [tensor.value for tensor in inputs]
+        return self.append(ir.node(op, values, given, num_outputs=outputs))
+
+    def append(self, node: ir.Node) -> ir.Node:
+        node.name = f"{self._prefix}{node.op_type}_{len(self.nodes)}"
         for n, value in enumerate(node.outputs):
-            value.name = f"{name}_{n}"
+            value.name = f"{node.name}_{n}"
         self.nodes.append(node)
         return node
 
@@ -124,7 +126,7 @@ class Tensor:
         return self.apply("ReduceSum", axes, keepdims=0)
 
     def reshape(self, *lengths: Operand) -> Tensor:
-        """0 keeps an axis's length. A length that is a tensor has the shape [1]."""
+        """0 keeps an axis's length. A tensor holds one length or several."""
         if any(isinstance(length, Tensor) for length in lengths):
             return self.apply("Reshape", join(*lengths))
         return self.apply("Reshape", np.array(lengths))
