@@ -1,39 +1,81 @@
-// Runs a model with roideploy's nodes in ONNX Runtime, with no Python.
-//
-//   c++ -std=c++17 main.cc -I ONNXRUNTIME/include -L ONNXRUNTIME/lib -lonnxruntime -o pool
-//   ./pool libroideploy_ort.so model.onnx
-//
-// The model takes `features` [1,1,4,4] and `rois` [1,5], and returns `output`.
-#include <onnxruntime_cxx_api.h>
-
+// Finds the objects in photos, with ONNX Runtime and no Python. docs/end-to-end.md says how to
+// build it. It prints a line of JSON for each photo.
+#include <cstdlib>
 #include <iostream>
-#include <numeric>
-#include <vector>
+#include <stdexcept>
 
-int main(int argc, char** argv) try {
-  if (argc != 3) {
-    std::cerr << "usage: " << argv[0] << " libroideploy_ort.so MODEL.onnx\n";
-    return 2;
+#include "detector.h"
+
+namespace {
+
+constexpr const char* kUsage =
+    "usage: detect [--library libroideploy_ort.so] [--threshold SCORE] MODEL.onnx PHOTO...";
+
+struct Arguments {
+  std::string library, model;
+  float threshold = 0;
+  std::vector<std::string> photos;
+};
+
+float parse_score(const char* text) {
+  char* end = nullptr;
+  const float score = std::strtof(text, &end);
+  if (end == text || *end || !(score >= 0 && score <= 1)) {
+    throw std::invalid_argument(std::string("the threshold ") + text + " is not from 0 to 1");
   }
-  Ort::Env environment;
-  Ort::SessionOptions options;
-  options.RegisterCustomOpsLibrary(argv[1]);  // the one line that roideploy needs
-  Ort::Session session(environment, argv[2], options);
+  return score;
+}
 
-  std::vector<float> features(16), rois{0, 1, 1, 3, 3};
-  std::iota(features.begin(), features.end(), 0.0f);
-  const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
-  const auto tensor = [&](std::vector<float>& data, std::vector<int64_t> shape) {
-    return Ort::Value::CreateTensor(memory, data.data(), data.size(), shape.data(), shape.size());
-  };
-  const Ort::Value inputs[] = {tensor(features, {1, 1, 4, 4}), tensor(rois, {1, 5})};
-  const char* input_names[] = {"features", "rois"};
-  const char* output_name = "output";
-  const auto outputs = session.Run(Ort::RunOptions(), input_names, inputs, 2, &output_name, 1);
+Arguments parse(int count, char** words) {
+  Arguments arguments;
+  for (int i = 1; i < count; ++i) {
+    const std::string word = words[i];
+    if (word == "--library" && i + 1 < count) {
+      arguments.library = words[++i];
+    } else if (word == "--threshold" && i + 1 < count) {
+      arguments.threshold = parse_score(words[++i]);
+    } else if (word.rfind("--", 0) == 0) {
+      throw std::invalid_argument(kUsage);
+    } else if (arguments.model.empty()) {
+      arguments.model = word;
+    } else {
+      arguments.photos.push_back(word);
+    }
+  }
+  if (arguments.photos.empty()) throw std::invalid_argument(kUsage);
+  return arguments;
+}
 
-  const size_t count = outputs[0].GetTensorTypeAndShapeInfo().GetElementCount();
-  for (size_t i = 0; i < count; ++i) std::cout << outputs[0].GetTensorData<float>()[i] << "\n";
-} catch (const Ort::Exception& error) {
+// A bad photo does not stop the others.
+bool report(Detector& detector, const std::string& path, float threshold) try {
+  const Photo photo = read_photo(path);
+  const nlohmann::json line = {{"photo", path},
+                               {"height", photo.height},
+                               {"width", photo.width},
+                               {"detections", detector.detect(photo, threshold)}};
+  std::cout << line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) << std::endl;
+  return bool(std::cout);
+} catch (const std::exception& error) {
+  std::cerr << path << ": " << error.what() << "\n";
+  return false;
+}
+
+}  // namespace
+
+int main(int count, char** words) try {
+  const Arguments arguments = parse(count, words);
+  Detector detector(arguments.model, arguments.library);
+  int status = 0;
+  for (const std::string& path : arguments.photos) {
+    if (!report(detector, path, arguments.threshold)) status = 1;
+  }
+  return status;
+} catch (const std::invalid_argument& error) {
   std::cerr << error.what() << "\n";
+  return 2;
+} catch (const std::exception& error) {
+  const std::string cause = error.what();
+  const bool lacks_nodes = cause.find("is not a registered") != std::string::npos;
+  std::cerr << cause << (lacks_nodes ? ": give --library libroideploy_ort.so\n" : "\n");
   return 1;
 }

@@ -1,0 +1,19 @@
+# Its libraries may come from the system, or from any folder in CMAKE_PREFIX_PATH.
+cmake_minimum_required(VERSION 3.24)
+project(detect CXX C)
+
+find_package(libjpeg-turbo REQUIRED)
+find_package(PNG REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+# These two have no CMake package in most of their builds.
+find_path(EXIF_INCLUDE_DIR libexif/exif-data.h REQUIRED)
+find_library(EXIF_LIBRARY exif REQUIRED)
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h REQUIRED
+          PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
+
+add_executable(detect main.cc detector.cc mask.cc photo.cc)
+target_compile_features(detect PRIVATE cxx_std_17)
+target_include_directories(detect SYSTEM PRIVATE ${EXIF_INCLUDE_DIR} ${ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(detect PRIVATE libjpeg-turbo::turbojpeg PNG::PNG nlohmann_json::nlohmann_json
+                                     ${EXIF_LIBRARY} ${ONNXRUNTIME_LIBRARY})

@@ -1,0 +1,98 @@
+#include "detector.h"
+
+#include <map>
+#include <stdexcept>
+
+#include "mask.h"
+
+using nlohmann::json;
+
+namespace {
+
+json metadata_of(const Ort::Session& session, const char* key) {
+  Ort::AllocatorWithDefaultOptions allocator;
+  const auto text = session.GetModelMetadata().LookupCustomMetadataMapAllocated(key, allocator);
+  return text ? json::parse(text.get()) : json();
+}
+
+std::vector<int64_t> shape_of(const Ort::Value& output) {
+  return output.GetTensorTypeAndShapeInfo().GetShape();
+}
+
+// The `n`th row of an output [1, D, ...].
+template <class T>
+const T* row_of(const Ort::Value& output, int n) {
+  const size_t size = output.GetTensorTypeAndShapeInfo().GetElementCount() / shape_of(output)[1];
+  return output.GetTensorData<T>() + n * size;
+}
+
+// Lists within lists, for the axes from `axis` on. It moves `values` past what it reads.
+json nested(const float*& values, const std::vector<int64_t>& shape, size_t axis) {
+  if (axis == shape.size()) return *values++;
+  json list = json::array();
+  for (int64_t i = 0; i < shape[axis]; ++i) list.push_back(nested(values, shape, axis + 1));
+  return list;
+}
+
+}  // namespace
+
+Detector::Detector(const std::string& model, const std::string& library) {
+  Ort::SessionOptions options;
+  if (!library.empty()) options.RegisterCustomOpsLibrary(library.c_str());
+  session_ = Ort::Session(environment_, model.c_str(), options);
+
+  const json settings = metadata_of(session_, "roideploy.detector");
+  if (!settings.is_object() || !settings.value("end_to_end", false)) {
+    throw std::runtime_error(model + " is not from `roideploy export --end-to-end`");
+  }
+  if (const float threshold = settings.at("mask_threshold"); threshold >= 0) {
+    mask_threshold_ = threshold;
+  }
+  if (const json names = metadata_of(session_, "roideploy.class_names"); names.is_array()) {
+    names.get_to(class_names_);
+  }
+  Ort::AllocatorWithDefaultOptions allocator;
+  for (size_t i = 0; i < session_.GetOutputCount(); ++i) {
+    output_names_.push_back(session_.GetOutputNameAllocated(i, allocator).get());
+  }
+}
+
+json Detector::detect(const Photo& photo, float score_threshold) {
+  const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+  const int64_t shape[] = {1, photo.height, photo.width, 3};
+  auto* pixels = const_cast<uint8_t*>(photo.pixels.data());  // which ONNX Runtime only reads
+  const char* input_names[] = {"image", "score_threshold"};
+  const Ort::Value inputs[] = {
+      Ort::Value::CreateTensor(memory, pixels, photo.pixels.size(), shape, 4),
+      Ort::Value::CreateTensor(memory, &score_threshold, 1, nullptr, 0)};
+  std::vector<const char*> names;
+  for (const std::string& name : output_names_) names.push_back(name.c_str());
+  auto values = session_.Run(Ort::RunOptions(), input_names, inputs, 2, names.data(), names.size());
+  std::map<std::string, Ort::Value> outputs;
+  for (size_t i = 0; i < names.size(); ++i) outputs.emplace(names[i], std::move(values[i]));
+
+  json detections = json::array();
+  for (int n = 0; n < *outputs.at("count").GetTensorData<int32_t>(); ++n) {
+    const size_t label = *row_of<int32_t>(outputs.at("labels"), n);
+    json found = {{"label", label}};
+    if (label < class_names_.size()) found["name"] = class_names_[label];
+    for (const auto& [output, key] : {std::pair{"scores", "score"},
+                                      {"boxes", "box"},
+                                      {"corners", "corners"},
+                                      {"keypoints", "keypoints"},
+                                      {"keypoints_scores", "keypoints_scores"}}) {
+      if (!outputs.count(output)) continue;
+      const float* row = row_of<float>(outputs.at(output), n);
+      found[key] = nested(row, shape_of(outputs.at(output)), 2);
+    }
+    if (outputs.count("masks")) {
+      const auto sides = shape_of(outputs.at("masks"));
+      const Mask mask{row_of<float>(outputs.at("masks"), n), int(sides[2]), int(sides[3]),
+                      row_of<int32_t>(outputs.at("mask_boxes"), n)};
+      found["mask"] = {{"size", {photo.height, photo.width}},
+                       {"counts", paste(mask, mask_threshold_, photo.height, photo.width)}};
+    }
+    detections.push_back(std::move(found));
+  }
+  return detections;
+}

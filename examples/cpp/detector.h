@@ -1,0 +1,25 @@
+// Runs a file from `roideploy export --end-to-end` in ONNX Runtime.
+#pragma once
+
+#include <onnxruntime_cxx_api.h>
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "photo.h"
+
+class Detector {
+ public:
+  // `library` is libroideploy_ort.so, or empty for a file that was exported with --portable.
+  Detector(const std::string& model, const std::string& library);
+
+  // A list of those that reach `score_threshold`, best first and in the photo's pixels.
+  nlohmann::json detect(const Photo& photo, float score_threshold);
+
+ private:
+  Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL};  // errors arrive as exceptions
+  Ort::Session session_{nullptr};
+  std::vector<std::string> output_names_, class_names_;
+  float mask_threshold_ = 0.5f;
+};

@@ -1,0 +1,109 @@
+"""Builds examples/cpp as the manual says, on libraries from conda-forge, and runs it."""
+
+import asyncio
+import hashlib
+import json
+import subprocess
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+from pycocotools import mask as run_lengths
+from rattler import VirtualPackage, install, solve
+
+import roideploy
+from support.end_to_end import wrapped
+from support.frameworks import assert_partners
+from support.paths import BUILD, DATA, ROOT
+
+PACKAGES = ["onnxruntime-cpp 1.20.1.* *cpu", "libjpeg-turbo 3.*", "libpng 1.6.*", "zlib"]
+PACKAGES += ["libexif 0.6.*", "nlohmann_json 3.*"]
+
+
+def libraries():
+    folder = BUILD / f"cpp-example-{hashlib.sha256(str(PACKAGES).encode()).hexdigest()[:8]}"
+
+    async def make():
+        records = await solve(["conda-forge"], PACKAGES, virtual_packages=VirtualPackage.detect())
+        await install(records, target_prefix=folder, show_progress=False)
+
+    if not (folder / "ready").exists():
+        asyncio.run(make())
+        (folder / "ready").touch()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def detect(tmp_path_factory):
+    build = tmp_path_factory.mktemp("cpp")
+    options = [f"-DCMAKE_PREFIX_PATH={libraries()}", "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"]
+    subprocess.run(["cmake", "-S", ROOT / "examples/cpp", "-B", build, *options], check=True)
+    subprocess.run(["cmake", "--build", build], check=True)
+
+    def run(*arguments, library=True):
+        given = ["--library", roideploy.ort_library_path()] * library
+        return subprocess.run(
+            [build / "detect", *given, *arguments], capture_output=True, text=True
+        )
+
+    return run
+
+
+def detections(result):
+    """Each photo's, in the form that `Detector` gives."""
+    for line in map(json.loads, result.stdout.splitlines()):
+        rows, size = line["detections"], (line["height"], line["width"])
+        keys = {"boxes": "box", "scores": "score", "keypoints": "keypoints", "corners": "corners"}
+        found = {
+            name: np.float32([r[key] for r in rows]) for name, key in keys.items() if key in rows[0]
+        }
+        found["labels"] = np.int64([row["label"] for row in rows])
+        if "mask" in rows[0]:
+            masks = run_lengths.frPyObjects([row["mask"] for row in rows], *size)
+            found["masks"] = run_lengths.decode(masks).transpose(2, 0, 1).astype(bool)
+        yield found
+
+
+def test_it_has_pytorchs_precision(detect, trained):
+    result = detect(trained.path, *trained.files)
+    assert (result.returncode, result.stderr) == (0, "")
+    found = list(detections(result))
+    trained.assert_as_precise(found)
+    for ours, expected in zip(found, trained.expected, strict=True):
+        assert_partners(ours, expected | {"masks": expected["masks"][:, 0] > 0.5})
+
+
+@pytest.mark.parametrize("name", ["detectron2", "mmdet", "mmrotate"])
+def test_the_other_frameworks(detect, name, tmp_path):
+    path = wrapped(DATA / "version-2" / name / "model.onnx", tmp_path / "m.onnx")
+    expected = dict(np.load(DATA / "version-2" / name / "results.npz"))
+    Image.fromarray(expected.pop("photo")).save(tmp_path / "photo.png")
+    result = detect(path, tmp_path / "photo.png")
+    assert_partners(*detections(result), expected)
+    best = json.loads(result.stdout)["detections"][0]
+    assert best["name"] == ["cat", "dog"][best["label"]]
+
+
+def test_jpegs_are_turned_upright_and_the_threshold_holds(detect, trained, tmp_path):
+    files, exif = [tmp_path / f"{n}.jpg" for n in range(1, 9)], Image.Exif()
+    for exif[ExifTags.Base.Orientation], file in enumerate(files, 1):
+        Image.fromarray(trained.photos[1]).save(file, exif=exif, quality=95)
+    result = detect("--threshold", "0.9", trained.path, *files)
+    detector = roideploy.Detector(trained.plain, score_threshold=0.9)
+    for found, expected in zip(detections(result), detector(files), strict=True):
+        assert_partners(found, expected | {"masks": expected["masks"][:, 0] > 0.5})
+
+
+def test_bad_input(detect, trained, tmp_path):
+    Image.fromarray(trained.photos[1]).save(tmp_path / "whole.jpg")
+    bad = {"cut.png": trained.files[1].read_bytes()[:900], "empty.jpg": b"", "text.png": b"text"}
+    bad["cut.jpg"] = (tmp_path / "whole.jpg").read_bytes()[:900]
+    for name, content in bad.items():
+        (tmp_path / name).write_bytes(content)
+    paths = [tmp_path, *(tmp_path / name for name in (*bad, "missing.jpg"))]
+    result = detect(trained.path, *paths, trained.files[0])
+    assert (result.returncode, len(list(detections(result)))) == (1, 1)
+    assert [line.split(": ")[0] for line in result.stderr.splitlines()] == [*map(str, paths)]
+    assert "--end-to-end" in detect(trained.plain, trained.files[0]).stderr
+    assert "give --library" in detect(trained.path, trained.files[0], library=False).stderr
+    assert "not from 0 to 1" in detect("--threshold", "x", trained.path, trained.files[0]).stderr
