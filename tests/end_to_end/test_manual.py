@@ -1,0 +1,90 @@
+"""The code of docs/plain-graph.md, around a plain file, must give the framework's results."""
+
+import json
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import roideploy
+from roideploy._detector.resize import RESIZES
+from roideploy._detector.results import finish, photo_ratio
+from roideploy._detector.settings import Settings
+from support.detectors import assert_same
+from support.frameworks import assert_partners
+from support.paths import DATA, ROOT
+
+FORMAT_1 = {"framework": "torchvision", "resize": "pytorch", "channel_order": "RGB"}
+FORMAT_1 |= {"border": None, "padded_size": None, "pad_value": 0}
+
+
+@pytest.fixture(scope="module")
+def manual():
+    names, page = {}, (ROOT / "docs/plain-graph.md").read_text()
+    exec("\n".join(re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), names)
+    return SimpleNamespace(**names)
+
+
+def detect(manual, session, photo):
+    s = FORMAT_1 | json.loads(session.get_modelmeta().custom_metadata_map["roideploy.detector"])
+    feeds, size = manual.prepare(s, photo), photo.shape[:2]
+    values = session.run(None, {given.name: feeds[given.name] for given in session.get_inputs()})
+    outputs = {out.name: rows[0] for out, rows in zip(session.get_outputs(), values, strict=True)}
+    found, (ratio,) = [], feeds["photo_ratios"]
+    for n, resized in enumerate(outputs["boxes"][: outputs["count"]]):
+        if (box := manual.box_in_photo(s, resized, ratio, *size)) is None:
+            continue
+        row = {"boxes": box, "scores": outputs["scores"][n], "labels": int(outputs["labels"][n])}
+        if "masks" in outputs:
+            row["masks"] = manual.paste(s, outputs["masks"][n], box, *size)
+        if "keypoint_heatmaps" in outputs:
+            maps = outputs["keypoint_heatmaps"][n]
+            row["keypoints"] = [manual.keypoint(s, each, resized, ratio) for each in maps]
+        found.append(row)
+    return {name: np.array([row[name] for row in found]) for name in found[0]}
+
+
+def test_torchvisions_results(manual, trained):
+    session = roideploy.session(trained.plain)
+    for photo, expected in zip(trained.photos[:10], trained.expected, strict=False):
+        assert_same(detect(manual, session, photo), expected, pixels=1e-2, score=1e-4)
+
+
+@pytest.mark.parametrize("name", ["detectron2", "mmdet", "mmrotate"])
+def test_the_other_frameworks_results(manual, name):
+    expected = dict(np.load(DATA / "version-2" / name / "results.npz"))
+    session = roideploy.session(DATA / "version-2" / name / "model.onnx")
+    found = detect(manual, session, expected.pop("photo"))
+    assert_partners(found, expected, pixels=1e-3, score=1e-5, mask_iou=0.999)
+
+
+# The rest hold it to `Detector`'s own steps, which the frameworks' tests hold to the frameworks.
+
+
+@pytest.mark.parametrize("framework", ["torchvision", "detectron2", "mmdet"])
+def test_sizes(manual, framework):
+    settings = Settings(800, 1333, None, 32, [0], [1], framework=framework)
+    for side in range(1, 3000):
+        for size in [(side, 2 * side), (3 * side, 2 * side), (side, 640)]:
+            assert manual.new_size(vars(settings), *size) == settings.resized(*size)
+
+
+@pytest.mark.parametrize("kind", ["opencv", "pillow"])
+def test_pixels(manual, kind):
+    photo = np.random.default_rng(0).integers(0, 256, (90, 133, 3), np.uint8)
+    for size in [(31, 47), (45, 66), (200, 301)]:
+        found = manual.resize(getattr(manual, kind), photo, *size)
+        assert_array_equal(found.transpose(2, 0, 1), RESIZES[kind](photo, *size))
+
+
+def test_detectron2s_rotated_boxes(manual):
+    others = {"framework": "detectron2", "box_convention": "degrees"}
+    settings, size = Settings(0, 0, (90, 70), 1, [0], [1], **others), (200, 300)
+    boxes = np.float32([[9, 80, 40, 30, 0.004], [30, 20, 9, 30, -2.5], [-50, 20, 9, 9, 0]])
+    ratio = photo_ratio(settings, size)
+    *found, dropped = (manual.box_in_photo(others, box, ratio, *size) for box in boxes)
+    rows = {"boxes": boxes, "scores": np.ones(3), "labels": np.ones(3)}
+    assert dropped is None
+    assert_allclose(found, finish(settings, rows, size)["boxes"], rtol=1e-5)
