@@ -36,7 +36,10 @@ def _annotations(found: Mapping[str, Any]) -> Iterator[Record]:
             annotation |= {"segmentation": found["masks"][n], "area": rle.area(found["masks"][n])}
         if "keypoints" in found:
             points = found["keypoints"][n]
-            annotation |= {"keypoints": _rounded(points), "num_keypoints": len(points)}
+            # detectron2's third number is a probability, which is often below 0.01.
+            triples = [(round(x, 2), round(y, 2), float(f"{v:.4g}")) for x, y, v in points.tolist()]
+            flat = [value for triple in triples for value in triple]
+            annotation |= {"keypoints": flat, "num_keypoints": len(points)}
         yield annotation
 
 

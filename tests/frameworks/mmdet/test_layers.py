@@ -3,10 +3,15 @@
 import mmcv.ops
 import pytest
 import torch
+from mmcv.cnn import GeneralizedAttention
 from mmcv.ops import roi_align
 from mmdet.models.roi_heads import SingleRoIExtractor
+from numpy.testing import assert_allclose
 
+import roideploy
 from roideploy import ops
+from roideploy_export import export
+from roideploy_export._detectors.adapters.mmdet.layers import patches
 from support.frameworks import SCALES, around_areas, assert_exports, maps_and_rois
 
 EXTRACTOR = SingleRoIExtractor({"type": "RoIAlign", "output_size": 5}, 6, [4, 8, 16, 32])
@@ -41,3 +46,14 @@ def test_a_layer_becomes_our_node(name, exporter, tmp_path):
 def test_each_box_gets_mmdetections_level():
     boxes, levels = around_areas(ops.level_areas(SCALES, "mmdetection"))
     assert torch.equal(EXTRACTOR.map_roi_levels(torch.nn.functional.pad(boxes, (1, 0)), 4), levels)
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_attention_by_position_exports(exporter, tmp_path):
+    layer = GeneralizedAttention(24, num_heads=4, attention_type="0100", kv_stride=2).eval()
+    torch.nn.init.ones_(layer.gamma)
+    x = torch.randn(3, 24, 7, 7)
+    with patches():
+        export(layer, (x,), tmp_path / "m.onnx", exporter=exporter, check=False)
+    (found,) = roideploy.session(tmp_path / "m.onnx").run(None, {"x_input": x.numpy()})
+    assert_allclose(found, layer(x).detach(), atol=1e-5)

@@ -1,6 +1,7 @@
 """Stand-ins for those of mmdetection's layers that do not export well."""
 
 import functools
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -43,8 +44,13 @@ def _predict_from_mean(head: Any, x: Tensor) -> tuple[Tensor, Tensor]:
 def _embed_positions(
     layer: Any, *sizes: Any, stock: Any = GeneralizedAttention.get_position_embedding
 ) -> Any:
-    """It counts cells with linspace, which exports as a division by zero for a single one."""
-    with patched([(torch, "linspace", lambda _start, _end, count: torch.arange(count).float())]):
+    """Its linspace exports as a division by zero for one cell, and its arange as integers."""
+    arange = torch.arange
+    counters = {
+        "linspace": lambda _start, _end, count: arange(count).float(),
+        "arange": lambda _start, end: arange(math.ceil(end)).float(),
+    }
+    with patched([(torch, name, counter) for name, counter in counters.items()]):
         return stock(layer, *sizes)
 
 
