@@ -1,24 +1,32 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 1200
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Without bytecode, each process of the other environments spends seconds on compiling its imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE_SOURCES = $(shell find kernels plugins tests examples -path tests/data -prune -o -regex '.*\.\(h\|c\|cc\|cu\)' -print)
-# The test builds reuse the headers that the release build downloaded.
+# The test builds share the headers of the release build.
+HEADERS = build/release/headers/highway build/release/headers/onnxruntime
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DROIDEPLOY_TESTS=ON -DROIDEPLOY_WERROR=ON \
 	-DROIDEPLOY_CUDA=OFF \
 	-DROIDEPLOY_HIGHWAY_ROOT=$(CURDIR)/build/release/headers/highway \
 	-DROIDEPLOY_ONNXRUNTIME_ROOT=$(CURDIR)/build/release/headers/onnxruntime
 MEMORY_CHECKS = address,undefined,float-cast-overflow
 TWO_WORKERS = -n 2 --dist loadfile --no-loadscope-reorder
-PYTEST = OMP_WAIT_POLICY=passive pytest $(TWO_WORKERS)
+NO_SPINNING = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1
+PYTEST = $(NO_SPINNING) pytest $(TWO_WORKERS)
+PART = tests/part.sh
 WITH_GPU_RUNTIME = PYTHONPATH=$(CURDIR)/.venv/runtimes/onnxruntime-gpu
 ON_OLDEST_PYTORCH = tests/runtimes/test_torch_*.py tests/export/test_export.py tests/export/test_checkpoints.py \
 	tests/check/test_modules.py tests/detectors/test_what_users_bring.py
 RUNTIMES = $(patsubst tests/runtimes/requirements/%.txt,.venv/runtimes/%,$(wildcard tests/runtimes/requirements/*.txt))
 FRAMEWORKS = .venv/frameworks/detectron2/ready .venv/frameworks/mmdet/ready
-in_environment = OMP_WAIT_POLICY=passive PYTHONPATH=tests .venv/$(1)/bin/python
+ENVIRONMENTS = $(FRAMEWORKS) .venv/oldest-pytorch/ready $(RUNTIMES)
+SUITES = suite-main suite-mmdet suite-detectron2 suite-oldest-pytorch suite-onnxruntime-gpu
+TWO_JOBS = --no-print-directory --jobs 2
+in_environment = $(NO_SPINNING) PYTHONPATH=tests .venv/$(1)/bin/python
 
-.PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated bench-triton shapes install native lint format clean
+.PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated bench-triton shapes install native asan tsan lint format clean $(SUITES)
 
 demo: install
 	python examples/demo.py build/demo
@@ -28,15 +36,29 @@ demo: install
 check: lint
 	$(PYTEST) -q -m "quick and not gpu"
 
-test: lint native $(RUNTIMES) .venv/oldest-pytorch/ready test-frameworks
-	$(PYTEST) -m "not gpu"
-	$(WITH_GPU_RUNTIME) $(PYTEST) -k "gpu or onnxruntime or test_export.py"
-	$(call in_environment,oldest-pytorch) -m pytest $(TWO_WORKERS) -m "not gpu" $(ON_OLDEST_PYTORCH)
+# Installs overlap compiles, and the small suites run in turn beside the main one, so that no core
+# waits. A failed suite does not stop the others.
+test: $(HEADERS)
+	@rm -f build/times
+	@$(MAKE) $(TWO_JOBS) asan tsan lint $(ENVIRONMENTS) && $(MAKE) $(TWO_JOBS) --keep-going $(SUITES); \
+		status=$$?; echo; cat build/times; exit $$status
 
 # Against the real detectron2, mmdetection and mmrotate, each in its own environment.
 test-frameworks: install $(FRAMEWORKS)
-	$(call in_environment,frameworks/detectron2) -m pytest $(TWO_WORKERS) tests/frameworks/detectron2
-	$(call in_environment,frameworks/mmdet) -m pytest $(TWO_WORKERS) tests/frameworks/mmdet
+	@$(MAKE) $(TWO_JOBS) suite-mmdet suite-detectron2
+
+# The suites of `make test`, which first makes what they need.
+suite-main:
+	$(PART) main $(PYTEST) -m "not gpu"
+
+suite-mmdet suite-detectron2: suite-%:
+	$(PART) $* $(call in_environment,frameworks/$*) -m pytest tests/frameworks/$*
+
+suite-oldest-pytorch:
+	$(PART) oldest-pytorch $(call in_environment,oldest-pytorch) -m pytest -m "not gpu" $(ON_OLDEST_PYTORCH)
+
+suite-onnxruntime-gpu:
+	$(PART) onnxruntime-gpu $(WITH_GPU_RUNTIME) $(NO_SPINNING) pytest -k "gpu or onnxruntime or test_export.py"
 
 # Says which configurations of their zoos the adapters accept.
 zoo: install $(FRAMEWORKS)
@@ -86,38 +108,50 @@ bench-triton: install .venv/runtimes/triton
 shapes: .venv/ready
 	PYTHONPATH=tests python tests/detectors/train_shapes.py
 
-.venv/ready: requirements-dev.txt
+.venv/build-tools: requirements-build.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet -r requirements-dev.txt
+	.venv/bin/python -m pip install --quiet -r $<
 	touch $@
+
+.venv/ready: requirements-dev.txt .venv/build-tools
+	$(PART) requirements .venv/bin/python -m pip install --quiet -r $<
+	touch $@
+
+$(HEADERS): | .venv/build-tools
+	.venv/bin/python cmake/fetch_headers.py $(@F) $@
 
 # Other releases of the runtimes, each in a folder of its own, since they cannot share one.
 .venv/runtimes/%: tests/runtimes/requirements/%.txt | .venv/ready
 	rm -rf $@
-	.venv/bin/python -m pip install --quiet --no-deps --target $@ -r $<
+	$(PART) install-$* .venv/bin/python -m pip install --quiet --no-deps --target $@ -r $<
 
-.venv/oldest-pytorch/ready: tests/environments.py pyproject.toml | .venv/ready
-	.venv/bin/python $< oldest-pytorch $(@D)
+.venv/oldest-pytorch/ready: tests/environments.py pyproject.toml | install
+	$(PART) install-oldest-pytorch .venv/bin/python $< oldest-pytorch $(@D)
 	touch $@
 
-.venv/frameworks/%/ready: tests/environments.py .venv/ready
-	.venv/bin/python $< $* $(@D)
+.venv/frameworks/%/ready: tests/environments.py .venv/ready | install
+	$(PART) install-$* .venv/bin/python $< $* $(@D)
 	touch $@
 
 install: .venv/ready
-	.venv/bin/python -m pip install --quiet --no-build-isolation --editable . -Cbuild-dir=build/release \
+	$(PART) release .venv/bin/python -m pip install --quiet --no-build-isolation --editable . -Cbuild-dir=build/release \
 		-Ccmake.define.ROIDEPLOY_WERROR=ON -Ccmake.define.ROIDEPLOY_TESTS=ON
 
-native: install
+native: install asan tsan
+
+asan: $(HEADERS)
 	$(CONFIGURE) -B build/asan -DROIDEPLOY_SANITIZE=$(MEMORY_CHECKS)
-	cmake --build build/asan
-	$(CONFIGURE) -B build/tsan -DROIDEPLOY_SANITIZE=thread
-	cmake --build build/tsan --target driver
+	$(PART) asan cmake --build build/asan
+
+# Threads share their work alike on every instruction set, so one will do.
+tsan: $(HEADERS)
+	$(CONFIGURE) -B build/tsan -DROIDEPLOY_SANITIZE=thread -DCMAKE_CXX_FLAGS=-DHWY_COMPILE_ONLY_STATIC
+	$(PART) tsan cmake --build build/tsan --target driver
 
 lint: install
 	ruff check
 	ruff format --check
-	mypy
+	$(PART) mypy mypy
 	lint-imports --no-logo
 	pytest -q --noconftest tests/production/test_includes.py
 	@clang-format --dry-run --Werror $(NATIVE_SOURCES)

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import re
 
@@ -31,7 +32,29 @@ QUICK = [
 
 
 # They start first, so that no worker is left alone with one of them at the end.
-SLOW_FILES = ("test_same_detections.py", "test_packaging.py", "test_families.py")
+SLOW_FILES = (
+    *("test_same_detections.py", "test_packaging.py", "test_no_false_alarms.py"),
+    *("test_build_engines.py", "test_docs.py"),
+)
+
+
+def pytest_configure():
+    """ONNX Runtime's idle threads spin by default, on cores that the other workers need."""
+    import onnxruntime  # after PyTorch, whose builds from conda-forge need their own libstdc++
+
+    initialise = onnxruntime.SessionOptions.__init__
+
+    def without_spinning(options):
+        initialise(options)
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+
+    onnxruntime.SessionOptions.__init__ = without_spinning
+
+
+def pytest_collection_finish():
+    """Spares each full collection the modules and the tests, which live to the end."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -18,10 +18,10 @@ from support.detectors import PHOTOS, TALL, WIDE, assert_same, stock_detections
 from support.tensorrt import need_headers
 
 KINDS = ["faster", "mask", "keypoint"]
-VARIANTS = [(kind, "dynamo", kind == "keypoint") for kind in KINDS] + [
-    (kind, "torchscript", kind == "mask") for kind in KINDS
-]
-small = functools.cache(detectors.small)
+# The test of one feature map has a Faster R-CNN from dynamo.
+VARIANTS = [("mask", "dynamo", False), ("keypoint", "dynamo", True)]
+VARIANTS += [(kind, "torchscript", kind == "mask") for kind in KINDS]
+small = functools.cache(functools.partial(detectors.small, thin=True))
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_any_photo_and_batch(exported, kind, exporter, trim):
     ],
 )
 def test_no_detections(kind, options, trim, tmp_path):
-    model = detectors.small(kind, **options)
+    model = small(kind, **options)
     with pytest.warns(UserWarning, match="finds nothing in the example"):
         roideploy_export.export(model, None, tmp_path / "m.onnx", exporter="torchscript", trim=trim)
     (expected,) = stock_detections(model, WIDE)
@@ -109,7 +109,7 @@ def test_one_feature_map_a_fixed_size_and_more_proposals_than_tensorrts_top_k(tm
 
 
 def test_a_detector_whose_own_code_differs_is_refused(tmp_path):
-    model = detectors.small("faster")
+    model = detectors.small("faster", thin=True)
     stock = model.roi_heads.postprocess_detections
     model.roi_heads.postprocess_detections = lambda logits, *rest: stock(logits * 2, *rest)
     with pytest.raises(MismatchError, match="the choice of detections differs"):
@@ -121,13 +121,9 @@ def test_a_detector_whose_own_code_differs_is_refused(tmp_path):
 @pytest.mark.parametrize("fp16", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
 def test_tensorrt_builds_it(exported, kind, fp16, tmp_path):
-    path = exported(
-        kind,
-        "dynamo" if (kind, fp16) in (("faster", False), ("mask", False)) else "torchscript",
-        False,
-        fp16,
-    )
-    for plugins in ("python", "c++"):
+    path = exported(kind, "dynamo" if kind == "mask" and not fp16 else "torchscript", False, fp16)
+    # The other two have no node of ours that a Mask R-CNN lacks.
+    for plugins in ("python", "c++") if kind == "mask" else ("python",):
         if plugins == "c++":
             need_headers(11)
         report = roideploy_export.build_engine(

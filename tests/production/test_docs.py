@@ -34,7 +34,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     Image.fromarray(detectors.WIDE).save("photo.jpg")
     # Pretrained detectors cannot be downloaded everywhere, so a small seeded one stands in.
-    monkeypatch.setattr(torchvision.models, "get_model", lambda *_, **__: detectors.small("mask"))
+    monkeypatch.setattr(
+        torchvision.models, "get_model", lambda *_, **__: detectors.small("mask", thin=True)
+    )
     names, ran = {}, 0
     for language, text in blocks(page, "python", "console"):
         if language == "python":

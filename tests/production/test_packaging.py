@@ -5,14 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import zipfile
+from pathlib import Path
 
-import pytest
+import torch
 
 from support.paths import ROOT, built
 
-QUICK = "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1"
+# These test the way from the sources to a package. Other tests have the optimised code.
+QUICK = "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 -DHWY_COMPILE_ONLY_STATIC"
+QUICK_NVCC = "--Ofast-compile=max"  # which older releases lack
 MODEL = """
 import torch, torchvision
 
@@ -61,7 +63,7 @@ def install_and_use(folder, *requirement, **environment):
 
     # PyTorch is gigabytes, so it and ONNX Runtime are borrowed.
     (packages,) = folder.glob("env/lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "borrowed.pth").write_text(str(Path(torch.__file__).parents[1]))
     (folder / "model.py").write_text(MODEL)
     assert "1 RoIAlign" in run(
         command, "export", "model.py:build", "-o", "m.onnx", "--exporter", "torchscript", cwd=folder
@@ -73,30 +75,20 @@ def install_and_use(folder, *requirement, **environment):
     return facts
 
 
-@pytest.fixture(scope="module")
-def sdist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "-o", folder, ROOT)
-    return next(folder.glob("*.tar.gz"))
-
-
-def test_a_wheel_built_with_no_nvcc(sdist, tmp_path):
+def test_a_wheel_from_the_sdist_with_local_headers_and_no_nvcc(tmp_path):
+    run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "-o", tmp_path, ROOT)
+    (sdist,) = tmp_path.glob("*.tar.gz")
     folder = os.path.dirname(shutil.which("nvcc") or "/")
-    hidden = [f"-Ccmake.define.CMAKE_IGNORE_PATH={folder};/usr/local/cuda;/usr/local/cuda/bin"]
-    log = run(
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "-v",
-        "--no-deps",
-        "--no-cache-dir",
-        QUICK,
-        *hidden,
-        sdist,
-        cwd=tmp_path,
-    )
+    hidden = f"-Ccmake.define.CMAKE_IGNORE_PATH={folder};/usr/local/cuda;/usr/local/cuda/bin"
+    local = {
+        f"ROIDEPLOY_{name.upper()}_ROOT": str(built(f"release/headers/{name}"))
+        for name in ("highway", "onnxruntime")
+    }
+    pip = [sys.executable, "-m", "pip", "wheel", "-v", "--no-deps", "--no-cache-dir", QUICK]
+    log = run(*pip, hidden, f"-Cbuild-dir={tmp_path}/build", sdist, cwd=tmp_path, **local)
     assert "nvcc was not found, so only the CPU kernels are built" in " ".join(log.split())
+    assert (tmp_path / "build/CMakeCache.txt").exists()
+    assert not (tmp_path / "build/headers").exists()  # nothing was downloaded
     (wheel,) = tmp_path.glob("roideploy-*-py3-none-*.whl")
     assert {"roideploy/py.typed", "roideploy_export/py.typed"} <= {
         *zipfile.ZipFile(wheel).namelist()
@@ -104,28 +96,20 @@ def test_a_wheel_built_with_no_nvcc(sdist, tmp_path):
     assert install_and_use(tmp_path, wheel)["cuda_architectures"] == []
 
 
-def test_an_sdist_with_local_headers(sdist, tmp_path):
-    local = {
-        f"ROIDEPLOY_{name.upper()}_ROOT": str(built(f"release/headers/{name}"))
+def test_cuda_is_turned_off_from_the_environment(tmp_path):
+    headers = [
+        f"-DROIDEPLOY_{name.upper()}_ROOT={built(f'release/headers/{name}')}"
         for name in ("highway", "onnxruntime")
-    }
-    install_and_use(
-        tmp_path,
-        "--no-cache-dir",
-        QUICK,
-        f"-Cbuild-dir={tmp_path}/build",
-        sdist,
-        ROIDEPLOY_CUDA="OFF",
-        **local,
-    )
-    assert (tmp_path / "build/CMakeCache.txt").exists()
-    assert not (tmp_path / "build/headers").exists()  # nothing was downloaded
+    ]
+    log = run("cmake", "-S", ROOT, "-B", tmp_path, *headers, ROIDEPLOY_CUDA="OFF")
+    assert "ROIDEPLOY_CUDA is off, so only the CPU kernels are built" in log
 
 
 def test_a_git_url_for_one_architecture(tmp_path):
-    facts = install_and_use(
-        tmp_path, "--no-cache-dir", QUICK, f"git+{ROOT.as_uri()}", ROIDEPLOY_CUDA_ARCHITECTURES="86"
-    )
+    nvcc = shutil.which("nvcc")
+    is_new = nvcc and QUICK_NVCC.partition("=")[0] in run(nvcc, "--help")
+    variables = {"ROIDEPLOY_CUDA_ARCHITECTURES": "86", "CUDAFLAGS": QUICK_NVCC if is_new else ""}
+    facts = install_and_use(tmp_path, "--no-cache-dir", QUICK, f"git+{ROOT.as_uri()}", **variables)
     assert facts["cuda_architectures"] == ["sm_86"]
 
 

@@ -33,7 +33,9 @@ def photos():
 
 @pytest.fixture(scope="module")
 def keypoint_rcnn():
-    return detectors.small("keypoint", min_size=96, max_size=160, box_detections_per_img=6)
+    return detectors.small(
+        "keypoint", thin=True, min_size=96, max_size=160, box_detections_per_img=6
+    )
 
 
 @pytest.fixture(scope="module")

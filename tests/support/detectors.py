@@ -1,10 +1,13 @@
 """Stock R-CNNs with seeded weights that do produce detections, and real photos for them."""
 
+import itertools
+
 import numpy as np
 import skimage.data
 import torch
 import torchvision
 from numpy.testing import assert_allclose
+from torch import nn
 from torchvision.models import detection
 from torchvision.ops import FrozenBatchNorm2d
 
@@ -41,12 +44,30 @@ def named(name, **options):
     )
 
 
-def small(kind, **options):
-    """A user's own instance: another backbone, class count, anchors and thresholds."""
+def _thin_resnet(widths):
+    """One residual block for each level."""
+    stem = [nn.Conv2d(3, 16, 7, 2, 3), FrozenBatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    layers = {"stem": nn.Sequential(*stem)}
+    for n, (before, after) in enumerate(itertools.pairwise([16, *widths]), 1):
+        shortcut = nn.Conv2d(before, after, 1, 2) if n > 1 else None
+        layers[f"layer{n}"] = torchvision.models.resnet.BasicBlock(
+            before, after, min(n, 2), shortcut, norm_layer=FrozenBatchNorm2d
+        )
+    return nn.ModuleDict(layers)
+
+
+def small(kind, thin=False, **options):
+    """A user's own instance: another backbone, class count, anchors and thresholds.
+
+    A `thin` one exports in a fraction of the time.
+    """
     torch.manual_seed(0)
-    resnet = torchvision.models.resnet18(norm_layer=FrozenBatchNorm2d)
+    widths = [16, 24, 32, 48] if thin else [64, 128, 256, 512]
+    resnet = (
+        _thin_resnet(widths) if thin else torchvision.models.resnet18(norm_layer=FrozenBatchNorm2d)
+    )
     layers = {f"layer{n + 1}": str(n) for n in range(4)}
-    backbone = detection.backbone_utils.BackboneWithFPN(resnet, layers, [64, 128, 256, 512], 32)
+    backbone = detection.backbone_utils.BackboneWithFPN(resnet, layers, widths, 32)
     anchors = detection.anchor_utils.AnchorGenerator(
         ((24,), (48,), (96,), (160,), (256,)), ((0.6, 1.5),) * 5
     )
