@@ -16,9 +16,9 @@ from roideploy_export._check.tensors import Difference, difference, is_exact
 Rows = Mapping[str, Array]
 
 _RESULTS = "the results in the photo's pixels"
-# An end-to-end graph searches only around a heat map's highest cells. In a map of noise, it may
+# An end-to-end graph follows only the highest peaks of a first look. In a map of noise, it may
 # then take a peak that is lower by this share of the map's range, for this share of the points.
-_LOWER_PEAK, _MOST_LOWER_PEAKS = 0.1, 0.02
+_LOWER_PEAK, _MOST_LOWER_PEAKS = 0.05, 0.02
 
 
 class _Peaks:

@@ -1,7 +1,7 @@
 """Finds the peak of each heat map among the pixels of its box, with shapes that are fixed.
 
-The frameworks enlarge the whole map to the box, bicubically. Here only the pixels around its
-highest cells are computed, in ever finer steps, down to single ones.
+The frameworks enlarge the whole map to the box, bicubically. Here a first look takes a bounded
+number of those pixels, and its highest peaks are followed in ever finer steps, down to one pixel.
 """
 
 import math
@@ -12,7 +12,9 @@ import numpy as np
 from roideploy._detector.settings import Settings
 from roideploy_export._passes.end_to_end.tensors import FLOAT, INT, Tensor, join, where
 
-_CANDIDATES = 16
+_LOOKS_PER_CELL = 3  # an odd number, so that one falls on the centre of each
+_CANDIDATES = 8
+_NOWHERE = -1e30
 _STEPS = 5  # to either side, in each round
 _REACH = 3  # cells to either side that a candidate's pixels read, if they lie within two of it
 _LONGEST_SIDE = 7000  # of a box, in a detector that sets no limit
@@ -32,22 +34,26 @@ class _Axis:
     def position(self, pixel: Tensor) -> Tensor:
         return self.cells / self.pixels * (pixel + 0.5) - 0.5
 
-    def first_look(self) -> tuple[Tensor, Tensor]:
-        """Weights [R,1,cells,cells] that give the cells, or the pixels if those are fewer.
+    @property
+    def looks(self) -> int:
+        return _LOOKS_PER_CELL * self.cells
 
-        Also [R,1,cells,1], which is far below zero beyond the last pixel.
-        """
-        writer, line = self.pixels.writer, np.arange(self.cells)
-        counting = writer.tensor(line[:, None], FLOAT)
-        at = where(self.pixels < self.cells, self.position(counting), counting)
+    def looked_at(self, place: Tensor) -> Tensor:
+        """The first look takes every pixel of a small box, and evenly spaced ones of a large one."""
+        spaced = ((place + 0.5) * self.pixels / self.looks).floor()
+        return where(self.pixels < self.looks, place, spaced).at_most(self.pixels - 1)
+
+    def first_look(self) -> tuple[Tensor, Tensor]:
+        """Weights [R,1,looks,cells], and [R,1,looks,1], which is far below zero past the box."""
+        places = self.pixels.writer.tensor(np.arange(self.looks)[:, None], FLOAT)
         extended = np.arange(-2, self.cells + 2)
-        folding = extended.clip(0, self.cells - 1)[:, None] == line
-        return _cubic(at - extended) @ folding, (counting >= self.pixels).cast(FLOAT) * -1e30
+        folding = extended.clip(0, self.cells - 1)[:, None] == np.arange(self.cells)
+        weights = _cubic(self.position(self.looked_at(places)) - extended) @ folding
+        return weights, (places >= self.pixels).cast(FLOAT) * _NOWHERE
 
     def start(self, place: Tensor) -> tuple[Tensor, Tensor]:
-        """The pixel and the cell that are nearest to a place of the first look."""
-        nearest = ((place + 0.5) * self.pixels / self.cells).floor()
-        pixel = where(self.pixels < self.cells, place, nearest).at_most(self.pixels - 1)
+        """The pixel at a place of the first look, and the cell that is nearest to it."""
+        pixel = self.looked_at(place)
         return pixel, self.position(pixel).round()
 
     def around(self, pixel: Tensor, cell: Tensor, level: int) -> tuple[Tensor, Tensor]:
@@ -72,8 +78,9 @@ def _peaks(maps: Tensor, down: _Axis, across: _Axis, rounds: int) -> tuple[Tenso
     (to_rows, no_row), (to_columns, no_column) = down.first_look(), across.first_look()
     looked = to_rows @ maps @ to_columns.transpose(0, 1, 3, 2)
     looked = looked + (no_row + no_column.transpose(0, 1, 3, 2))
-    _, best = looked.reshape(0, 0, -1).top(_CANDIDATES)
-    rows, columns = _row_and_column(best.new_axes(3), across.cells)
+    highest_near = looked.apply("MaxPool", kernel_shape=[3, 3], pads=[1] * 4)
+    _, best = where(looked < highest_near, _NOWHERE, looked).reshape(0, 0, -1).top(_CANDIDATES)
+    rows, columns = _row_and_column(best.new_axes(3), across.looks)
     (y, y_cell), (x, x_cell) = down.start(rows.cast(FLOAT)), across.start(columns.cast(FLOAT))
 
     cells = down.patch(y_cell).new_axes(4) * across.cells + across.patch(x_cell).new_axes(3)
