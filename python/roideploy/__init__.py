@@ -1,6 +1,7 @@
-"""Fast region-of-interest operators for PyTorch, ONNX Runtime and TensorRT.
+"""Runs exported detectors and other models with fast region-of-interest operators.
 
-Importing this package needs none of those. `roideploy.ops` and `roideploy.nn` need PyTorch.
+Importing this package loads none of PyTorch, ONNX Runtime and TensorRT. `roideploy.ops` and
+`roideploy.nn` need PyTorch, and nothing else here does.
 """
 
 import importlib

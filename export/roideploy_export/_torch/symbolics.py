@@ -187,10 +187,26 @@ def _registered(name: str, symbolic: Callable[..., Any]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def symbolics() -> Iterator[dict[Any, Callable[..., Any]]]:
-    """Makes `torch.onnx.export` write roideploy's nodes, inside the `with` block.
+    """Makes your own call of `torch.onnx.export` write roideploy's nodes, inside a `with` block.
 
-    It yields the `custom_translation_table` for the dynamo exporter. The TorchScript one needs no
-    argument. Afterwards PyTorch and torchvision are as they were.
+    Use it where `export` lacks an option that you need. Nothing checks the file that you write. The
+    block changes PyTorch's exporter and some layers' `forward` for the whole process, and undoes
+    that at its end, so do not export from two threads at once.
+
+    Yields:
+        The `custom_translation_table` to give the dynamo exporter. The TorchScript exporter needs
+        no argument.
+
+    Examples:
+        >>> import torch, torchvision, roideploy_export
+        >>> model = torchvision.ops.RoIAlign(7, spatial_scale=0.25, sampling_ratio=2).eval()
+        >>> example = (torch.rand(1, 8, 32, 32), torch.tensor([[0.0, 4, 4, 90, 70]]))
+        >>> with roideploy_export.symbolics() as table:
+        ...     program = torch.onnx.export(
+        ...         model, example, custom_translation_table=table, verbose=False
+        ...     )
+        >>> [(node.domain, node.op_type) for node in program.model.graph]
+        [('roideploy', 'RoIAlign')]
     """
     with contextlib.ExitStack() as stack:
         torchvision = is_installed("torchvision")

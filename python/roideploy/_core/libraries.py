@@ -18,5 +18,21 @@ def library_path(name: str) -> str:
 
 
 def ort_library_path() -> str:
-    """The custom-op library for ONNX Runtime. It needs no other file of roideploy's."""
+    """Finds the library that adds roideploy's operators to ONNX Runtime.
+
+    `roideploy.session` registers it for you. It needs no other file of roideploy's, so you can copy
+    it to a program in any language.
+
+    Returns:
+        The path of `libroideploy_ort.so`.
+
+    Raises:
+        FileNotFoundError: The package was not built, as in a checkout that pip has not installed.
+
+    Examples:
+        >>> import onnxruntime, roideploy
+        >>> options = onnxruntime.SessionOptions()
+        >>> options.register_custom_ops_library(roideploy.ort_library_path())
+        >>> session = onnxruntime.InferenceSession("model.onnx", options)
+    """
     return library_path("roideploy_ort")

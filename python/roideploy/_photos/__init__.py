@@ -44,10 +44,31 @@ def _naming(name: str) -> Iterator[None]:
 
 
 def read_photo(path: str | os.PathLike[str], *, channels: int = 3) -> Array:
-    """The photo's uint8 pixels [H,W,channels], the way up that a viewer shows it.
+    """Reads a photo as `Detector` does, turned the way up that a viewer shows it.
 
-    With 3 channels they are RGB and with 1 grey, and what is transparent is white. Any other number
-    gives the file's own, such as RGBA. A file that cannot be read is a ValueError.
+    It reads JPEG, PNG, TIFF, WebP, BMP, GIF, PPM, AVIF and JPEG 2000. Deeper samples are scaled to
+    bytes, and colour profiles are ignored. Of several pages or frames it reads the first, and
+    warns.
+
+    Args:
+        path: The photo's file.
+        channels: 3 for RGB or 1 for grey, in which what is transparent becomes white. Any other
+            number asks for the file's own channels, such as RGBA or a TIFF's bands, and the file
+            must have exactly that many.
+
+    Returns:
+        (numpy.ndarray): The pixels, uint8 `[H,W,channels]` from 0 to 255.
+
+    Raises:
+        FileNotFoundError: There is no such file. This error is a `ValueError` too.
+        ValueError: The file is damaged, too large or of an unknown format, or it does not have
+            those channels. The message names the cause.
+
+    Examples:
+        >>> import roideploy
+        >>> pixels = roideploy.read_photo("photo.jpg")
+        >>> pixels.shape, pixels.dtype
+        ((480, 640, 3), dtype('uint8'))
     """
     name = os.fspath(path)
     if not Path(path).is_file():

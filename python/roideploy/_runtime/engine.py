@@ -27,9 +27,33 @@ def _save(cache: KernelCache, stream: Stream, _runtime_kept_alive: Any) -> None:
 
 
 class Engine:
-    """A TensorRT engine, with roideploy's plugins registered.
+    """Loads a TensorRT engine onto a GPU, with roideploy's plugins registered.
 
-    `inputs` and `outputs` give each tensor's NumPy type and its shape, with -1 for a free axis.
+    An engine is a model that `roideploy_export.build_engine` has compiled. It loads only in the
+    release of TensorRT that built it, and on a kind of GPU that it was built for. Use this class
+    for tensors that you prepare yourself, and `Detector` to run a whole detector on photos.
+
+    Args:
+        path: The engine's file.
+        device: The index of the CUDA device, from 0.
+
+    Attributes:
+        inputs (dict[str, tuple[numpy.dtype, tuple[int, ...]]]): Each input's type and shape by
+            name, in the engine's order. An axis that may vary is -1.
+        outputs (dict[str, tuple[numpy.dtype, tuple[int, ...]]]): The same for the outputs.
+
+    Raises:
+        FileNotFoundError: There is no such file.
+        ImportError: TensorRT is not installed, or is too old.
+        RuntimeError: There is no CUDA device, or the engine is damaged or was built for another
+            release or GPU.
+        ValueError: There is no device with that index.
+
+    Examples:
+        >>> import numpy as np, roideploy
+        >>> features, rois = np.ones((1, 8, 32, 32), np.float32), np.float32([[0, 4, 4, 90, 70]])
+        >>> engine = roideploy.Engine("pool.engine")  # doctest: +SKIP
+        >>> pooled = engine(input=features, rois=rois)["output"]  # doctest: +SKIP
     """
 
     def __init__(self, path: str | os.PathLike[str], device: int = 0) -> None:
@@ -86,10 +110,23 @@ class Engine:
             weakref.finalize(self, _save, self._kernels, self._stream, self._runtime)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
-        """Takes the inputs in order or by name, and returns the outputs by name.
+        """Runs the engine once. Calls from several threads take turns.
 
-        NumPy arrays give NumPy arrays. PyTorch's CUDA tensors are not copied, and give CUDA
-        tensors, in the order of the current stream.
+        The inputs are all NumPy arrays, or all PyTorch tensors on the engine's device. Each must
+        have the type in `inputs`, and a shape within the range that the engine was built for.
+        Tensors stay on the device, and the work is ordered with PyTorch's current stream.
+
+        Args:
+            *inputs (numpy.ndarray | Tensor): Inputs in the engine's order.
+            **named (numpy.ndarray | Tensor): Inputs by name.
+
+        Returns:
+            The outputs by name: NumPy arrays for arrays, and CUDA tensors for tensors.
+
+        Raises:
+            ValueError: An input is missing, or has the wrong type, shape or device. An engine with
+                an output whose shape depends on the data is refused too.
+            RuntimeError: TensorRT or CUDA failed.
         """
         given = dict(zip(self.inputs, inputs, strict=False)) | named
         if given.keys() != self.inputs.keys() or len(inputs) + len(named) != len(given):

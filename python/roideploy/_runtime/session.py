@@ -118,10 +118,38 @@ def session(
     tf32: bool = True,
     **kwargs: Any,
 ) -> onnxruntime.InferenceSession:
-    """Opens an `onnxruntime.InferenceSession`, with the same arguments, that runs our nodes.
+    """Opens an ONNX Runtime session that can run roideploy's nodes.
 
-    With no `providers`, it runs on CUDA where that can be used, and else on the CPU.
-    With `tf32=False`, CUDA multiplies float32 with all its bits, and more slowly.
+    It takes the arguments of `onnxruntime.InferenceSession`. Use it for any exported model whose
+    tensors you prepare yourself, and `Detector` to run a whole detector on photos.
+
+    Args:
+        model: The path of an ONNX file, its bytes, or a loaded model.
+        sess_options: ONNX Runtime's options. roideploy's library is registered on this object.
+        providers (Sequence[str | tuple[str, dict]] | None): ONNX Runtime's execution providers in
+            order of preference, each as a name or as a name with its options. The default is CUDA
+            where that can be used, and else the CPU. If CUDA or TensorRT is asked for and cannot be
+            used, a warning says why and the next provider takes over.
+        tf32: Whether the CUDA provider may multiply float32 as TF32, which keeps 10 bits of each
+            factor's fraction. False is slower and closer to a CPU's results.
+        **kwargs: Further keywords for `InferenceSession`, such as `provider_options`.
+
+    Returns:
+        The session. On a CPU, Ctrl-C stops its `run` even inside one of roideploy's nodes.
+
+    Raises:
+        FileNotFoundError: There is no such file.
+        ModuleNotFoundError: ONNX Runtime is not installed. The `cpu` and `gpu` extras bring it.
+        RuntimeError: CUDA or TensorRT cannot be used, and no other provider was given.
+        ValueError: `tf32=False` was given with the TensorRT provider, which has no such switch.
+
+    Examples:
+        >>> import numpy as np, roideploy
+        >>> session = roideploy.session("pool.onnx")
+        >>> features, rois = np.ones((1, 8, 32, 32), np.float32), np.float32([[0, 4, 4, 90, 70]])
+        >>> (pooled,) = session.run(None, {"input": features, "rois": rois})
+        >>> pooled.shape
+        (1, 8, 7, 7)
     """
     ort = require("onnxruntime")
     if isinstance(model, str | os.PathLike):

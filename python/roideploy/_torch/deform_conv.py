@@ -111,10 +111,38 @@ def deform_conv2d(
     dilation: tuple[int, int] = (1, 1),
     mask: Tensor | None = None,
 ) -> Tensor:
-    """As `torchvision.ops.deform_conv2d`. With a `mask`, it is the modulated one of DCNv2.
+    """Convolves with a kernel whose taps are moved by offsets at each output position.
 
-    `input` is [N,C,H,W] and `weight` [O,C/groups,Kh,Kw]. `offset` is [N,G*Kh*Kw*2,Ho,Wo] for G
-    offset groups, with y before x, and `mask` [N,G*Kh*Kw,Ho,Wo]. The result is [N,O,Ho,Wo].
+    It takes the place of `torchvision.ops.deform_conv2d`. With a `mask`, it is the modulated
+    convolution of DCNv2. Samples are bilinear, with zeros around the map, and every tensor gets a
+    gradient. Ho and Wo are the height and width that a plain convolution would give.
+
+    Args:
+        input: The feature maps, floats `[N,C,H,W]`.
+        offset: The shifts `[N,G*Kh*Kw*2,Ho,Wo]` in input cells, with y before x for each tap. G is
+            the number of offset groups, and must divide C.
+        weight: The O filters, `[O,C/groups,Kh,Kw]`. The number of groups follows from this shape.
+        bias: A value to add to each output channel, `[O]`, or None.
+        stride: The step between output positions in input cells, as `(y, x)` or one number.
+        padding: The cells of zeros on each side of the map, as `(y, x)` or one number.
+        dilation: The step between the kernel's taps in input cells, as `(y, x)` or one number.
+        mask: A factor for each tap, `[N,G*Kh*Kw,Ho,Wo]`, or None. No sigmoid is applied to it.
+
+    Returns:
+        The output `[N,O,Ho,Wo]`, in the type of `input`.
+
+    Raises:
+        ValueError: The shapes do not fit together, or the tensors are on different devices. Outside
+            autocast, they must also have one type.
+
+    Examples:
+        >>> import torch
+        >>> from roideploy import ops
+        >>> features, weight = torch.rand(1, 4, 8, 8), torch.rand(6, 4, 3, 3)
+        >>> no_shift = torch.zeros(1, 2 * 3 * 3, 8, 8)
+        >>> output = ops.deform_conv2d(features, no_shift, weight, padding=(1, 1))
+        >>> torch.allclose(output, torch.conv2d(features, weight, padding=1))
+        True
     """
     output: Tensor = torch.ops.roideploy.deform_conv2d(
         input, offset, weight, bias, _pair(stride), _pair(padding), _pair(dilation), mask

@@ -1,4 +1,11 @@
-"""The operators as PyTorch modules, with the arguments and state-dict keys of their originals."""
+"""The operators as PyTorch modules, with the arguments and state-dict keys of their originals.
+
+To use one, change the import, and your checkpoints load as before. Where torchvision is installed,
+a module that replaces one of torchvision's is also an instance of it.
+
+Each module calls a function of `roideploy.ops`, whose letters for shapes, types and errors apply
+here too. A bad option, such as a negative scale, may be reported only at the first call.
+"""
 
 from roideploy._core.extras import require
 

@@ -12,7 +12,15 @@ from roideploy.nn._spellings import renamed
 
 
 class CropAndResize(Printed):
-    """TensorFlow's crop: a box is y1, x1, y2, x2, in which 1 is the last pixel."""
+    """Crops each box and resizes it bilinearly, as TensorFlow does.
+
+    It takes the place of `CropAndResize` in longcw/RoIAlign.pytorch.
+
+    Args:
+        crop_height: Ph, the number of samples down each crop.
+        crop_width: Pw, the number of samples across each crop.
+        extrapolation_value: The value of a sample that lies off the map.
+    """
 
     def __init__(self, crop_height: int, crop_width: int, extrapolation_value: float = 0) -> None:
         super().__init__()
@@ -25,6 +33,17 @@ class CropAndResize(Printed):
         return ops.crop_and_resize(image, boxes, box_ind, size, "bilinear", outside)
 
     def forward(self, image: Tensor, boxes: Tensor, box_ind: Tensor) -> Tensor:
+        """Crops each box, as `roideploy.ops.crop_and_resize` does.
+
+        Args:
+            image: The images or feature maps, floats `[N,C,H,W]`.
+            boxes: Rows `[K,4]` of y1, x1, y2, x2, with y first. They are shares of the map: 0 is
+                its first pixel and 1 its last.
+            box_ind: Integers `[K]` that say which image each box is in. A negative one gives zeros.
+
+        Returns:
+            The crops `[K,C,Ph,Pw]`, in the type of `image`.
+        """
         return self._crop(image, boxes, box_ind)
 
 
@@ -52,7 +71,26 @@ def _normalise(image: Tensor, boxes: Tensor, rows: int, columns: int, centred: b
 
 
 class CropRoIAlign(CropAndResize):
-    """That project's `RoIAlign`: a crop whose boxes are x1, y1, x2, y2 in feature pixels."""
+    """Crops and resizes boxes that are given in the feature map's own cells.
+
+    It takes the place of `RoIAlign` in longcw/RoIAlign.pytorch, which takes one sample for each bin
+    and so differs from torchvision's `RoIAlign`.
+
+    Args:
+        crop_height: Ph, the number of samples down each crop.
+        crop_width: Pw, the number of samples across each crop.
+        extrapolation_value: The value of a sample that lies off the map.
+        transform_fpcoor: Whether to sample at the centres of the box's bins, shifted by -0.5 cells.
+            Without it, the first and last samples lie on the box's edges.
+
+    Examples:
+        >>> import torch
+        >>> from roideploy import nn
+        >>> image = torch.arange(16.0).reshape(1, 1, 4, 4)
+        >>> nn.CropRoIAlign(2, 2)(image, torch.tensor([[0.0, 0, 4, 4]]), torch.tensor([0]))
+        tensor([[[[ 2.5000,  4.5000],
+                  [10.5000, 12.5000]]]])
+    """
 
     def __init__(
         self,
@@ -68,5 +106,15 @@ class CropRoIAlign(CropAndResize):
         return super().__call__(*arguments, **renamed(keywords, {"featuremap": "image"}))
 
     def forward(self, image: Tensor, boxes: Tensor, box_ind: Tensor) -> Tensor:
+        """Crops each box.
+
+        Args:
+            image: The feature maps, floats `[N,C,H,W]`. A call may also name them `featuremap`.
+            boxes: Rows `[K,4]` of x1, y1, x2, y2, in feature cells and not in image pixels.
+            box_ind: Integers `[K]` that say which image each box is in. A negative one gives zeros.
+
+        Returns:
+            The crops `[K,C,Ph,Pw]`, in the type of `image`.
+        """
         grid = (self.crop_height, self.crop_width, bool(self.transform_fpcoor))
         return self._crop(image, _normalise(image, boxes, *grid), box_ind)

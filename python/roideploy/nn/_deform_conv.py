@@ -61,7 +61,33 @@ class _Convolution(nn.Module):
 
 
 class DeformConv2d(_Convolution, _torchvision.DeformConv2d):
-    """As `torchvision.ops.DeformConv2d`."""
+    """A convolution whose taps are moved by offsets that you give it.
+
+    It takes the place of `torchvision.ops.DeformConv2d`.
+
+    Args:
+        in_channels: C, the number of input channels.
+        out_channels: O, the number of output channels.
+        kernel_size (int | tuple[int, int]): The kernel's height and width `(Kh, Kw)` in taps.
+        stride (int | tuple[int, int]): The step between output positions, in input cells.
+        padding (int | tuple[int, int]): The cells of zeros on each side of the map.
+        dilation (int | tuple[int, int]): The step between the kernel's taps, in input cells.
+        groups: The number of groups of channels, as in `torch.nn.Conv2d`. It must divide C and O.
+        bias: Whether to add a learned value to each output channel.
+
+    Attributes:
+        weight (Tensor): The filters, `[O,C/groups,Kh,Kw]`.
+        bias (Tensor | None): The values that are added, `[O]`.
+
+    Examples:
+        >>> import torch
+        >>> from roideploy import nn
+        >>> layer = nn.DeformConv2d(4, 6, kernel_size=3, padding=1)
+        >>> offsets = torch.nn.Conv2d(4, 2 * 3 * 3, kernel_size=3, padding=1)
+        >>> features = torch.rand(1, 4, 8, 8)
+        >>> layer(features, offsets(features)).shape
+        torch.Size([1, 6, 8, 8])
+    """
 
     def __init__(
         self,
@@ -80,16 +106,45 @@ class DeformConv2d(_Convolution, _torchvision.DeformConv2d):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws the weight and the bias anew, from the range that `torch.nn.Conv2d` uses."""
         bound = self._initial_bound()
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)
 
     def forward(self, input: Tensor, offset: Tensor, mask: OptionalTensor = None) -> Tensor:
+        """Convolves, as `roideploy.ops.deform_conv2d` does.
+
+        Args:
+            input: The feature maps, floats `[N,C,H,W]`.
+            offset: The shifts `[N,G*Kh*Kw*2,Ho,Wo]` in input cells, with y before x for each tap. G
+                is the number of offset groups, and must divide C.
+            mask (Tensor | None): A factor for each tap, `[N,G*Kh*Kw,Ho,Wo]`, or None.
+
+        Returns:
+            The output `[N,O,Ho,Wo]` in the type of `input`, with a plain convolution's size.
+        """
         return self._convolve(input, offset, mask)
 
 
 class DCNv2(_Convolution):
-    """DCNv2's modulated convolution, with given offsets and a given mask."""
+    """A modulated deformable convolution, whose offsets and mask you give it.
+
+    It takes the place of the `DCNv2` module of the DCNv2 project.
+
+    Args:
+        in_channels: C, the number of input channels.
+        out_channels: O, the number of output channels.
+        kernel_size (int | tuple[int, int]): The kernel's height and width `(Kh, Kw)` in taps.
+        stride (int | tuple[int, int]): The step between output positions, in input cells.
+        padding (int | tuple[int, int]): The cells of zeros on each side of the map.
+        dilation (int | tuple[int, int]): The step between the kernel's taps, in input cells.
+        deformable_groups: G, the number of groups of input channels that have offsets and a mask of
+            their own. It must divide C.
+
+    Attributes:
+        weight (Tensor): The filters, `[O,C,Kh,Kw]`.
+        bias (Tensor): A value that is added to each output channel, `[O]`.
+    """
 
     def __init__(
         self,
@@ -111,6 +166,7 @@ class DCNv2(_Convolution):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws the weight anew, and sets the bias to zero."""
         bound = self._initial_bound()
         nn.init.uniform_(self.weight, -bound, bound)
         if self.bias is not None:
@@ -121,6 +177,16 @@ class DCNv2(_Convolution):
         return channels
 
     def forward(self, input: Tensor, offset: Tensor, mask: Tensor) -> Tensor:
+        """Convolves, as `roideploy.ops.deform_conv2d` does with a mask.
+
+        Args:
+            input: The feature maps, floats `[N,C,H,W]`.
+            offset: The shifts `[N,G*Kh*Kw*2,Ho,Wo]` in input cells, with y before x for each tap.
+            mask: A factor for each tap, `[N,G*Kh*Kw,Ho,Wo]`. No sigmoid is applied to it.
+
+        Returns:
+            The output `[N,O,Ho,Wo]` in the type of `input`, with a plain convolution's size.
+        """
         if not torch.jit.is_tracing():
             torch._assert(
                 offset.shape[1] == 2 * self._mask_channels(),
@@ -130,7 +196,32 @@ class DCNv2(_Convolution):
 
 
 class DCN(DCNv2):
-    """DCNv2's modulated convolution that predicts its own offsets and mask."""
+    """A modulated deformable convolution that predicts its own offsets and mask.
+
+    It takes the place of the DCNv2 project's `DCN`, and is called as a `torch.nn.Conv2d` is. Unlike
+    the original, it uses the dilation to predict the offsets too, so a checkpoint with a dilation
+    above 1 loads but gives other values.
+
+    Args:
+        in_channels: C, the number of input channels.
+        out_channels: O, the number of output channels.
+        kernel_size (int | tuple[int, int]): The kernel's height and width `(Kh, Kw)` in taps.
+        stride (int | tuple[int, int]): The step between output positions, in input cells.
+        padding (int | tuple[int, int]): The cells of zeros on each side of the map.
+        dilation (int | tuple[int, int]): The step between the kernel's taps, in input cells.
+        deformable_groups: G, the number of groups of input channels that have offsets and a mask of
+            their own. It must divide C.
+
+    Attributes:
+        conv_offset_mask (torch.nn.Conv2d): The layer that predicts the offsets, and then the mask's
+            logits, in `3*G*Kh*Kw` channels.
+
+    Examples:
+        >>> import torch
+        >>> from roideploy import nn
+        >>> nn.DCN(4, 6, kernel_size=3, stride=2, padding=1)(torch.rand(1, 4, 8, 8)).shape
+        torch.Size([1, 6, 4, 4])
+    """
 
     def __init__(
         self,
@@ -151,11 +242,19 @@ class DCN(DCNv2):
         self.init_offset()
 
     def init_offset(self) -> None:
-        """Training starts with no shift, and a mask of one half."""
+        """Zeroes `conv_offset_mask`, so that training starts with no shift and a mask of 0.5."""
         for parameter in self.conv_offset_mask.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, input: Tensor) -> Tensor:  # type: ignore[override]
+        """Predicts the offsets and the mask, and convolves with them.
+
+        Args:
+            input: The feature maps, floats `[N,C,H,W]`.
+
+        Returns:
+            The output `[N,O,Ho,Wo]` in the type of `input`, with a plain convolution's size.
+        """
         predicted = self.conv_offset_mask(input)
         end = 2 * self._mask_channels()
         return self._convolve(input, predicted[:, :end], predicted[:, end:].sigmoid())

@@ -37,7 +37,21 @@ def _check_shapes(
 
 
 class DCNv2Pooling(Printed):
-    """Deformable pooling with given offsets, [K, 2 * classes, part_size, part_size]."""
+    """Pools each box into a grid of bins, which are moved by offsets that you give it.
+
+    It takes the place of the DCNv2 project's `DCNv2Pooling`.
+
+    Args:
+        spatial_scale: Feature cells for each image pixel, such as 1/16 for a stride of 16.
+        pooled_size: P, the result's height and width in bins.
+        output_dim: D, the result's number of channels. The input must have `D*G*G`.
+        no_trans: Whether to pool with no offsets.
+        group_size: G, the side of a grid over the box in which each square reads channels of its
+            own. With 1, all bins read the same channels.
+        part_size: Q, the side of the grid of offsets over a box. The default is P.
+        sample_per_part: The number of samples along each side of a bin, from 1 to 256.
+        trans_std: The factor on the offsets, often 0.1. With the default of 0 they move nothing.
+    """
 
     def __init__(
         self,
@@ -67,6 +81,18 @@ class DCNv2Pooling(Printed):
         return ops.deform_ps_roi_pool(input, rois, offset, *grid)
 
     def forward(self, input: Tensor, rois: Tensor, offset: OptionalTensor) -> Tensor:
+        """Pools each box, as `roideploy.ops.deform_ps_roi_pool` does.
+
+        Args:
+            input: The feature maps, floats `[N,D*G*G,H,W]`.
+            rois: Rows `[K,5]` of image index, x1, y1, x2, y2, in image pixels.
+            offset (Tensor | None): The shifts `[K,2*classes,Q,Q]` in the type of `input`, with x
+                and then y for each class. A shift of 1 is `trans_std` times the box's width or
+                height. They are ignored with `no_trans`.
+
+        Returns:
+            The pooled features `[K,D,P,P]`, in the type of `input`.
+        """
         return self._pool("DCNv2Pooling", input, rois, None if self.no_trans else offset)
 
 
@@ -82,9 +108,32 @@ def _perceptron(*widths: int) -> nn.Sequential:
 
 
 class DCNPooling(DCNv2Pooling):
-    """Deformable pooling that predicts its own offsets, and a mask, from a first plain pooling.
+    """Deformable pooling that predicts its own offsets and mask from a first, plain pooling.
 
-    DCNv2's older checkpoints predict the two with separate layers, and need `separate_mask=True`.
+    It takes the place of the DCNv2 project's `DCNPooling`. With `no_trans`, it has no parameters
+    and returns the first pooling.
+
+    Args:
+        spatial_scale: Feature cells for each image pixel, such as 1/16 for a stride of 16.
+        pooled_size: P, the result's height and width in bins.
+        output_dim: D, the result's number of channels. The input must have `D*G*G`.
+        no_trans: Whether to pool with no offsets.
+        group_size: G, the side of a grid over the box in which each square reads channels of its
+            own. With 1, all bins read the same channels.
+        part_size: The side of the grid of offsets, which here must be P or None.
+        sample_per_part: The number of samples along each side of a bin, from 1 to 256.
+        trans_std: The factor on the offsets, often 0.1. With the default of 0 they move nothing.
+        deform_fc_dim: The width of the hidden layers that predict the offsets and the mask.
+        separate_mask: Whether to predict the two with separate layers, `offset_fc` and `mask_fc`,
+            as DCNv2's older checkpoints do. Loading the other kind raises a `RuntimeError` that
+            says so.
+
+    Examples:
+        >>> import torch
+        >>> from roideploy import nn
+        >>> pool = nn.DCNPooling(1 / 16, 7, output_dim=8, no_trans=False, trans_std=0.1)
+        >>> pool(torch.rand(1, 8, 14, 20), torch.tensor([[0.0, 10, 20, 150, 120]])).shape
+        torch.Size([1, 8, 7, 7])
     """
 
     # So TorchScript leaves out the branches whose layers do not exist.
@@ -118,6 +167,15 @@ class DCNPooling(DCNv2Pooling):
             self.offset_mask_fc = _perceptron(bins * output_dim, hidden, hidden, 3 * bins)
 
     def forward(self, input: Tensor, rois: Tensor) -> Tensor:  # type: ignore[override]
+        """Pools each box with the predicted offsets, and multiplies it by the predicted mask.
+
+        Args:
+            input: The feature maps, floats `[N,D*G*G,H,W]`.
+            rois: Rows `[K,5]` of image index, x1, y1, x2, y2, in image pixels.
+
+        Returns:
+            The pooled features `[K,D,P,P]`, in the type of `input`.
+        """
         unshifted = self._pool("DCNPooling", input, rois, None)
         if self.no_trans:
             return unshifted

@@ -35,16 +35,52 @@ class Scaled(Printed):
 
 
 class RoIPool(Scaled, _torchvision.RoIPool):
-    """As `torchvision.ops.RoIPool`."""
+    """Pools each box into a grid of bins, each of which is the maximum of whole cells.
+
+    It takes the place of `torchvision.ops.RoIPool`.
+
+    Args:
+        output_size (int | tuple[int, int]): The result's height and width `(Ph, Pw)` in bins, or
+            one number for both. Each is at most 4096.
+        spatial_scale: Feature cells for each image pixel, such as 1/16 for a stride of 16.
+    """
 
     def forward(self, input: Tensor, rois: Boxes) -> Tensor:
+        """Pools each box, as `roideploy.ops.roi_pool` does.
+
+        Args:
+            input: The feature maps, floats `[N,C,H,W]`.
+            rois (Tensor | Sequence[Tensor]): Rows `[K,5]` of image index, x1, y1, x2, y2, in image
+                pixels. A list with an `[L,4]` tensor of corners for each image also works.
+
+        Returns:
+            The pooled features `[K,C,Ph,Pw]`, in the type and on the device of `input`.
+        """
         return ops.roi_pool(input, rois, self.output_size, float(self.spatial_scale))
 
 
 class PSRoIPool(Scaled, _torchvision.PSRoIPool):
-    """As `torchvision.ops.PSRoIPool`."""
+    """Pools as R-FCN does: each bin is the mean of whole cells, in channels of its own.
+
+    It takes the place of `torchvision.ops.PSRoIPool`.
+
+    Args:
+        output_size (int | tuple[int, int]): The result's height and width `(Ph, Pw)` in bins, or
+            one number for both. Each is at most 4096.
+        spatial_scale: Feature cells for each image pixel, such as 1/16 for a stride of 16.
+    """
 
     def forward(self, input: Tensor, rois: Boxes) -> Tensor:
+        """Pools each box, as `roideploy.ops.ps_roi_pool` does.
+
+        Args:
+            input: The feature maps, floats `[N,C,H,W]`. C must be a multiple of `Ph*Pw`.
+            rois (Tensor | Sequence[Tensor]): Rows `[K,5]` of image index, x1, y1, x2, y2, in image
+                pixels. A list with an `[L,4]` tensor of corners for each image also works.
+
+        Returns:
+            The pooled features `[K,C/(Ph*Pw),Ph,Pw]`, in the type of `input`.
+        """
         return ops.ps_roi_pool(input, rois, self.output_size, float(self.spatial_scale))
 
 
@@ -58,16 +94,57 @@ class Sampled(Scaled):
 
 
 class PSRoIAlign(Sampled, _torchvision.PSRoIAlign):
-    """As `torchvision.ops.PSRoIAlign`."""
+    """Pools as an aligned `RoIAlign` does, but each bin reads channels of its own.
+
+    It takes the place of `torchvision.ops.PSRoIAlign`.
+
+    Args:
+        output_size (int | tuple[int, int]): The result's height and width `(Ph, Pw)` in bins, or
+            one number for both. Each is at most 4096.
+        spatial_scale: Feature cells for each image pixel, such as 1/16 for a stride of 16.
+        sampling_ratio: The number of samples along each side of a bin, at most 256. With 0 or less,
+            it is the bin's side in cells, rounded up.
+    """
 
     def forward(self, input: Tensor, rois: Boxes) -> Tensor:
+        """Pools each box, as `roideploy.ops.ps_roi_align` does.
+
+        Args:
+            input: The feature maps, floats `[N,C,H,W]`. C must be a multiple of `Ph*Pw`.
+            rois (Tensor | Sequence[Tensor]): Rows `[K,5]` of image index, x1, y1, x2, y2, in image
+                pixels. A list with an `[L,4]` tensor of corners for each image also works.
+
+        Returns:
+            The pooled features `[K,C/(Ph*Pw),Ph,Pw]`, in the type of `input`.
+        """
         return ops.ps_roi_align(input, rois, *self._grid())
 
 
 class RoIAlign(Sampled, _torchvision.RoIAlign):
-    """As `torchvision.ops.RoIAlign`. `mode="max"` keeps each bin's greatest sample, as in mmcv.
+    """Pools each box into a grid of bins, from bilinear samples.
 
-    A call that only `mmcv.ops.RoIAlign` takes means what it does there, and so aligns by default.
+    It takes the place of `torchvision.ops.RoIAlign` and of `mmcv.ops.RoIAlign`. A call that only
+    mmcv's accepts, such as `RoIAlign(7)` or one with `pool_mode`, means what it does there, and so
+    aligns by default. A call that both accept is read as torchvision's, and does not.
+
+    Args:
+        output_size (int | tuple[int, int]): The result's height and width `(Ph, Pw)` in bins, or
+            one number for both. Each is at most 4096.
+        spatial_scale: Feature cells for each image pixel, such as 1/16 for a stride of 16.
+        sampling_ratio: The number of samples along each side of a bin, at most 256. With 0 or less,
+            it is the bin's side in cells, rounded up.
+        aligned: Whether to shift the boxes by -0.5 cells, so that a cell's value lies at its
+            centre. Without it, a box is also widened to at least one cell.
+        mode: `"avg"` takes the mean of a bin's samples, and `"max"` the greatest, as in mmcv.
+
+    Examples:
+        >>> import torch
+        >>> from roideploy import nn
+        >>> pool = nn.RoIAlign(7, spatial_scale=1 / 16, sampling_ratio=2)
+        >>> pool(torch.rand(1, 8, 14, 20), [torch.tensor([[10.0, 20, 150, 120]])]).shape
+        torch.Size([1, 8, 7, 7])
+        >>> pool.aligned, nn.RoIAlign(7, 1 / 16, 2, pool_mode="avg").aligned
+        (False, True)
     """
 
     __jit_unused_properties__ = ("pool_mode",)
@@ -97,11 +174,36 @@ class RoIAlign(Sampled, _torchvision.RoIAlign):
         self.mode = mode
 
     def forward(self, input: Tensor, rois: Boxes) -> Tensor:
+        """Pools each box, as `roideploy.ops.roi_align` does.
+
+        Args:
+            input: The feature maps, floats `[N,C,H,W]`.
+            rois (Tensor | Sequence[Tensor]): Rows `[K,5]` of image index, x1, y1, x2, y2, in image
+                pixels. A list with an `[L,4]` tensor of corners for each image also works.
+
+        Returns:
+            The pooled features `[K,C,Ph,Pw]`, in the type and on the device of `input`.
+        """
         return ops.roi_align(input, rois, *self._grid(), bool(self.aligned), mode=self.mode)
 
 
 class RoIAlignRotated(Sampled):
-    """As `mmcv.ops.RoIAlignRotated`."""
+    """Pools each rotated box into a grid of bins, from the mean of bilinear samples.
+
+    It takes the place of `mmcv.ops.RoIAlignRotated`, whose older keywords `out_size` and
+    `sample_num` work too.
+
+    Args:
+        output_size (int | tuple[int, int]): The result's height and width `(Ph, Pw)` in bins, or
+            one number for both. Each is at most 4096.
+        spatial_scale: Feature cells for each image pixel, such as 1/16 for a stride of 16.
+        sampling_ratio: The number of samples along each side of a bin, at most 256. With 0 or less,
+            it is the bin's side in cells, rounded up.
+        aligned: Whether to shift the boxes by -0.5 cells, so that a cell's value lies at its
+            centre. Without it, a box is also widened to at least one cell.
+        clockwise: Whether a positive angle turns a box clockwise in the image, as in mmrotate.
+            detectron2's angles turn it the other way.
+    """
 
     @takes_older_mmcv_names
     def __init__(
@@ -117,4 +219,15 @@ class RoIAlignRotated(Sampled):
         self.clockwise = bool(clockwise)
 
     def forward(self, input: Tensor, rois: Boxes) -> Tensor:
+        """Pools each box, as `roideploy.ops.roi_align_rotated` does.
+
+        Args:
+            input: The feature maps, floats `[N,C,H,W]`.
+            rois (Tensor | Sequence[Tensor]): Rows `[K,6]` of image index, cx, cy, w, h in image
+                pixels, and an angle in radians. A list with an `[L,5]` tensor for each image also
+                works.
+
+        Returns:
+            The pooled features `[K,C,Ph,Pw]`, in the type and on the device of `input`.
+        """
         return ops.roi_align_rotated(input, rois, *self._grid(), self.aligned, self.clockwise)

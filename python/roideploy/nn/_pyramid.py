@@ -139,7 +139,36 @@ def _is_traced(scales: Any) -> bool:
 
 
 class MultiScaleRoIAlign(Printed, _torchvision.MultiScaleRoIAlign):
-    """As `torchvision.ops.MultiScaleRoIAlign`."""
+    """Pools each box from the level of a feature pyramid that suits its area, in one call.
+
+    It takes the place of `torchvision.ops.MultiScaleRoIAlign`, also as a detector's `box_roi_pool`.
+    As that does, it works out the levels' scales in its first call and keeps them, and it does not
+    align. For the rules of detectron2 or mmdetection, use `roideploy.ops.multi_scale_roi_align`.
+
+    Args:
+        featmap_names (Sequence[str]): The keys of the maps to pool from, at most 8.
+        output_size (int | tuple[int, int]): The result's height and width `(Ph, Pw)` in bins, or
+            one number for both. Each is at most 4096.
+        sampling_ratio: The number of samples along each side of a bin, at most 256. With 0 or less,
+            it is the bin's side in cells, rounded up.
+        canonical_scale: The side in image pixels of the smallest square box that goes to
+            `canonical_level`.
+        canonical_level: A level's number. Level 4 has a stride of `2**4`.
+
+    Attributes:
+        scales (list[float] | None): Each level's cells for each image pixel, or None before the
+            first call.
+
+    Examples:
+        >>> import torch
+        >>> from roideploy import nn
+        >>> pool = nn.MultiScaleRoIAlign(["p2", "p3"], output_size=7, sampling_ratio=2)
+        >>> maps = {"p2": torch.rand(1, 8, 64, 64), "p3": torch.rand(1, 8, 32, 32)}
+        >>> pool(maps, [torch.tensor([[10.0, 20, 150, 120]])], [(256, 256)]).shape
+        torch.Size([1, 8, 7, 7])
+        >>> pool.scales
+        [0.25, 0.125]
+    """
 
     __jit_unused_properties__ = ("map_levels",)
     scales: list[float] | None
@@ -180,6 +209,22 @@ class MultiScaleRoIAlign(Printed, _torchvision.MultiScaleRoIAlign):
         self.scales = None
 
     def forward(self, x: Maps, boxes: Boxes, image_shapes: Shapes) -> Tensor:
+        """Pools each box, as `roideploy.ops.multi_scale_roi_align` does.
+
+        Args:
+            x (Mapping[str, Tensor]): The feature maps by name, finest first. Each is `[N,C,H,W]`
+                with its own H and W. Those that are not in `featmap_names` are ignored.
+            boxes (Tensor | Sequence[Tensor]): A list with an `[L,4]` tensor of x1, y1, x2, y2 for
+                each image, in image pixels. Rows `[K,5]` that start with the image index also work.
+            image_shapes (Sequence[tuple[int, int]]): Each image's height and width in pixels, as
+                the backbone got it but before any padding.
+
+        Returns:
+            The pooled features `[K,C,Ph,Pw]`, in the order of the boxes and the type of the maps.
+
+        Raises:
+            ValueError: No map has one of the names, or the maps do not come finest first.
+        """
         levels = _select_levels(x, self.featmap_names)
         scales = self.scales
         if scales is None:
