@@ -90,7 +90,7 @@ def test_openvino_divides_whole_cells_exactly():
 
 
 def uneven_groups():
-    """One large group among many small ones, with scores that tie and groups that float32 merges."""
+    """One large group among small ones, with scores that tie and groups that float32 merges."""
     case = nms.make(1, images=2, count=3000, max_output=2500, groups=2000, threshold=0.5)
     groups = case.inputs[2]
     groups[:, ::3] = 5

@@ -93,19 +93,13 @@ class Portable(Host):
 
 
 def in_openvino(model):
-    """A function from feeds to outputs, for a path or a model."""
+    """A function from feeds to outputs."""
     sys.modules.setdefault("openvino_telemetry", None)  # which would report to its makers
     core = importlib.import_module("openvino").Core()
-    source = model if isinstance(model, os.PathLike | str) else model.SerializeToString()
     settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = core.compile_model(core.read_model(source), "CPU", settings)
-    names = [port.get_names() for port in compiled.outputs]
-
-    def run(feeds):
-        found = compiled(feeds).to_tuple()
-        return {name: array for known, array in zip(names, found, strict=True) for name in known}
-
-    return run
+    compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
+    names = [output.name for output in model.graph.output]
+    return lambda feeds: dict(zip(names, compiled(feeds).to_tuple(), strict=True))
 
 
 class OpenVino(Portable):

@@ -55,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--exporter", choices=("dynamo", "torchscript"), default="dynamo")
     add("--fp16", action="store_true", help="half precision, with boxes kept in float32")
+    add("--portable", action="store_true", help="standard ONNX nodes alone, which need no library")
     add("--opset", type=options.count, default=18, help="of the standard nodes (default: 18)")
     options.add_tolerance(parser)
     add("--no-check", action="store_true", help="do not run the file against PyTorch")
@@ -160,6 +161,7 @@ def run(arguments: argparse.Namespace) -> None:
             allow_overrides=arguments.allow_overrides,
             config=source.config,
             end_to_end=arguments.end_to_end,
+            portable=arguments.portable,
         )
 
     say(f"Wrote {arguments.output}")
@@ -167,7 +169,8 @@ def run(arguments: argparse.Namespace) -> None:
         for name, text in values.items():
             say(f"  {kind} {name}: {text}")
     mapped = ", ".join(f"{n} {op}" for op, n in report.nodes.items())
-    say(f"  mapped nodes: {mapped or 'none'}")
+    form = ", as standard ones" if arguments.portable else ""
+    say(f"  mapped nodes{form}: {mapped or 'none'}")
     for name, counts in report.checked.items():
         say(f"  checked {name}: {counts}")
     if report.difference is not None:

@@ -30,6 +30,7 @@ from roideploy_export._graph.model_file import save_model
 from roideploy_export._io import files
 from roideploy_export._passes.end_to_end import EndToEndPass, expect_opset
 from roideploy_export._passes.half import HalfPrecisionPass
+from roideploy_export._passes.portable import PortablePass
 from roideploy_export._torch.borrow import borrowed
 from roideploy_export._torch.flat import Dynamic, Flat
 from roideploy_export._torch.runner import ModuleRunner
@@ -41,7 +42,7 @@ from roideploy_export._torch.weights import expect_no_nan
 class Report:
     """What an export wrote."""
 
-    nodes: dict[str, int]  # how many of each of roideploy's nodes
+    nodes: dict[str, int]  # how many of each of roideploy's nodes, lowered or not
     difference: float | None  # the largest from PyTorch; None if nothing was compared
     inputs: dict[str, str]  # each one's type and shape
     outputs: dict[str, str]
@@ -157,12 +158,15 @@ def export(
     allow_overrides: bool = False,
     config: Any = None,
     end_to_end: bool = False,
+    portable: bool = False,
 ) -> Report:
     """Writes `model` as an ONNX file in which each RoI operator is one of roideploy's nodes.
 
     `args` are example inputs: a tuple, or a dict by parameter name. `dynamic` names the axes that
     may vary, as in `{"rois": [0]}`. With `check`, the file is run in ONNX Runtime first, and is not
     written if an output differs from PyTorch's by more than `tolerance`, as a share of its size.
+    With `portable`, standard nodes with the same values take the place of ours, so that the file
+    needs no library. What has no such form is refused.
 
     An R-CNN of torchvision, detectron2 or mmdetection is exported whole, for `roideploy.Detector`,
     and its `args` are RGB images for the check, or None. The last two need their `config`, or its
@@ -218,11 +222,14 @@ def export(
             HalfPrecisionPass()(graph)
         if end_to_end:
             EndToEndPass()(graph)
+        mapped = nodes.count_ours(graph)
+        if portable:
+            PortablePass()(graph)
         save_model(graph, draft)
         tolerance = tolerance_for(tolerance, nodes.has_halves(graph))
         tally, difference = compare(draft, tolerance) if check else (Tally(), None)
     return Report(
-        nodes.count_ours(graph),
+        mapped,
         difference,
         _describe(graph.graph.inputs),
         _describe(graph.graph.outputs),

@@ -22,6 +22,7 @@ def raise_opset(model: ir.Model) -> None:
             del graph.initializers[name]
             if not value.is_graph_input():
                 graph.inputs.append(value)
+    ir.external_data.load_to_model(model)  # what is left would lose its folder
     model.ir_version = max(model.ir_version, _LEAST_IR_VERSION)
     try:
         converted = onnx.version_converter.convert_version(ir.to_proto(model), LEAST_OPSET)
