@@ -67,12 +67,16 @@ json Detector::detect(const Photo& photo, float score_threshold) {
       Ort::Value::CreateTensor(memory, &score_threshold, 1, nullptr, 0)};
   std::vector<const char*> names;
   for (const std::string& name : output_names_) names.push_back(name.c_str());
-  auto values = session_.Run(Ort::RunOptions(), input_names, inputs, 2, names.data(), names.size());
+  // An optimiser may have made a constant of the threshold, so the loop below applies it too.
+  const size_t given = session_.GetOverridableInitializerCount() ? 2 : 1;
+  auto values =
+      session_.Run(Ort::RunOptions(), input_names, inputs, given, names.data(), names.size());
   std::map<std::string, Ort::Value> outputs;
   for (size_t i = 0; i < names.size(); ++i) outputs.emplace(names[i], std::move(values[i]));
 
   json detections = json::array();
   for (int n = 0; n < *outputs.at("count").GetTensorData<int32_t>(); ++n) {
+    if (*row_of<float>(outputs.at("scores"), n) < score_threshold) break;
     const size_t label = *row_of<int32_t>(outputs.at("labels"), n);
     json found = {{"label", label}};
     if (label < class_names_.size()) found["name"] = class_names_[label];

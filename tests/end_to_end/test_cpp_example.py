@@ -6,6 +6,7 @@ import json
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 from PIL import ExifTags, Image
 from pycocotools import mask as run_lengths
@@ -92,6 +93,15 @@ def test_jpegs_are_turned_upright_and_the_threshold_holds(detect, trained, tmp_p
     detector = roideploy.Detector(trained.plain, score_threshold=0.9)
     for found, expected in zip(detections(result), detector(files), strict=True):
         assert_partners(found, expected | {"masks": expected["masks"][:, 0] > 0.5})
+
+
+def test_a_file_whose_threshold_has_become_a_constant(detect, trained, tmp_path):
+    model = onnx.load(trained.path)
+    del model.graph.input[1]
+    onnx.save(model, tmp_path / "m.onnx")
+    threshold = str(trained.expected[1]["scores"][-2:].mean())
+    (found,) = detections(detect("--threshold", threshold, tmp_path / "m.onnx", trained.files[1]))
+    assert len(found["boxes"]) == len(trained.expected[1]["boxes"]) - 1
 
 
 def test_bad_input(detect, trained, tmp_path):
