@@ -38,20 +38,11 @@ def main(framework):
         adapter.configure(model, built.config, Limits(score_threshold=threshold))
         runs = {framework: lambda: stock(WIDE)}
         with tempfile.TemporaryDirectory() as folder:
-            for name in ("padded", "trimmed"):
-                path, options = Path(folder, f"{name}.onnx"), {"trim": name == "trimmed"}
-                export(
-                    model,
-                    None,
-                    path,
-                    config=built.config,
-                    exporter="torchscript",
-                    check=False,
-                    **options,
-                )
-                runs[name] = functools.partial(roideploy.Detector(path), WIDE)
+            path = Path(folder, "model.onnx")
+            export(model, None, path, config=built.config, exporter="torchscript", check=False)
+            runs["ours"] = functools.partial(roideploy.Detector(path), WIDE)
         expected = stock(WIDE)
-        assert_partners(runs["trimmed"](), expected)
+        assert_partners(runs["ours"](), expected)
         times = median_times(runs, seconds=10, pause=0.5)
         rows.append([str(len(expected["boxes"])), *(f"{times[name]:.0f} ms" for name in runs)])
     print_rows(["detections", *runs], rows)
