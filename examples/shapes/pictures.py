@@ -42,7 +42,7 @@ def picture(
             labels.append(label)
             masks.append(mask)
     pixels += random.normal(0, 6, pixels.shape)
-    truth = {
+    truth: dict[str, NDArray[Any]] = {
         "boxes": np.array([Image.fromarray(mask).getbbox() for mask in masks], np.float32),
         "labels": np.array(labels, np.int64),
         "masks": np.array(masks, np.uint8),

@@ -26,7 +26,7 @@ def train(steps: int) -> nn.Module:
         batch = [picture(seed) for seed in range(first, first + BATCH)]
         images = [torch.tensor(pixels).permute(2, 0, 1) / 255 for pixels, _ in batch]
         targets = [{name: torch.tensor(rows) for name, rows in truth.items()} for _, truth in batch]
-        loss = sum(detector(images, targets).values())
+        loss = torch.stack(list(detector(images, targets).values())).sum()
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(detector.parameters(), 5)

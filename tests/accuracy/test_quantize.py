@@ -108,7 +108,7 @@ def test_the_form_for_tensorrt_builds_and_the_other_is_refused(trained, int8):
     zeros = [numpy_helper.to_array(t) for t in tensors if t.name.endswith("zero_point")]
     assert {(zero.dtype.name, bool(zero.any())) for zero in zeros} == {("int8", False)}
     assert build_engine("trt.onnx", "trt.engine").outputs["boxes"][0] == "float32"
-    assert cli.fails("engine", int8, "-o", "cpu.engine")
+    assert "--target tensorrt" in cli.fails("engine", int8, "-o", "cpu.engine")
 
 
 @pytest.mark.parametrize("kinds", ["end to end", "portable", "end to end, portable"])
@@ -119,9 +119,13 @@ def test_other_kinds_of_file_get_the_same_layers(trained, kinds, tmp_path):
     if "portable" in kinds:
         cli.succeeds("convert", path, "-o", "portable.onnx", "--portable", "--no-verify")
         path = "portable.onnx"
+        assert "roideploy convert" in cli.fails("engine", path, "-o", "portable.engine")
     options = (*trained.options, "--limit", 15)
     result = cli.succeeds("quantize", path, "-o", "int8.onnx", *options, "--no-check")
     assert "32 of 34 layers" in result.out
+    if "end" in kinds:
+        feeds = {"image": trained.pixels[0][None], "score_threshold": np.array(1.5, np.float32)}
+        assert roideploy.session("int8.onnx").run(["count"], feeds)[0].tolist() == [0]
     original, int8 = evaluated(tmp_path, trained.model, "int8.onnx", *options)["models"]
     for kind in ("bbox", "segm"):
         assert int8[kind]["AP"] == pytest.approx(original[kind]["AP"], abs=0.025)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from roideploy._core.extras import require
+from roideploy._detector.settings import THRESHOLD_INPUT
 from roideploy._runtime.runner import open_model
 from roideploy._runtime.session import CPU
 from roideploy_export._graph.model_file import load_model, save_model
@@ -33,7 +34,9 @@ class FoldingPass(ir.passes.FunctionalPass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         model = model.clone()
-        passes.RemoveInitializersFromInputsPass()(model)  # as inputs, they would not be constants
+        for value in list(model.graph.inputs):
+            if value.is_initializer() and value.name != THRESHOLD_INPUT:
+                model.graph.inputs.remove(value)  # an old model's weights, which are constants
         passes.InlinePass()(model)
         passes.NameFixPass()(model)
         model = _with_scales_by_channel(model)

@@ -25,6 +25,7 @@ from roideploy._runtime import tensorrt
 from roideploy._runtime.tensorrt.plan import read_header
 from roideploy_export._graph import model_file, nodes
 from roideploy_export._io import files
+from roideploy_export._passes.portable import lowered_nodes
 from roideploy_export._targets.engine.capabilities import choose_capabilities
 from roideploy_export._targets.engine.ranges import Range, Shape, check_ranges, detector_ranges
 
@@ -93,6 +94,20 @@ def _run_worker(job: Mapping[str, Any], scratch: Path, progress: Progress | None
     raise RuntimeError(last.get("error", crash))
 
 
+def _expect_for_tensorrt(graph: ir.Model) -> None:
+    if lowered_nodes(graph):
+        raise ValueError(
+            "this model is portable, which TensorRT cannot build: "
+            "turn it back with `roideploy convert`"
+        )
+    zeros = (n.inputs[2] for n in graph.graph if n.op_type == "QuantizeLinear" and n.inputs[2:])
+    if any(zero and zero.dtype == ir.DataType.UINT8 for zero in zeros):
+        raise ValueError(
+            "this model is quantised for a CPU, with unsigned integers: "
+            "quantise the original again with --target tensorrt"
+        )
+
+
 def _ranges(
     graph: ir.Model, shapes: Mapping[str, Sequence[Shape]], max_batch: int | None
 ) -> dict[str, Range]:
@@ -146,6 +161,7 @@ def build_engine(
         raise RuntimeError(
             "this roideploy was built without CUDA; install it again where nvcc can be found"
         )
+    _expect_for_tensorrt(graph)
     ranges = _ranges(graph, shapes or {}, max_batch)
 
     with files.staged(path) as draft, tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,7 @@
-"""From a PyTorch model with real weights to labelled boxes in a photo, through ONNX Runtime."""
+"""Labels given boxes in a real photo with pretrained weights, through ONNX Runtime.
+
+python examples/label_regions.py build/demo
+"""
 
 import sys
 from pathlib import Path
