@@ -21,6 +21,7 @@ nav:
       - export.md
       - checks.md
       - int8.md
+      - portable.md
   - Runtimes:
       - onnxruntime.md
       - tensorrt.md

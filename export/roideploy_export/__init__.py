@@ -1,6 +1,7 @@
-"""Exports PyTorch models to ONNX files that hold roideploy's nodes.
+"""Exports PyTorch models to ONNX files, and builds those into TensorRT engines.
 
-Each function is imported when it is first used, since only some of them need PyTorch.
+`export` and `symbolics` need PyTorch. `build_engine` does not, since each function is imported only
+when it is first used.
 """
 
 import importlib

@@ -40,13 +40,23 @@ from roideploy_export._torch.weights import expect_no_nan
 
 @dataclass(frozen=True)
 class Report:
-    """What an export wrote."""
+    """What `export` wrote, and what its check found.
 
-    nodes: dict[str, int]  # how many of each of roideploy's nodes, lowered or not
-    difference: float | None  # the largest from PyTorch; None if nothing was compared
-    inputs: dict[str, str]  # each one's type and shape
+    Attributes:
+        nodes: The number of each of roideploy's nodes, such as `{"RoIAlign": 1}`. For a portable
+            file, these are the nodes that standard ones replaced.
+        difference: The largest absolute difference from PyTorch in any value that was compared, in
+            that value's own unit. It is None if nothing was compared.
+        inputs: Each input's type and shape by name, as text such as `"float32 [rois_0, 5]"`.
+        outputs: The same for the outputs.
+        checked: For each output, or each stage of a detector, a line on how much was compared.
+    """
+
+    nodes: dict[str, int]
+    difference: float | None
+    inputs: dict[str, str]
     outputs: dict[str, str]
-    checked: dict[str, str] = field(default_factory=dict)  # how much of each output or stage
+    checked: dict[str, str] = field(default_factory=dict)
 
 
 def _describe(values: Sequence[ir.Value]) -> dict[str, str]:
@@ -160,20 +170,67 @@ def export(
     end_to_end: bool = False,
     portable: bool = False,
 ) -> Report:
-    """Writes `model` as an ONNX file in which each RoI operator is one of roideploy's nodes.
+    """Writes a PyTorch model as an ONNX file, and checks the file against the model.
 
-    `args` are example inputs: a tuple, or a dict by parameter name. `dynamic` names the axes that
-    may vary, as in `{"rois": [0]}`. With `check`, the file is run in ONNX Runtime first, and is not
-    written if an output differs from PyTorch's by more than `tolerance`, as a share of its size.
-    With `portable`, standard nodes with the same values take the place of ours, so that the file
-    needs no library. What has no such form is refused.
+    The operators of `roideploy.ops` and `roideploy.nn` become roideploy's nodes. So do
+    torchvision's RoI poolings, and the RoIAlign layers of mmcv and detectron2. The model is
+    exported in evaluation mode, and is as it was afterwards. Nothing is written if the export or
+    the check fails.
 
-    An R-CNN of torchvision, detectron2 or mmdetection is exported whole, for `roideploy.Detector`,
-    and its `args` are RGB images for the check, or None. The last two need their `config`, or its
-    file, which says how photos are prepared. `trim` makes the heads skip the padding rows, which
-    TensorRT cannot build. A detector is refused if a subclass or a hook replaces logic that the
-    file does in its own way, unless `allow_overrides`. With `end_to_end`, its graph takes uint8
-    photos of any size, and gives results in their pixels.
+    A *detector* here is an R-CNN of torchvision, detectron2, mmdetection or mmrotate. It is
+    exported whole, to one file for every photo size and batch, which `roideploy.Detector` runs.
+
+    Args:
+        model: A detector in float32, or any other module.
+        args (Tensor | tuple | dict | None): Example inputs for `forward`: a tensor, a tuple, or a
+            dict by parameter name. For a detector they are photos for the check, or None. A photo
+            is a path, a Pillow image, RGB uint8 `[H,W,3]`, or floats `[3,H,W]` in the model's own
+            range. Give one in which the model finds something.
+        path (str | os.PathLike): Where to write the file. Weights beyond 2 GB go beside it, with
+            `.data` added to its name.
+        exporter: Which of PyTorch's exporters traces the model, `"dynamo"` or `"torchscript"`.
+        dynamic (Mapping[str, Sequence[int] | Mapping[int, str]] | None): The axes that may vary, by
+            input, as in `{"rois": [0]}`, or with names as in `{"rois": {0: "count"}}`. All others
+            are fixed at the example's. A detector takes none.
+        fp16: Whether to make weights and features float16. Boxes stay float32.
+        opset: The version of ONNX's standard operators, which is 18 by default.
+        output_names: A name for each tensor that the model returns. The default is a returned
+            dict's keys, or else `output`, or `output_0` and on. A detector takes none.
+        trim: For a detector, whether its heads skip the rows that are padding on ONNX Runtime's
+            CUDA provider too. On a CPU they always do. TensorRT cannot build such a file.
+        class_names: For a detector, its classes' names in the order of their labels. For
+            torchvision's, the background's may come first or be left out.
+        check: Whether to run the file in ONNX Runtime on the CPU and compare it with PyTorch.
+        tolerance: How far a value may differ in the check, as a share of its own magnitude plus a
+            typical one of its output. The default is 0.001, or 0.02 in half precision.
+        allow_overrides: For a detector, whether to export it although a subclass or a hook replaces
+            logic that the file has its own version of, such as the decoding of boxes.
+        config: For a detector of detectron2, mmdetection or mmrotate, its configuration or the path
+            of that. It says how photos are prepared.
+        end_to_end: For a detector, whether the graph itself takes RGB uint8 photos `[B,H,W,3]` of
+            any size, and gives results in their pixels.
+        portable: Whether to write standard ONNX nodes alone, so that the file runs without
+            roideploy's library. An operator that has no such form is refused.
+
+    Returns:
+        The file's inputs, outputs and nodes, and what the check found.
+
+    Raises:
+        TypeError: `model` is not a `torch.nn.Module`.
+        ValueError: The example or an option does not fit the model, or a detector has a part that
+            is not supported.
+        RuntimeError: The file's results differ from PyTorch's. The message names the output or the
+            stage.
+
+    Examples:
+        >>> import torch, torchvision, roideploy_export
+        >>> model = torchvision.ops.RoIAlign(7, spatial_scale=0.25, sampling_ratio=2)
+        >>> example = (torch.rand(1, 8, 32, 32), torch.tensor([[0.0, 4, 4, 90, 70]]))
+        >>> report = roideploy_export.export(model, example, "pool.onnx", dynamic={"rois": [0]})
+        >>> report.nodes
+        {'RoIAlign': 1}
+        >>> report.inputs
+        {'input': 'float32 [1, 8, 32, 32]', 'rois': 'float32 [rois_0, 5]'}
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")

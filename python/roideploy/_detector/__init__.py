@@ -47,14 +47,46 @@ def _expect_options(threads: Any, score_threshold: Any, masks: Any) -> None:
 
 
 class Detector:
-    """A two-stage detector from `roideploy export`, as an ONNX file or an engine.
+    """Runs a whole detector from `roideploy export` on photos, with no PyTorch.
 
-    `providers`, `sess_options` and `tf32` are as for `roideploy.session`, and `threads` is how many
-    a CPU uses. Detections below `score_threshold` are dropped before their masks are made. With
-    `masks="rle"`, those are a list in COCO's run-length encoding.
+    It resizes and normalises each photo as the model's framework does, runs the network, and gives
+    the results in the photo's own pixels. A detector can be pickled unless it has `sess_options`,
+    and the copy opens the same file anew.
 
-    `class_names` has a name for each label, or is None. `box_convention` is "xyxy" for upright
-    boxes. For rotated ones it is detectron2's "degrees", or mmrotate's "le90", "le135" or "oc".
+    Args:
+        path: The detector, as an ONNX file or a TensorRT engine.
+        providers (Sequence[str | tuple[str, dict]] | None): ONNX Runtime's execution providers, as
+            for `session`. The default is CUDA where that can be used, and else the CPU. An engine
+            ignores them, and runs on the first CUDA device.
+        tf32: Whether the CUDA provider may multiply float32 as TF32, as for `session`. With an
+            engine, False is an error, since its build settles that.
+        threads: The number of CPU threads that ONNX Runtime uses. The default is one for each core.
+        score_threshold: A score from 0 to 1. Detections below it are dropped before their masks are
+            pasted. One below the model's own threshold brings no more detections.
+        masks: `"dense"` gives each mask as an array of the photo's size. `"rle"` gives a list in
+            COCO's run-length encoding, which pycocotools decodes and which is far smaller.
+        sess_options (onnxruntime.SessionOptions | None): Further options for ONNX Runtime. An
+            engine takes none.
+
+    Attributes:
+        class_names (list[str] | None): The name of each label, or None if the file has no names.
+        box_convention (str): `"xyxy"` for upright boxes. For rotated ones it says what the angle
+            means: detectron2's `"degrees"` run counter-clockwise, and mmrotate's `"le90"`,
+            `"le135"` and `"oc"` are clockwise radians.
+
+    Raises:
+        FileNotFoundError: There is no such file.
+        ValueError: The file is not a detector from `roideploy export`, or an option is wrong.
+        RuntimeError: The engine cannot be loaded here, or none of the providers can be used.
+
+    Examples:
+        >>> import roideploy
+        >>> detector = roideploy.Detector("model.onnx", score_threshold=0.5)  # a Mask R-CNN
+        >>> found = detector("photo.jpg")
+        >>> sorted(found)
+        ['boxes', 'labels', 'masks', 'scores']
+        >>> len(detector(["photo.jpg", roideploy.read_photo("photo.jpg")]))
+        2
     """
 
     def __init__(
@@ -116,11 +148,35 @@ class Detector:
     def __call__(
         self, images: Photo | list[Photo] | tuple[Photo, ...]
     ) -> Detections | list[Detections]:
-        """Takes a path, a Pillow image or an RGB uint8 [H,W,3] array, or a list of any length.
+        """Finds the objects in one photo, or in each of a list.
 
-        Each gets `boxes`, `labels` and `scores`, and `masks` or `keypoints` if the model has those,
-        in the upright photo's own pixels and best first. They are as the model's framework gives
-        them. Rotated boxes are [N,5], and come with their `corners` [N,4,2].
+        A photo's results are a dict of NumPy arrays with a row for each of its N detections, best
+        first. Positions are in the pixels of the upright photo, which is H high and W wide.
+
+        | key | type and shape | meaning |
+        |---|---|---|
+        |`boxes`|float32 `[N,4]`|x1, y1, x2, y2. Rotated ones are `[N,5]`: cx, cy, w, h, angle|
+        |`scores`|float32 `[N]`|from 0 to 1|
+        |`labels`|int64 `[N]`|from 1 for torchvision, and from 0 for the other frameworks|
+        |`masks`|float32 `[N,1,H,W]`|torchvision's probabilities. The others give bool `[N,H,W]`|
+        |`keypoints`|float32 `[N,K,3]`|x, y, and then 1 for torchvision or a score for detectron2|
+        |`keypoints_scores`|float32 `[N,K]`|the heat maps' peaks, for torchvision alone|
+        |`corners`|float32 `[N,4,2]`|x and y of each corner of a rotated box|
+
+        The last four are there only if the model has them. With `masks="rle"`, `masks` is a list of
+        N dicts.
+
+        Args:
+            images (str | os.PathLike | PIL.Image.Image | numpy.ndarray | list): A photo of any
+                size, as a path, a Pillow image or RGB uint8 pixels `[H,W,3]`. OpenCV's are BGR, so
+                reverse their last axis first. A list or tuple of any length runs in batches, and no
+                photo's results depend on the others.
+
+        Returns:
+            (dict | list[dict]): The photo's results, or for a list each photo's, in order.
+
+        Raises:
+            ValueError: A photo cannot be read, or an array has another type or shape.
         """
         if not isinstance(images, list | tuple):
             return self([images])[0]

@@ -33,8 +33,8 @@ def padded_nms(
         `[B,max_output]`.
 
     Raises:
-        ValueError: A shape or an option is wrong. On a CPU, so is a box that is not finite, a NaN
-            score or a bad group. On CUDA, that box is left out instead.
+        ValueError: A shape or an option is wrong, or a box has a coordinate that is not finite, a
+            NaN score or a bad group. Only a CPU reports a bad box: CUDA leaves it out instead.
 
     Examples:
         >>> import torch
@@ -98,8 +98,8 @@ def padded_nms_rotated(
         `[B,max_output]`.
 
     Raises:
-        ValueError: A shape or an option is wrong. On a CPU, so is a box that is not finite, a NaN
-            score or a bad group. On CUDA, that box is left out instead.
+        ValueError: A shape or an option is wrong, or a box has a coordinate that is not finite, a
+            NaN score or a bad group. Only a CPU reports a bad box: CUDA leaves it out instead.
 
     Examples:
         >>> import torch

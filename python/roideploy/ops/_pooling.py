@@ -61,8 +61,8 @@ def roi_align(
         The pooled features `[K,C,Ph,Pw]`, in the type and on the device of `input`.
 
     Raises:
-        ValueError: A shape, a type or an option is wrong. On a CPU, so is a box that is not finite
-            or names a missing image. On CUDA, that box's result is NaN instead.
+        ValueError: A shape, a type or an option is wrong, or a box is not finite or names a missing
+            image. Only a CPU reports a bad box: CUDA gives NaN for it instead.
 
     Examples:
         >>> import torch
@@ -121,8 +121,8 @@ def roi_align_rotated(
         The pooled features `[K,C,Ph,Pw]`, in the type and on the device of `input`.
 
     Raises:
-        ValueError: A shape, a type or an option is wrong. On a CPU, so is a box that is not finite
-            or names a missing image. On CUDA, that box's result is NaN instead.
+        ValueError: A shape, a type or an option is wrong, or a box is not finite or names a missing
+            image. Only a CPU reports a bad box: CUDA gives NaN for it instead.
 
     Examples:
         >>> import torch
@@ -160,8 +160,8 @@ def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: floa
         The pooled features `[K,C,Ph,Pw]`, in the type and on the device of `input`.
 
     Raises:
-        ValueError: A shape, a type or an option is wrong. On a CPU, so is a box that is not finite
-            or names a missing image. On CUDA, that box's result is NaN instead.
+        ValueError: A shape, a type or an option is wrong, or a box is not finite or names a missing
+            image. Only a CPU reports a bad box: CUDA gives NaN for it instead.
 
     Examples:
         >>> import torch
@@ -203,8 +203,8 @@ def ps_roi_align(
         The pooled features `[K,C/(Ph*Pw),Ph,Pw]`, in the type of `input`.
 
     Raises:
-        ValueError: A shape, a type or an option is wrong. On a CPU, so is a box that is not finite
-            or names a missing image. On CUDA, that box's result is NaN instead.
+        ValueError: A shape, a type or an option is wrong, or a box is not finite or names a missing
+            image. Only a CPU reports a bad box: CUDA gives NaN for it instead.
 
     Examples:
         >>> import torch
@@ -240,8 +240,8 @@ def ps_roi_pool(
         The pooled features `[K,C/(Ph*Pw),Ph,Pw]`, in the type of `input`.
 
     Raises:
-        ValueError: A shape, a type or an option is wrong. On a CPU, so is a box that is not finite
-            or names a missing image. On CUDA, that box's result is NaN instead.
+        ValueError: A shape, a type or an option is wrong, or a box is not finite or names a missing
+            image. Only a CPU reports a bad box: CUDA gives NaN for it instead.
     """
     if not torch.jit.is_scripting() and is_symbolic((input, boxes)):
         return record(ps_roi_pool, input, boxes, output_size, spatial_scale)
@@ -283,8 +283,8 @@ def deform_ps_roi_pool(
         The pooled features `[K,C/(G*G),Ph,Pw]`, in the type of `input`.
 
     Raises:
-        ValueError: A shape, a type or an option is wrong. On a CPU, so is a box that is not finite
-            or names a missing image. On CUDA, that box's result is NaN instead.
+        ValueError: A shape, a type or an option is wrong, or a box is not finite or names a missing
+            image. Only a CPU reports a bad box: CUDA gives NaN for it instead.
 
     Examples:
         >>> import torch
@@ -328,8 +328,8 @@ def crop_and_resize(
         The crops `[K,C,Ph,Pw]`, in the type of `image`.
 
     Raises:
-        ValueError: A shape, a type or an option is wrong. On a CPU, so is a box that is not finite
-            or names a missing image. On CUDA, that box's result is NaN instead.
+        ValueError: A shape, a type or an option is wrong, or a box is not finite or names a missing
+            image. Only a CPU reports a bad box: CUDA gives NaN for it instead.
 
     Examples:
         >>> import torch

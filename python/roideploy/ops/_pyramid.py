@@ -123,8 +123,8 @@ def multi_scale_roi_align(
         The pooled features `[K,C,Ph,Pw]`, in the order of the boxes and the type of `features`.
 
     Raises:
-        ValueError: A shape, a type or an option is wrong. On a CPU, so is a box that is not finite
-            or names a missing image. On CUDA, that box's result is NaN instead.
+        ValueError: A shape, a type or an option is wrong, or a box is not finite or names a missing
+            image. Only a CPU reports a bad box: CUDA gives NaN for it instead.
 
     Examples:
         >>> import torch
@@ -197,8 +197,8 @@ def multi_scale_roi_align_rotated(
         The pooled features `[K,C,Ph,Pw]`, in the order of the boxes and the type of `features`.
 
     Raises:
-        ValueError: A shape, a type or an option is wrong. On a CPU, so is a box that is not finite
-            or names a missing image. On CUDA, that box's result is NaN instead.
+        ValueError: A shape, a type or an option is wrong, or a box is not finite or names a missing
+            image. Only a CPU reports a bad box: CUDA gives NaN for it instead.
     """
     arguments = (features, rois, output_size, spatial_scales, sampling_ratio, aligned, clockwise)
     if is_symbolic((features, rois)):

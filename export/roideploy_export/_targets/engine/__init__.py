@@ -34,12 +34,21 @@ Progress = Callable[[str, int, int], None]
 
 @dataclass(frozen=True)
 class EngineReport:
-    """What a build wrote."""
+    """What `build_engine` wrote.
 
-    tensorrt: str  # the package and its version
-    inputs: dict[str, tuple[str, list[int]]]  # each one's type and shape, with -1 for a free axis
+    Attributes:
+        tensorrt: The name and the version of the TensorRT package that built the engine.
+        inputs: Each input's type and shape by name, such as `("float32", [-1, 5])`. An axis that
+            may vary is -1.
+        outputs: The same for the outputs.
+        compute_capabilities: The kinds of GPU that an engine of TensorRT-RTX is for, such as 86 for
+            8.6. It is empty for an engine of `tensorrt`.
+    """
+
+    tensorrt: str
+    inputs: dict[str, tuple[str, list[int]]]
     outputs: dict[str, tuple[str, list[int]]]
-    compute_capabilities: tuple[int, ...] = ()  # of an engine of TensorRT-RTX, as 86 for 8.6
+    compute_capabilities: tuple[int, ...] = ()
 
 
 def _environment(scratch: Path) -> dict[str, str]:
@@ -139,14 +148,47 @@ def build_engine(
     compute_capabilities: Sequence[int] | None = None,
     progress: Progress | None = None,
 ) -> EngineReport:
-    """Builds an ONNX file into an engine, in the precision that the file has.
+    """Compiles an ONNX file into a TensorRT engine, for `roideploy.Engine` or `Detector`.
 
-    `shapes` gives each dynamic input its least, usual and greatest shape. A detector needs none,
-    and takes batches of up to `max_batch` images, by default 1. `timing_cache` is read and then
-    updated; by default it is in the user's cache folder. `plugins` is "c++" or "python".
-    With `tf32=False` the engine multiplies float32 with all its bits. `compute_capabilities`, such
-    as [75], are the kinds of GPU that TensorRT-RTX builds for.
-    `progress` is called with a phase's name, the steps that it has done, and the steps that it has.
+    The engine has the file's precision, so ask for `fp16` in the export. The `tensorrt` package
+    builds for the GPU at hand, and TensorRT-RTX needs no GPU to build. Nothing is written if the
+    build fails.
+
+    Args:
+        model (str | os.PathLike): The ONNX file.
+        path (str | os.PathLike): Where to write the engine.
+        shapes (Mapping[str, Sequence[Sequence[int]]] | None): For each input with a dynamic axis,
+            its least, usual and greatest shape, or one shape for all three. TensorRT tunes for the
+            usual one. A detector needs none.
+        max_batch: For a detector, the most images in one call. The default is 1.
+        timing_cache (str | os.PathLike | None): A file of TensorRT's timings, which is read and
+            then updated to make later builds quicker. The default is in `~/.cache/roideploy`.
+        plugins: Which form of roideploy's operators to build with, `"c++"` or `"python"`. The
+            default is the C++ one if it was built. Either loads an engine that the other built.
+        tf32: Whether the engine may multiply float32 as TF32, which keeps 10 bits of each factor's
+            fraction. False is slower and closer to a CPU's results.
+        compute_capabilities: For TensorRT-RTX alone, the kinds of GPU to build for, such as `[75]`
+            for 7.5. The default is those from 8.0 on that it supports, or this machine's GPUs if
+            one of them is a 7.5.
+        progress (Callable[[str, int, int], None] | None): A function that is called during the
+            build with a phase's name, the steps that it has done, and the steps that it has.
+
+    Returns:
+        The engine's inputs and outputs, and what it was built by and for.
+
+    Raises:
+        ModuleNotFoundError: TensorRT is not installed. The `tensorrt` and `tensorrt-rtx` extras
+            bring it.
+        ValueError: A dynamic input has no shapes, an option does not fit the model, or the detector
+            was exported with `trim`.
+        RuntimeError: TensorRT refused the model or crashed, or roideploy was built without CUDA.
+
+    Examples:
+        >>> import roideploy_export
+        >>> shapes = {"rois": [(1, 5), (300, 5), (1000, 5)]}
+        >>> report = roideploy_export.build_engine("pool.onnx", "pool.engine", shapes=shapes)
+        >>> report.outputs
+        {'output': ('float32', [-1, 8, 7, 7])}
     """
     if plugins not in (None, "c++", "python"):
         raise ValueError(f"plugins is {plugins!r}, but must be 'c++' or 'python'")
