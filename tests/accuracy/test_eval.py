@@ -149,6 +149,7 @@ def test_what_annotation_tools_leave_out_or_spell_otherwise_changes_nothing():
     assert replayed(None, found) | {"ms": 0} == expected | {"ms": 0}
 
 
+@pytest.mark.filterwarnings("ignore:replay finds almost nothing")
 @pytest.mark.parametrize("form", ["polygon", "degrees"])
 @pytest.mark.parametrize("turn", [0.05, 0.15, 0.4, 1.5])
 def test_rotated_boxes_are_scored_by_their_own_overlap(form, turn):
@@ -282,3 +283,35 @@ def test_other_bad_input_is_named(small):
     assert evaluated(HERE, *arguments(small, "--skip-missing"))["photos"] == 1
     Path("photos/b.png").write_text("no picture")
     assert "b.png" in cli.fails("eval", *arguments(small))
+    assert evaluated(HERE, *arguments(small, "--skip-missing"))["photos"] == 1
+
+
+def test_a_photo_of_that_name_in_another_folder_is_not_taken(small):
+    Path("photos/second").mkdir()
+    Path("photos/a.png").rename("photos/second/a.png")
+    assert evaluated(HERE, *arguments(small))["photos"] == 1
+    small["images"][0]["file_name"] = "first/a.png"
+    assert "has no photo of" in cli.fails("eval", *arguments(small))
+
+
+DOUBTS = {
+    "is LVIS's": lambda d: d["images"][0].update(neg_category_ids=[]),
+    "all of its objects lack them": lambda d: [
+        a.update(segmentation=[[]]) for a in d["annotations"]
+    ],
+    "finds almost nothing": lambda d: [
+        a.update(bbox=[0.1, 0.1, 0.5, 0.5]) for a in d["annotations"]
+    ],
+}
+
+
+@pytest.mark.parametrize("warning", DOUBTS)
+def test_a_figure_that_may_mislead_gets_a_warning(small, warning):
+    DOUBTS[warning](small)
+    assert warning in cli.succeeds("eval", *arguments(small)).err
+
+
+def test_names_match_however_their_accents_are_encoded(small):
+    constant_detector.save(names=["__background__", "caf\u00e9", "[red]dog"])
+    small["categories"][1]["name"] = "cafe\u0301"
+    assert evaluated(HERE, *arguments(small))["bbox"]["AP"] == pytest.approx(1)

@@ -1,6 +1,8 @@
 """`roideploy quantize`."""
 
 import collections
+import contextlib
+import json
 import re
 from pathlib import Path
 
@@ -154,6 +156,7 @@ def test_agreement_sees_each_kind_of_damage(trained):
         "boxes": found["boxes"] + 3,
         "masks": found["masks"][:1] * len(found["masks"]),
         "keypoints": found["keypoints"] + 5,
+        "scores": found["scores"] / 2,
     }
     for output, damaged in damages.items():
         agreement = Agreement()
@@ -161,7 +164,36 @@ def test_agreement_sees_each_kind_of_damage(trained):
         figures = agreement.figures()
         agreement.close()
         assert figures.pop(output) < 0.85
-        assert list(figures.values()) == pytest.approx([1, 1])
+        assert list(figures.values()) == pytest.approx([1, 1, 1])
+
+
+def agreement_of(expected, found):
+    with contextlib.closing(Agreement()) as agreement:
+        agreement.add_outputs(expected, found)
+        return agreement.figures()
+
+
+def test_agreement_counts_a_whole_crowd_and_no_background():
+    starts = np.arange(250, dtype=np.float32)[:, None] * 10
+    boxes = starts + np.float32([0, 0, 8, 8])
+    crowd = {"boxes": boxes, "labels": np.ones(250, int), "scores": np.linspace(1, 0.6, 250)}
+    assert agreement_of(crowd, crowd) == pytest.approx({"boxes": 1, "scores": 1})
+    classes = np.pad(np.ones((4, 4), int), 30)
+    assert agreement_of({"map": classes}, {"map": classes * 0}) == {"map": 0}
+    assert agreement_of({"y": np.float32([3, 4])}, {"y": np.float32([3, 3])}) == {"y": 0.8}
+
+
+def test_a_low_ap_may_lose_only_a_share_of_itself(trained, monkeypatch):
+    """All but one object are out of the model's reach, and int8 finds nothing."""
+    data = trained.data | {"annotations": list(trained.data["annotations"][:1])}
+    data["annotations"] += [data["annotations"][0] | {"bbox": [0, 0, 1, 1]}] * 200
+    Path("truth.json").write_text(json.dumps(data))
+    right = qdq._ranges_by_name
+    monkeypatch.setattr(
+        qdq, "_ranges_by_name", lambda *given: dict.fromkeys(right(*given), (0, 1e6))
+    )
+    options = ("--annotations", "truth.json", "--images", trained.photos, "--limit", 2)
+    assert "int8 loses 0.00" in cli.fails("quantize", trained.model, "-o", "int8.onnx", *options)
 
 
 class Head(nn.Module):
@@ -319,6 +351,7 @@ def test_bad_input_is_named(trained, int8):
     assert "quantised already" in error(int8, *photos)
     assert "matches the name of no layer" in error(trained.model, *photos, "--keep-float", "x7")
     assert "also an input" in cli.fails("quantize", trained.model, "-o", trained.model, *photos)
+    assert "nowhere" in error(trained.model, "--images", "nowhere", *photos)
     Image.new("RGB", (160, 128)).save("black.png")
     assert "finds nothing" in error(trained.model, "--images", "black.png")
     np.savez("x.npz", x=stock_models.save_convolution())
@@ -327,6 +360,8 @@ def test_bad_input_is_named(trained, int8):
     export_module(network, [(torch.full((1, 3, 8, 8), torch.nan),)])
     assert "0.npz, the value" in error("m.onnx", "--example", "examples")
     assert "must hold the model's inputs" in error("m.onnx", "--example", "x.npz")
+    plain = cli.run("quantize", "m.onnx", "-o", "photo.onnx", "--images", "black.png")
+    assert "does not say how its photos are prepared" in plain.err
     export_module(network, images(1), fp16=True)
     assert "half precision" in error("m.onnx", "--example", "examples")
     assert not Path("out.onnx").exists()

@@ -1,7 +1,6 @@
 """Times a user's own files and engines, from a photo to its detections."""
 
 import itertools
-import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +22,7 @@ from roideploy_export._check.synthetic_inputs import synthetic_inputs
 from roideploy_export._check.tensors import Arrays
 from roideploy_export._graph.model_file import load_model
 from roideploy_export._io.arrays import is_archive, read_example
-from roideploy_export._io.photos import photos_at, spread, synthetic_photo
+from roideploy_export._io.photos import examples_at, spread, synthetic_photo
 from roideploy_export._io.table import tracked
 
 READING, PREPARING, GRAPH, FINISHING = "reading the photo", "resizing", "graph", "finishing"
@@ -148,12 +147,9 @@ def time_models(
     seconds: float,
 ) -> list[Timing]:
     """They take turns, so that a noisy machine slows them alike."""
-    for example in examples:
-        if not os.path.exists(example):
-            raise FileNotFoundError(f"there is no file or folder {example}")
     if device == "cpu" and (engine := next(filter(is_engine, paths), None)):
         raise ValueError(f"{engine} is an engine, which cannot run on a CPU")
-    files = spread([file for path in examples for file in photos_at(path)], _MAX_EXAMPLES)
+    files = spread(examples_at(examples), _MAX_EXAMPLES)
     providers = {"cpu": [CPU], "cuda": [CUDA]}[device] if device else default_providers()
     subjects = [_open(path, files, providers, threads) for path in paths]
     for subject in subjects:

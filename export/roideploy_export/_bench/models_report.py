@@ -34,6 +34,8 @@ def print_timings(timings: Sequence[Timing]) -> None:
         ["model", *(t.model for t in timings)], [r for r in rows if any(r[1:])], numeric=True
     )
     say(f"On {_machine(timings)}.")
+    for path in dict.fromkeys(timing.model for timing in timings if timing.detections is None):
+        say(f"The time of {path} is its graph's alone, from inputs that were prepared before.")
 
 
 def write_timings(timings: Sequence[Timing], path: Path) -> None:

@@ -53,6 +53,7 @@ class Agreement:
         self._scorers: dict[tuple[float, str], Scorer] = {}
         self._open = contextlib.ExitStack()
         self._sums: dict[str, Array] = defaultdict(lambda: np.zeros(2))  # errors and sizes
+        self._score_sums = np.zeros(2)  # AP sees only their order
         self._is_exact: dict[str, bool] = {}
 
     def close(self) -> None:
@@ -61,6 +62,9 @@ class Agreement:
     def add_detections(self, expected: Detections, found: Detections) -> None:
         labels = {label: label for rows in (expected, found) for label in rows["labels"].tolist()}
         originals, detections = (list(as_records(rows, labels)) for rows in (expected, found))
+        if len(wanted := expected["scores"].astype(np.float64)):
+            sure = wanted[wanted >= min(_LEAST_SCORES[0], wanted.max())]
+            self._score_sums += sure.sum(), np.sort(found["scores"])[::-1][: len(sure)].sum()
         points = expected["keypoints"].shape[1] if "keypoints" in expected else 0
         for output in (name for name in _KINDS if name in expected):
             kind = _KINDS[output]
@@ -71,7 +75,9 @@ class Agreement:
             ]
             for least in _LEAST_SCORES:
                 if (scorer := self._scorers.get((least, output))) is None:
-                    scorer = self._scorers[least, output] = Scorer(kind, (), [_SIGMA] * points)
+                    scorer = self._scorers[least, output] = Scorer(
+                        kind, (), [_SIGMA] * points, limited=False
+                    )
                     self._open.callback(scorer.close)
                 scorer.include(labels)
                 scorer.add([record for record in objects if record["score"] >= least], detections)
@@ -86,7 +92,9 @@ class Agreement:
             if wanted.shape != found[name].shape:
                 self._sums[name] += math.inf, 1
             elif is_exact(wanted):
-                self._sums[name] += np.count_nonzero(wanted != found[name]), wanted.size
+                # Zeros, such as a background, would hide the loss of all else.
+                counted = (wanted != 0) | (found[name] != 0)
+                self._sums[name] += np.count_nonzero(wanted != found[name]), counted.sum()
             else:
                 values = wanted.astype(np.float64)
                 self._sums[name] += np.square(found[name] - values).sum(), np.square(values).sum()
@@ -98,6 +106,8 @@ class Agreement:
         for (_, output), scorer in self._scorers.items():
             if output not in figures and scorer.has_objects:
                 figures[output] = scorer.precision().figures["AP"] or 0.0
+        if self._score_sums[0] > 0:
+            figures["scores"] = float(self._score_sums.min() / self._score_sums.max())
         for name, (error, size) in self._sums.items():
             if size or error:
                 share = error / size if size and math.isfinite(error) else 1.0

@@ -8,7 +8,6 @@ import contextlib
 import copy
 import io
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +27,7 @@ from roideploy_export._io.spool import Spool
 BOXES, MASKS, KEYPOINTS = "bbox", "segm", "keypoints"
 COCO_KEYPOINTS = 17
 
+_NO_LIMIT = 2**31 - 1
 _BOX_FIGURES = "AP AP50 AP75 APs APm APl AR1 AR10 AR100 ARs ARm ARl"
 _KEYPOINT_FIGURES = "AP AP50 AP75 APm APl AR AR50 AR75 ARm ARl"
 
@@ -98,19 +98,28 @@ class _Evaluation(COCOeval):
 
 
 class Scorer:
-    """Scores one kind of result. It must be closed."""
+    """Scores one kind of result. It must be closed.
+
+    If it is `limited`, only a photo's best detections of each class count, as COCO has it.
+    """
 
     def __init__(
-        self, kind: str, categories: Sequence[Any], sigmas: Sequence[float] | None = None
+        self,
+        kind: str,
+        categories: Sequence[Any],
+        sigmas: Sequence[float] | None = None,
+        limited: bool = True,
     ) -> None:
         self._kind, self._params = kind, Params(kind)
+        if not limited:
+            self._params.maxDets[-1] = _NO_LIMIT
         if sigmas:
             self._params.kpt_oks_sigmas = np.array(sigmas)
         self._places: dict[Any, int] = {}
         self.include(categories)
         grid = (len(self._params.areaRng), len(self._params.iouThrs))
         self._row = np.dtype(
-            [("score", "f8"), ("rank", "u1"), ("matched", "?", grid), ("ignored", "?", grid)]
+            [("score", "f8"), ("rank", "i4"), ("matched", "?", grid), ("ignored", "?", grid)]
         )
         self._matches = Spool()
         self._object_counts: dict[int, Array] = defaultdict(lambda: np.zeros(grid[0], int))
@@ -176,7 +185,7 @@ class Scorer:
         curves = []
         for limit in self._params.maxDets:
             rows = all_rows[all_rows["rank"] < limit]
-            evaluation = self._evaluation(catIds=[0], maxDets=[sys.maxsize])
+            evaluation = self._evaluation(catIds=[0], maxDets=[_NO_LIMIT])
             evaluation.evalImgs = [
                 {
                     "dtScores": rows["score"],
@@ -194,6 +203,7 @@ class Scorer:
         with contextlib.redirect_stdout(io.StringIO()):
             precisions, recalls = zip(*map(self._accumulate, self._places.values()), strict=True)
             summary = self._evaluation()
+            summary.params.maxDets = Params(self._kind).maxDets  # by which it finds its columns
             summary.eval = {
                 "precision": np.concatenate(precisions, 2),
                 "recall": np.concatenate(recalls, 1),

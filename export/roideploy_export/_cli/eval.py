@@ -29,12 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--images", required=True, type=Path, metavar="DIR", help="the folder of its photos")
     add("--json", type=Path, metavar="OUT", help="also write every figure as JSON")
     add("--limit", type=options.count, metavar="N", help="score only so many of the photos")
-    add("--skip-missing", action="store_true", help="leave out the photos that the folder lacks")
     add(
-        "--shared-classes",
+        "--skip-missing",
         action="store_true",
-        help="leave out the classes that only the model or only the file has",
+        help="leave out the photos that are missing or damaged",
     )
+    options.add_shared_classes(parser)
     add(
         "--sigmas",
         type=options.share,
@@ -99,7 +99,8 @@ def _print(scores: Sequence["Score"]) -> None:
         for n, (kind, precision) in enumerate(score.precisions.items())
     ]
     print_rows(["model", "of", *_SHOWN, "ms"], rows, numeric=True)
-    say(f"On {scores[0].photos} photos. Times are medians, from pixels to detections.")
+    photos = f"{scores[0].photos} photo{'s' * (scores[0].photos > 1)}"
+    say(f"On {photos}. Times are medians, from pixels to detections.")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -50,6 +50,14 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_shared_classes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shared-classes",
+        action="store_true",
+        help="leave out the classes that only the model or only the annotations have",
+    )
+
+
 def add_examples(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument(
         "--example", action="append", default=[], metavar="FILE", help=f"{meaning}; may be repeated"

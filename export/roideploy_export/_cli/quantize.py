@@ -15,9 +15,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="IN.onnx")
     add("-o", "--output", required=True, metavar="OUT.onnx")
-    add("--images", metavar="DIR", help="photos like those that the model will meet")
+    add(
+        "--images",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="photos like those that the model will meet",
+    )
     options.add_examples(parser, "for other models, an .npz file of inputs or a folder of them")
     add("--annotations", metavar="FILE", help="of those photos, in COCO's format, to measure AP")
+    add("--classes", metavar="FILE", help="the class names in those annotations, one a line")
+    options.add_shared_classes(parser)
     add(
         "--target",
         choices=("cpu", "tensorrt"),
@@ -42,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-loss",
         type=options.share,
         metavar="LOSS",
-        help="beyond which nothing is written (default: 0.02 of AP, or else 0.15 of agreement)",
+        help="beyond which nothing is written (default: 0.02 or a tenth of AP; 0.15 of agreement)",
     )
     add("--no-check", action="store_true", help="do not measure the loss")
     options.add_threads(parser)
@@ -53,31 +61,39 @@ class _Printer:
         noun = "example" if examples == 1 else "examples"
         say(f"Calibrated {layers} of {of_layers} layers for int8, on {examples} {noun}")
 
-    def checked(self, figures: Sequence["Figure"], max_loss: float) -> None:
+    def checked(self, figures: Sequence["Figure"]) -> None:
         from roideploy_export._io.table import print_rows
 
         rows = [
-            [f.name, *(f"{value:.4f}" for value in (f.original, f.int8, f.original - f.int8))]
+            [f.name, *(f"{value:.4f}" for value in (f.original, f.int8, f.loss, f.max_loss))]
             for f in figures
         ]
-        print_rows(["", "float32", "int8", f"loss (at most {max_loss:g})"], rows, numeric=True)
+        print_rows(["", "float32", "int8", "loss", "limit"], rows, numeric=True)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from roideploy_export._commands.evaluate import Rules
     from roideploy_export._commands.quantize import Request, quantize
+    from roideploy_export._io.class_names import read_class_names
 
-    if not (examples := [*filter(None, [arguments.images]), *arguments.example]):
+    if not (examples := arguments.images + arguments.example):
         raise ValueError("int8 is calibrated on examples: give --images DIR, or --example FILE.npz")
-    if arguments.annotations and not arguments.images:
-        raise ValueError("--annotations needs the folder of its photos: give --images DIR")
+    if arguments.annotations and len(arguments.images) != 1:
+        raise ValueError("--annotations needs the one folder of its photos: give --images DIR")
+    names = read_class_names(arguments.classes) if arguments.classes else None
     request = Request(
         arguments.model,
         arguments.output,
         examples,
         arguments.annotations,
+        Rules(
+            arguments.limit,
+            skip_missing=True,
+            shared_classes=arguments.shared_classes,
+            class_names=names,
+        ),
         for_cpu=arguments.target == "cpu",
         keep_float=arguments.keep_float,
-        limit=arguments.limit,
         max_loss=arguments.max_loss,
         check=not arguments.no_check,
         threads=arguments.threads,

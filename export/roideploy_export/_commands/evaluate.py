@@ -29,6 +29,8 @@ from roideploy_export._io.table import tracked
 
 Detections = Mapping[str, Any]
 
+_SUSPICIOUS_AP = 0.05
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -162,13 +164,33 @@ class Evaluation:
                 "name all of the model's classes with --classes FILE"
             )
 
+    def _expect_sense(self, candidate: Candidate, classes: Classes, box_ap: float | None) -> None:
+        if box_ap is None:
+            raise ValueError(
+                f"{self._name} has nothing to find in these photos: "
+                "no object of the model's classes that is not a crowd"
+            )
+        if box_ap < _SUSPICIOUS_AP:
+            by_id = ", and that its ids fit the model's labels, since those have no names"
+            warnings.warn(
+                f"{candidate.name} finds almost nothing of {self._name}. Check that each bbox is "
+                f"x, y, width and height in pixels{by_id * (classes.last_label is not None)}",
+                stacklevel=1,
+            )
+
     def score(self, candidate: Candidate) -> Score:
         classes, settings = self._classes(candidate), candidate.settings
         scorers: dict[str, Scorer] = {}
         seconds = []
         with contextlib.ExitStack() as stack:
             for image in tracked(list(self.photos), candidate.name):
-                pixels = as_pixels(self.photos[image], settings.photo_channels)
+                try:
+                    pixels = as_pixels(self.photos[image], settings.photo_channels)
+                except ValueError as error:
+                    if not self._rules.skip_missing:
+                        raise
+                    warnings.warn(f"{error}. It is left out", stacklevel=1)
+                    continue
                 size = pixels.shape[0], pixels.shape[1]
                 self._expect_size(image, size)
                 start = time.perf_counter()
@@ -183,7 +205,6 @@ class Evaluation:
                 for scorer in scorers.values():
                     scorer.add(objects, detections)
             precisions = {kind: scorer.precision() for kind, scorer in scorers.items()}
-        if precisions[BOXES].figures["AP"] is None:
-            raise ValueError(f"{self._name} has no object of the model's classes in these photos")
+        self._expect_sense(candidate, classes, precisions[BOXES].figures["AP"] if seconds else None)
         milliseconds = 1000 * statistics.median(seconds[1:] or seconds)  # the first warms up
         return Score(candidate.name, len(seconds), milliseconds, precisions, classes.names)

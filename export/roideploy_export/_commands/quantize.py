@@ -1,10 +1,9 @@
 """Writes a model in int8, if that loses little enough."""
 
 import contextlib
-import os
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -25,7 +24,7 @@ from roideploy_export._graph import nodes, plain
 from roideploy_export._graph.model_file import data_files, load_model, save_model
 from roideploy_export._io.arrays import is_archive
 from roideploy_export._io.files import expect_distinct, expect_writable, staged
-from roideploy_export._io.photos import find_photos, spread
+from roideploy_export._io.photos import examples_at, spread
 from roideploy_export._io.table import tracked
 from roideploy_export._passes.int8 import (
     Calibration,
@@ -36,7 +35,7 @@ from roideploy_export._passes.int8 import (
 )
 from roideploy_export._passes.portable import lowered_nodes
 
-MAX_AP_LOSS, MAX_DISAGREEMENT = 0.02, 0.15
+MAX_AP_LOSS, MAX_SHARE_OF_AP, MAX_DISAGREEMENT = 0.02, 0.1, 0.15
 _INTEGER_NODES = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
@@ -46,9 +45,9 @@ class Request:
     output: str
     examples: Sequence[str]  # photos, .npz files, and folders of either
     annotations: str | None
+    rules: Rules  # by which those are scored
     for_cpu: bool
     keep_float: Sequence[str]
-    limit: int
     max_loss: float | None
     check: bool
     threads: int | None
@@ -59,13 +58,18 @@ class Figure:
     name: str
     original: float
     int8: float
+    max_loss: float
+
+    @property
+    def loss(self) -> float:
+        return self.original - self.int8
 
 
 class Listener(Protocol):
     """Hears of each step as it ends, so also of those before a refusal."""
 
     def quantized(self, layers: int, of_layers: int, examples: int) -> None: ...
-    def checked(self, figures: Sequence[Figure], max_loss: float) -> None: ...
+    def checked(self, figures: Sequence[Figure]) -> None: ...
 
 
 def _load(path: str) -> ir.Model:
@@ -78,17 +82,6 @@ def _load(path: str) -> ir.Model:
         raise ValueError(f"{path} is in half precision: quantise an export in float32")
     nodes.check_ours(model)
     return model
-
-
-def _example_files(paths: Sequence[str]) -> list[Path]:
-    for path in paths:
-        if not os.path.exists(path):
-            raise FileNotFoundError(f"there is no file or folder {path}")
-    listing = find_photos(paths)
-    archives = [path for path in listing.skipped if path.suffix.lower() == ".npz"]
-    if not (files := listing.files + [path for path in archives if not path.name.startswith(".")]):
-        raise FileNotFoundError(f"there are no pictures or .npz files in {', '.join(paths)}")
-    return files
 
 
 def _readable(model: ir.Model, files: Sequence[Path], task: str) -> Iterator[tuple[Path, Arrays]]:
@@ -159,7 +152,11 @@ def _average_precisions(evaluation: Evaluation, draft: Path, request: Request) -
         kind: (precision.figures["AP"], int8.precisions[kind].figures["AP"])
         for kind, precision in original.precisions.items()
     }
-    return [Figure(f"{kind} AP", a, b or 0) for kind, (a, b) in pairs.items() if a is not None]
+    return [
+        Figure(f"{kind} AP", a, b or 0, min(MAX_AP_LOSS, a * MAX_SHARE_OF_AP))
+        for kind, (a, b) in pairs.items()
+        if a is not None
+    ]
 
 
 def _agreements(
@@ -177,46 +174,55 @@ def _agreements(
             for _, feeds in _readable(model, files, "Checking"):
                 agreement.add_outputs(*(run(cast_feeds(run, feeds)) for run in runners))
         figures = agreement.figures()
-    return [Figure(f"agreement of {name}", 1, value) for name, value in figures.items()]
+    return [
+        Figure(f"agreement of {name}", 1, value, MAX_DISAGREEMENT)
+        for name, value in figures.items()
+    ]
 
 
-def _expect_little_loss(figures: Sequence[Figure], max_loss: float, listener: Listener) -> None:
+def _expect_little_loss(figures: Sequence[Figure], listener: Listener) -> None:
     if not any(figure.original for figure in figures):
         raise ValueError(
             "the original finds nothing in these examples, so no loss could show and nothing was "
             "written. Give examples in which it does, or add --no-check"
         )
-    listener.checked(figures, max_loss)
-    worst = max(figures, key=lambda figure: figure.original - figure.int8)
-    if (loss := worst.original - worst.int8) > max_loss:
+    listener.checked(figures)
+    worst = max(figures, key=lambda figure: figure.loss - figure.max_loss)
+    if worst.loss > worst.max_loss:
         raise MismatchError(
-            f"int8 loses {loss:.3f} in the {worst.name}, which is more than {max_loss:g}, so "
+            f"int8 loses {worst.loss:.3f} in the {worst.name}, more than {worst.max_loss:.3g}, so "
             "nothing was written. Try more examples, --keep-float, or a greater --max-loss"
         )
 
 
 def quantize(request: Request, listener: Listener) -> None:
     model = _load(request.model)
-    data, files = data_files(model), _example_files(request.examples)
+    data, files = data_files(model), examples_at(request.examples)
     for written in (request.output, f"{request.output}.data"):
         expect_distinct(written, request.model, request.annotations, *data, *files)
     expect_writable(request.output)
+    if not Settings.from_metadata(model.metadata_props) and not all(map(is_archive, files)):
+        warnings.warn(
+            f"{request.model} does not say how its photos are prepared, so it gets plain RGB, from "
+            "0 to 1 or as bytes. If it needs them normalised, give .npz files of its inputs",
+            stacklevel=1,
+        )
     with contextlib.ExitStack() as stack:
         evaluation = None
         if request.annotations and request.check:
-            rules = Rules(request.limit, skip_missing=True)
-            evaluation = Evaluation(request.annotations, Path(request.examples[0]), rules)
+            evaluation = Evaluation(request.annotations, Path(request.examples[0]), request.rules)
             stack.callback(evaluation.close)
             evaluation.check([open_candidate(request.model, providers=[CPU])])
-        int8, files = _to_int8(model, spread(files, request.limit), request, listener)
+        int8, files = _to_int8(model, spread(files, request.rules.limit), request, listener)
         draft = stack.enter_context(staged(request.output))
         save_model(int8, draft, external=bool(data))
         if not request.check:
             open_model(draft, [CPU])
             return
         if evaluation:
-            figures, usual_limit = _average_precisions(evaluation, draft, request), MAX_AP_LOSS
+            figures = _average_precisions(evaluation, draft, request)
         else:
-            figures, usual_limit = _agreements(model, files, draft, request), MAX_DISAGREEMENT
-        max_loss = usual_limit if request.max_loss is None else request.max_loss
-        _expect_little_loss(figures, max_loss, listener)
+            figures = _agreements(model, files, draft, request)
+        if request.max_loss is not None:
+            figures = [replace(figure, max_loss=request.max_loss) for figure in figures]
+        _expect_little_loss(figures, listener)

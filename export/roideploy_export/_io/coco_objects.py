@@ -61,13 +61,19 @@ def _rotated_box(record: Record, bbox: Array) -> list[float]:
     return min(rectangles, key=lambda box: box[2] * box[3])
 
 
+def has_mask(record: Record) -> bool:
+    """Tools write [] or [[]] for an object that has only a box."""
+    segmentation = record.get("segmentation")
+    return any(segmentation) if isinstance(segmentation, list) else bool(segmentation)
+
+
 def completed(record: Record, size: Size, rotated: bool) -> Record:
     """As pycocotools needs it, with its mask as runs. With `rotated`, `bbox` has five numbers."""
     done: Record = {
         "category_id": record["category_id"],
         "iscrowd": int(record.get("iscrowd") or 0),
     }
-    if record.get("segmentation") and not rotated:
+    if has_mask(record) and not rotated:
         done["segmentation"] = _mask(record["segmentation"], size)
     if "segmentation" in done and not record.get("bbox"):
         bbox = coco_masks.toBbox(done["segmentation"])

@@ -1,6 +1,8 @@
 """The photos and objects of an annotation file, against which a detector is scored."""
 
 import json
+import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ from typing import Any
 from roideploy._detector.settings import Size
 from roideploy_export._io.coco import Record
 from roideploy_export._io.coco_ids import Annotations, named_labels, path_parts
-from roideploy_export._io.coco_objects import completed
+from roideploy_export._io.coco_objects import completed, has_mask
 from roideploy_export._io.files import StrPath
 from roideploy_export._io.photos import find_photos
 from roideploy_export._io.spool import Spool
@@ -21,6 +23,12 @@ _MAX_NAMED = 5
 def _some(names: Sequence[object]) -> str:
     rest = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return ", ".join(map(repr, names[:_MAX_NAMED])) + rest
+
+
+def _could_be(photo: Path, image: Record) -> bool:
+    """One path is the end of the other. Two cameras' folders may both have a 15.png."""
+    pairs = zip(reversed(photo.parts), reversed(path_parts(image)), strict=False)
+    return all(found == named for found, named in pairs)
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,7 @@ class GroundTruth(Annotations):
         self._objects.append(record["image_id"], json.dumps(record).encode())
         self._counts[record["category_id"]] += 1
         self._owners.add(record["image_id"])
-        self.without_masks += not record.get("segmentation")
+        self.without_masks += not has_mask(record)
         if points := record.get("keypoints"):
             self.keypoint_counts.add(len(points) // 3)
         return None
@@ -73,6 +81,12 @@ class GroundTruth(Annotations):
         self._records = {image["id"]: image for image in data["images"]}
         if len(self._records) < len(data["images"]):
             raise ValueError("two of its images have one id")
+        if any("neg_category_ids" in image for image in data["images"]):
+            warnings.warn(
+                f"{self._path} is LVIS's, whose photos are annotated for some classes only. "
+                "COCO's rules count the others as false, so this AP is lower than LVIS's own",
+                stacklevel=1,
+            )
         if any(data["annotations"]):
             raise ValueError("an annotation lacks its image_id or its category_id")
         for what, used, known in (
@@ -92,7 +106,8 @@ class GroundTruth(Annotations):
         if len(found) < len(ids):  # the file may name them from another folder
             taken = set(found.values())
             for path in find_photos([folder]).files:
-                if path not in taken and (key := self._image_id(path)) is not None:
+                key = None if path in taken else self._image_id(path)
+                if key is not None and _could_be(path.relative_to(folder), self._records[key]):
                     found.setdefault(key, path)
         missing = [named[key].name for key in ids if key not in found]
         if not found:
@@ -136,8 +151,10 @@ class GroundTruth(Annotations):
         """By name where there are names. A category without objects need not be the model's."""
         if not names:
             return self._by_position(first_label, model)
+        names = [unicodedata.normalize("NFC", name) for name in names]
         by_name: dict[str, Any] = {}
-        for key, name in sorted(self._categories.items(), key=lambda pair: -self._counts[pair[0]]):
+        for key in sorted(self._categories, key=lambda key: -self._counts[key]):
+            name = unicodedata.normalize("NFC", self._categories[key])
             if by_name.setdefault(name, key) != key and self._counts[key]:
                 raise ValueError(f"{self._path} has two categories that are called {name!r}")
         labels = named_labels(names, first_label)

@@ -78,6 +78,18 @@ def photos_at(path: StrPath) -> list[Path]:
     raise FileNotFoundError(f"there are no pictures in {path}")
 
 
+def examples_at(paths: Sequence[str]) -> list[Path]:
+    """Files as they are, and the pictures and .npz files in and below folders."""
+    for path in paths:
+        if not os.path.exists(path):
+            raise FileNotFoundError(f"there is no file or folder {path}")
+    listing = find_photos(paths)
+    archives = [p for p in listing.skipped if p.suffix.lower() == ".npz" and p.name[0] != "."]
+    if paths and not (listing.files or archives):
+        raise FileNotFoundError(f"there are no pictures or .npz files in {', '.join(paths)}")
+    return listing.files + archives
+
+
 def spread(items: Sequence[Item], limit: int | None) -> list[Item]:
     """At most `limit`, at even steps, since neighbours in a folder are often alike."""
     count = min(limit or len(items), len(items))

@@ -87,6 +87,7 @@ def _can_follow(node: ir.Node, in_int8: Collection[ir.Value]) -> bool:
 
 def _matches(layer: ir.Node, pattern: str) -> bool:
     names = [layer.name or "", *(value.name or "" for value in layer.inputs[1:2] if value)]
+    names += [name.replace("/", ".") for name in names]  # as PyTorch spells a module's
     return any(pattern in name or fnmatch.fnmatchcase(name, pattern) for name in names)
 
 
