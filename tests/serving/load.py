@@ -119,7 +119,7 @@ def main():
     options = parser.parse_args()
     photos = make_photos(98)
     with tempfile.TemporaryDirectory() as folder:
-        cli.succeeds("triton", export(Path(folder, f"{MODEL}.onnx"), trim=True), "-o", folder)
+        cli.succeeds("triton", export(Path(folder, f"{MODEL}.onnx")), "-o", folder)
         with triton.serving(folder) as server:
             seconds, damaged = send(server, photos, options.requests, options.clients)
             batches = sum(batch_sizes(server).values())

@@ -20,7 +20,8 @@ from support.frameworks import assert_partners
 from support.paths import DATA, ROOT
 
 NAMES = ["円盤", 'مربع "\\\n', "trójkąt 🔺"]
-FRAMEWORKS = ["detectron2", "mmdet", "mmrotate"]
+# Those of format 3 are end to end.
+STORED = ["2-detectron2", "2-mmdet", "2-mmrotate", "3-detectron2", "3-mmrotate"]
 GREY = np.full((64, 128, 3), 102, np.uint8)
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
@@ -46,9 +47,10 @@ def server(tmp_path_factory, keypoint_rcnn):
     def add(path, *flags):
         cli.succeeds("triton", path, "-o", models, *flags)
 
-    add(load.export(folder / "shapes.onnx", class_names=NAMES, trim=True))
-    for name in FRAMEWORKS:
-        add(DATA / "version-2" / name / "model.onnx", "--name", name)
+    add(load.export(folder / "shapes.onnx", class_names=NAMES, check=False))
+    add(load.export(folder / "portable.onnx", end_to_end=True, portable=True, check=False))
+    for name in STORED:
+        add(DATA / f"version-{name.replace('-', '/')}/model.onnx", "--name", name)
     path = folder / "key points.onnx"
     roideploy_export.export(keypoint_rcnn, None, path, exporter="torchscript", check=False)
     add(path)
@@ -78,8 +80,9 @@ def test_it_listens_on_loopback_alone(server):
     assert sorted(addresses) == sorted(("127.0.0.1", str(port)) for port in server.ports.values())
 
 
-def test_the_precision_is_pytorchs(grpc, photos):
-    served, stock = load.precisions(grpc, "shapes", photos)
+@pytest.mark.parametrize("model", ["shapes", "portable"])
+def test_the_precision_is_pytorchs(grpc, photos, model):
+    served, stock = load.precisions(grpc, model, photos)
     assert min(stock) > 0.5
     assert served == pytest.approx(stock, abs=0.002)
 
@@ -129,6 +132,14 @@ def test_a_bad_request_is_the_clients_fault(client, photos, second, threshold, m
     assert caught.value.status() in ("400", "StatusCode.INVALID_ARGUMENT")
 
 
+@pytest.mark.parametrize(
+    ("count", "message"), [(0, "the request has no photo"), (2, "batch size does not match")]
+)
+def test_a_threshold_with_no_photo_of_its_own(grpc, photos, count, message):
+    with pytest.raises(InferenceServerException, match=message):
+        grpc.tensors("shapes", [photos[0].content] * count, [0.5])
+
+
 def test_photos_are_read_as_files_are(grpc):
     pixels = shapes.picture(1)[0]
     (expected,) = detectors.stock_detections(shapes.trained(), pixels)
@@ -165,14 +176,14 @@ def test_the_manuals_client(server, photos, tmp_path, monkeypatch, capsys):
     assert printed == [name.decode() for name in rows["names"]] != []
 
 
-@pytest.mark.parametrize("name", FRAMEWORKS)
+@pytest.mark.parametrize("name", STORED)
 def test_each_frameworks_own_results(client, name):
-    expected = dict(np.load(DATA / "version-2" / name / "results.npz"))
+    expected = dict(np.load(DATA / "version-2" / name[2:] / "results.npz"))
     photo = expected.pop("photo")
     (rows,) = client.detect(name, [triton.encoded(photo)])
     assert_partners(triton.decoded(rows, photo.shape[:2]), expected)
     assert rows["names"].tolist() == [[b"cat", b"dog"][label] for label in rows["labels"]]
-    if name == "mmrotate":
+    if name.endswith("mmrotate"):
         assert_allclose(rows["corners"].mean(1), rows["boxes"][:, :2], atol=1e-3)
 
 

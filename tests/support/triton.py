@@ -86,10 +86,10 @@ class Client(contextlib.AbstractContextManager):
 
     def tensors(self, model, photos, score_thresholds=None):
         """The outputs of one request, by name."""
-        given = [("photo", "BYTES", np.array(photos, object))]
+        given = [("photo", "BYTES", np.array(photos, object))] if photos else []
         if score_thresholds is not None:
             given.append(("score_threshold", "FP32", np.float32(score_thresholds)))
-        inputs = [self._module.InferInput(name, [len(photos), 1], kind) for name, kind, _ in given]
+        inputs = [self._module.InferInput(name, [len(v), 1], kind) for name, kind, v in given]
         for target, (*_, values) in zip(inputs, given, strict=True):
             target.set_data_from_numpy(values[:, None])
         result = self.triton.infer(model, inputs)

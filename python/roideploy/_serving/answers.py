@@ -33,6 +33,8 @@ def _without_base64(content: bytes) -> bytes:
 
 
 def _decode(request: Request, channels: int) -> Iterator[Array]:
+    if not request.photos:
+        raise BadRequestError("the request has no photo")
     for threshold in () if request.score_thresholds is None else request.score_thresholds:
         if not 0 <= threshold <= 1:
             raise BadRequestError(f"score_threshold is {threshold:g}, but must be from 0 to 1")
@@ -83,7 +85,11 @@ def _rows(found: Detections, class_names: Sequence[str], threshold: float) -> di
     texts = {"names": [class_names[n] if n < len(class_names) else str(n) for n in labels]}
     if "masks" in found:
         texts["masks"] = [json.dumps(mask) for mask in found["masks"]]
-    rows = found | {"labels": found["labels"].astype(np.int32)}
+    rows = {
+        name: values.astype(np.int32 if name == "labels" else np.float32, copy=False)
+        for name, values in found.items()
+        if name not in texts
+    }
     for name, strings in texts.items():
         rows[name] = np.array([text.encode(errors="replace") for text in strings], object)
     kept = found["scores"] >= threshold

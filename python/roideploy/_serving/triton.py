@@ -51,7 +51,8 @@ def _open_detector(arguments: Mapping[str, str], config: Mapping[str, Any]) -> D
 
 def _read_request(request: Any) -> Request:
     inputs = {tensor.name(): tensor.as_numpy().ravel() for tensor in request.inputs()}
-    return Request(inputs["photo"].tolist(), inputs.get("score_threshold"))
+    # Triton only counts the inputs, so the optional one may have come in place of the photo.
+    return Request(list(inputs.get("photo", ())), inputs.get("score_threshold"))
 
 
 class TritonPythonModel:
