@@ -26,7 +26,7 @@ SUITES = suite-main suite-mmdet suite-detectron2 suite-oldest-pytorch suite-onnx
 TWO_JOBS = --no-print-directory --jobs 2
 in_environment = $(NO_SPINNING) PYTHONPATH=tests .venv/$(1)/bin/python
 
-.PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated bench-triton shapes install native asan tsan lint format clean $(SUITES)
+.PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated bench-triton shapes install native asan tsan lint site format clean $(SUITES)
 
 demo: install
 	python examples/demo.py build/demo
@@ -148,13 +148,17 @@ tsan: $(HEADERS)
 	$(CONFIGURE) -B build/tsan -DROIDEPLOY_SANITIZE=thread -DCMAKE_CXX_FLAGS=-DHWY_COMPILE_ONLY_STATIC
 	$(PART) tsan cmake --build build/tsan --target driver
 
-lint: install
+lint: install site
 	ruff check
 	ruff format --check
 	$(PART) mypy mypy
 	lint-imports --no-logo
 	pytest -q --noconftest tests/production/test_includes.py
 	@clang-format --dry-run --Werror $(NATIVE_SOURCES)
+
+# The manual and the API reference, in build/site. A broken link or anchor fails it.
+site: install
+	NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
 format: .venv/ready
 	ruff check --fix-only

@@ -9,7 +9,10 @@ nav:
   - Home: README.md
   - Getting started:
       - install.md
+      - tutorial.md
+      - choosing.md
       - migration.md
+      - troubleshooting.md
   - Detectors:
       - detectors.md
       - frameworks.md

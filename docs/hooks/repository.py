@@ -4,6 +4,7 @@ The pages are written for reading in the repository. Each file or folder that th
 page of the site, and the link is pointed at that page. MkDocs then checks it as it does any other.
 """
 
+import logging
 import posixpath
 import re
 from pathlib import Path
@@ -14,11 +15,14 @@ from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parents[2]
 
+_LOG = logging.getLogger("mkdocs.hooks.repository")
 _PICTURES = (".gif", ".jpeg", ".jpg", ".png", ".svg", ".webp")
 _BUILD_OUTPUTS = ("__pycache__", "build")
 _UNSEARCHED = "---\nsearch:\n  exclude: true\n---\n"
 # Code is matched too, so that what looks like a link inside it is passed over.
-_CODE_OR_LINK = re.compile(r"(?P<ticks>`+).*?(?P=ticks)|(?<=]\()(?P<target>[^\s()]+)", re.DOTALL)
+_CODE_OR_LINK = re.compile(
+    r'(?P<ticks>`+).*?(?P=ticks)|(?:(?<=]\()|(?P<html>(?<= src=")))(?P<target>[^\s()"]+)', re.DOTALL
+)
 
 
 def _site_path(path: str) -> str:
@@ -71,6 +75,8 @@ def _relinked(path: str) -> tuple[str, list[str]]:
         if link.scheme or not link.path or link.path.startswith("/"):
             return match[0]
         target = posixpath.normpath(posixpath.join(folder, unquote(link.path)))
+        if match["html"] is not None and not (ROOT / target).is_file():  # MkDocs checks no HTML
+            _LOG.warning("%s shows the picture %s, which does not exist", path, link.path)
         targets.append(target)
         relative = posixpath.relpath(_site_path(target), site_folder)
         return link._replace(path=quote(relative)).geturl()

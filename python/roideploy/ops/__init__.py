@@ -13,7 +13,6 @@ cells, and Ph and Pw are those of a pooled box in bins. The poolings share these
 Every function works under `torch.compile`, `torch.export`, `torch.fx` and `torch.jit.script`.
 """
 
-# ruff: noqa: E402
 from roideploy._core.extras import require
 
 require("torch")
