@@ -19,6 +19,12 @@ _LIBRARIES = (*_OURS, "<", *(sysconfig.get_path(name) for name in ("stdlib", "pu
 _MAX_WARNINGS = 3
 
 
+def _is_users(filename: str) -> bool:
+    """Packages may also be installed for the user, or in the environment below this one."""
+    is_package = re.search("/(site|dist)-packages/", filename)
+    return not (is_package or filename.startswith(_LIBRARIES))
+
+
 def _chain(error: BaseException) -> list[BaseException]:
     chain = [error]
     while (cause := chain[-1].__cause__) is not None and cause not in chain:
@@ -51,7 +57,7 @@ def explain(error: BaseException) -> str:
         message = message or "out of memory"
     elif not (frames and frames[-1].filename.startswith(_OURS)):
         message = f"{type(root).__name__}: {message}"
-    theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    theirs = [frame for frame in frames if _is_users(frame.filename)]
     return (
         f"{message}\n  at {escaped(theirs[-1].filename)}:{theirs[-1].lineno}" if theirs else message
     )
@@ -70,7 +76,7 @@ def quiet_libraries(enabled: bool) -> Iterator[None]:
     def show(message: Warning | str, _category: Any, filename: str, line: int, *_: Any) -> None:
         if filename.startswith(_OURS):
             warn(message, stream)
-        elif not filename.startswith(_LIBRARIES) and len(shown) < _MAX_WARNINGS:
+        elif _is_users(filename) and len(shown) < _MAX_WARNINGS:
             text = f"{filename}:{line}: {message}"
             if text not in shown:
                 warn(text, stream)
