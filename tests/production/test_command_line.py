@@ -7,9 +7,21 @@ import time
 import pytest
 from PIL import Image
 
+from roideploy_export._cli import make_parser
 from support import cli
 
-COMMANDS = ["export", "engine", "detect", "convert", "verify", "triton", "bench", "info"]
+COMMANDS = [
+    "export",
+    "engine",
+    "detect",
+    "eval",
+    "quantize",
+    "convert",
+    "verify",
+    "triton",
+    "bench",
+    "info",
+]
 SLOW = """
 import pathlib, time, torch
 
@@ -109,3 +121,11 @@ def test_bench_of_a_deformable_convolution(tmp_path):
 def test_bench_on_a_device():
     printed = cli.succeeds("bench", "fpn-mask", "--device", "cuda", "--seconds", "0.1").out
     assert all(f"fpn-mask in {host}" in printed for host in ("ONNX Runtime", "PyTorch", "TensorRT"))
+
+
+def test_every_argument_has_its_help():
+    commands = make_parser()._subparsers._group_actions[0].choices
+    assert list(commands) == COMMANDS
+    assert not [
+        (n, a.dest) for n, parser in commands.items() for a in parser._actions if not a.help
+    ]

@@ -47,9 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "your own shape, in place of a workload's (default: c4's)"
     ).add_argument
-    add("--features", type=options.shape, metavar="NxCxHxW")
-    add("--boxes", type=options.count, metavar="K")
-    add("--output-size", type=options.count, metavar="P")
+    add("--features", type=options.shape, metavar="NxCxHxW", help="the shape of the feature map")
+    add("--boxes", type=options.count, metavar="K", help="how many boxes")
+    add("--output-size", type=options.count, metavar="P", help="the bins along each side of a box")
 
 
 def _own_shape(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="IN.onnx")
-    parser.add_argument("-o", "--output", required=True, metavar="OUT.onnx")
+    parser.add_argument("model", metavar="IN.onnx", help="the ONNX file to read")
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="OUT.onnx", help="the file to write"
+    )
     parser.add_argument(
         "--portable",
         action="store_true",

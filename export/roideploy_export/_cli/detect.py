@@ -17,7 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="an ONNX file or an engine")
     add("images", nargs="+", metavar="IMAGE", help="photos, folders of them, or videos")
-    add("-o", "--output", required=True, type=Path, metavar="DIR")
+    add(
+        "-o",
+        "--output",
+        required=True,
+        type=Path,
+        metavar="DIR",
+        help="the folder for the pictures and the JSON",
+    )
     add(
         "--threshold",
         type=options.amount,

@@ -25,8 +25,8 @@ def _capability(text: str) -> int:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="IN.onnx")
-    add("-o", "--output", required=True, metavar="OUT.engine")
+    add("model", metavar="IN.onnx", help="the ONNX file to build")
+    add("-o", "--output", required=True, metavar="OUT.engine", help="the file to write")
     add(
         "--shape",
         type=_range,

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "where CONFIG is a file or a name in the framework's zoo; or file.py:name or "
         "package.module:name, a callable that returns a module, or a module and example inputs",
     )
-    add("-o", "--output", required=True, metavar="OUT.onnx")
+    add("-o", "--output", required=True, metavar="OUT.onnx", help="the file to write")
     options.add_examples(
         parser,
         "an .npz file of inputs, named as forward's parameters; for a detector, photos",
@@ -39,7 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT:AXES",
         help="axes that may vary, such as rois:0 or image:0,2,3",
     )
-    add("--exporter", choices=("dynamo", "torchscript"), default="dynamo")
+    add(
+        "--exporter",
+        choices=("dynamo", "torchscript"),
+        default="dynamo",
+        help="which of torch.onnx's two exporters traces the model (default: dynamo)",
+    )
     add("--fp16", action="store_true", help="half precision, with boxes kept in float32")
     add("--portable", action="store_true", help="standard ONNX nodes alone, which need no library")
     add("--opset", type=options.count, default=18, help="of the standard nodes (default: 18)")

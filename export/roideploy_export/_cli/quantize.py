@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="IN.onnx")
-    add("-o", "--output", required=True, metavar="OUT.onnx")
+    add("model", metavar="IN.onnx", help="a model in float32")
+    add("-o", "--output", required=True, metavar="OUT.onnx", help="the file to write")
     add(
         "--images",
         action="append",

@@ -14,7 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(refuse=parser.error)
     add = parser.add_argument
     add("model", nargs="?", type=Path, metavar="MODEL", help="an ONNX file or an engine")
-    add("-o", "--output", type=Path, metavar="REPOSITORY")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="REPOSITORY",
+        help="the folder of models, which is made if it is missing",
+    )
     add("--name", help="under which it is served (default: the file's name)")
     add(
         "--takes",

@@ -16,7 +16,7 @@ NOTHING_COMPARED = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("first", metavar="A.onnx")
+    parser.add_argument("first", metavar="A.onnx", help="the ONNX file that is taken to be right")
     parser.add_argument("second", metavar="B", help="an ONNX file or an engine")
     parser.add_argument(
         "--provider",
