@@ -29,8 +29,7 @@ in_environment = $(NO_SPINNING) PYTHONPATH=tests .venv/$(1)/bin/python
 .PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated bench-triton shapes install native asan tsan lint site format clean $(SUITES)
 
 demo: install
-	python examples/demo.py build/demo
-	roideploy bench fpn-box
+	@examples/demo.sh
 
 # The part of `make test` that needs no other build or runtime, and takes a few minutes.
 check: lint
@@ -104,9 +103,9 @@ bench-rotated: install $(FRAMEWORKS)
 bench-triton: install .venv/runtimes/triton
 	python -W ignore -m serving.load
 
-# Trains the tests' tiny Mask R-CNN anew.
+# Trains the examples' tiny Mask R-CNN anew.
 shapes: .venv/ready
-	PYTHONPATH=tests python tests/detectors/train_shapes.py
+	python examples/shapes/train.py examples/shapes/weights.safetensors
 
 .venv/build-tools: requirements-build.txt
 	$(PYTHON) -m venv .venv
