@@ -36,7 +36,11 @@ def commands(text):
 def run_line(line):
     program, *arguments = shlex.split(line, comments=True)
     if program == "roideploy":
-        return cli.succeeds(*arguments).out
+        printed = cli.succeeds(*arguments).out
+        if arguments[0] == "convert":  # it also succeeds with nothing to replace or to compare
+            assert re.search(r"with \d+ replaced", printed)
+            assert "Not verified" not in printed
+        return printed
     assert program == "python"
     return subprocess.run([sys.executable, *arguments], check=True, capture_output=True).stdout
 
@@ -114,6 +118,18 @@ def test_each_message_that_troubleshooting_lists_is_one_that_users_meet():
     messages = [message for cell in cells for message in re.findall("`(.*?)`", cell)]
     assert len(messages) > 25
     assert [message for message in messages if message not in known] == []
+
+
+def test_the_architecture_draws_the_layers_that_the_linter_enforces():
+    listed = re.findall(
+        r"^containers = .*?^layers = (\[.*?])",
+        (ROOT / "pyproject.toml").read_text(),
+        re.MULTILINE | re.DOTALL,
+    )
+    library, exporter = map(ast.literal_eval, listed)
+    ((_, drawing),) = blocks(ROOT / "docs/architecture.md", "text")
+    drawn = re.findall(r"^    (\w.*?)  ", drawing.partition("plugins/")[0], re.MULTILINE)
+    assert drawn == exporter + library
 
 
 def test_the_other_commands_parse_and_the_links_lead_somewhere():
