@@ -3,7 +3,10 @@
 import collections
 import contextlib
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -365,3 +368,14 @@ def test_bad_input_is_named(trained, int8):
     export_module(network, images(1), fp16=True)
     assert "half precision" in error("m.onnx", "--example", "examples")
     assert not Path("out.onnx").exists()
+
+
+def test_the_oldest_onnxruntime_runs_int8_but_cannot_write_it(trained, int8):
+    def run(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(ROOT / ".venv/runtimes/onnxruntime-1.18")}
+        command = [sys.executable, "-m", "roideploy_export", *map(str, arguments)]
+        return subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+
+    assert "1.20 or later" in run("quantize", trained.model, "-o", "x", "--images", trained.photos)
+    run("eval", int8, *trained.options, "--limit=10", "--json=scores.json")
+    assert json.loads(Path("scores.json").read_text())["bbox"]["AP"] > 0.8

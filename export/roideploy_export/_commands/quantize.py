@@ -72,6 +72,12 @@ class Listener(Protocol):
     def checked(self, figures: Sequence[Figure]) -> None: ...
 
 
+def _expect_quantiser() -> None:
+    version = require("onnxruntime").__version__
+    if tuple(map(int, version.split(".")[:2])) < (1, 20):  # whose own needs an old release of onnx
+        raise RuntimeError(f"quantising needs ONNX Runtime 1.20 or later, and this is {version}")
+
+
 def _load(path: str) -> ir.Model:
     if is_engine(path):
         raise ValueError(f"{path} is an engine: quantise the ONNX file, and build that")
@@ -196,6 +202,7 @@ def _expect_little_loss(figures: Sequence[Figure], listener: Listener) -> None:
 
 
 def quantize(request: Request, listener: Listener) -> None:
+    _expect_quantiser()
     model = _load(request.model)
     data, files = data_files(model), examples_at(request.examples)
     for written in (request.output, f"{request.output}.data"):

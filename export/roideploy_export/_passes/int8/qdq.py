@@ -47,6 +47,8 @@ def _quantized(
 
     proto, nodes = ir.to_proto(model), plan.nodes()
     quant_utils.add_infer_metadata(proto)  # its own inference would not know our nodes
+    # Older releases want a range for each softmax, although they leave it alone.
+    ranges = {**ranges, **{n.output[0]: (0, 1) for n in proto.graph.node if n.op_type == "Softmax"}}
     bounds = {name: (np.float32(low), np.float32(high)) for name, (low, high) in ranges.items()}
     overrides = {
         name: [{"axis": axis, "scale": np.array(s), "zero_point": np.array(0)} for s in values]
