@@ -1,8 +1,20 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 1200
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.venv/tools/bin:$(PATH)
 # Without bytecode, each process of the other environments spends seconds on compiling its imports.
 unexport PYTHONDONTWRITEBYTECODE
+# torch.compile would need the openssl program to precompile its headers.
+export TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS = 0
+
+# The tests need nvcc 12.8 or later. If neither CUDA_HOME nor the PATH has it, they install NVIDIA's
+# wheels, which each later run of make then uses.
+NVCC_IS_NEW := $(shell PATH="$${CUDA_HOME:+$$CUDA_HOME/bin:}$$PATH" nvcc --list-gpu-code 2>/dev/null | grep sm_120)
+NVCC = $(if $(NVCC_IS_NEW),,.venv/nvcc/ready)
+ifneq ($(wildcard .venv/nvcc/ready),)
+NVCC = .venv/nvcc/ready
+export CUDA_HOME := $(CURDIR)/.venv/nvcc/nvidia/cu13
+export PATH := $(CUDA_HOME)/bin:$(PATH)
+endif
 
 NATIVE_SOURCES = $(shell find kernels plugins tests examples -path tests/data -prune -o -regex '.*\.\(h\|c\|cc\|cu\)' -print)
 # The test builds share the headers of the release build.
@@ -32,12 +44,13 @@ demo: install
 	@examples/demo.sh
 
 # The part of `make test` that needs no other build or runtime, and takes a few minutes.
-check: lint
+check: $(NVCC)
+	@$(MAKE) --no-print-directory lint
 	$(PYTEST) -q -m "quick and not gpu"
 
 # Installs overlap compiles, and the small suites run in turn beside the main one, so that no core
 # waits. A failed suite does not stop the others.
-test: $(HEADERS)
+test: $(HEADERS) $(NVCC)
 	@rm -f build/times
 	@$(MAKE) $(TWO_JOBS) asan tsan lint $(ENVIRONMENTS) && $(MAKE) $(TWO_JOBS) --keep-going $(SUITES); \
 		status=$$?; echo; cat build/times; exit $$status
@@ -108,12 +121,22 @@ shapes: .venv/ready
 	python examples/shapes/train.py examples/shapes/weights.safetensors
 
 .venv/build-tools: requirements-build.txt
-	$(PYTHON) -m venv .venv
+	test -x .venv/bin/pip || tests/make_venv.sh $(PYTHON)
 	.venv/bin/python -m pip install --quiet -r $<
 	touch $@
 
 .venv/ready: requirements-dev.txt .venv/build-tools
 	$(PART) requirements .venv/bin/python -m pip install --quiet -r $<
+	touch $@
+
+# An earlier build would remember another compiler.
+.venv/nvcc/ready: requirements-nvcc.txt | .venv/build-tools
+	rm -rf $(@D) build/*/CMakeCache.txt
+	.venv/bin/python -m pip install --quiet --target $(@D) -r $<
+	touch $@
+
+.venv/tools/ready: tests/environments.py | .venv/build-tools
+	.venv/bin/python $< tools $(@D)
 	touch $@
 
 $(HEADERS): | .venv/build-tools
@@ -147,11 +170,12 @@ tsan: $(HEADERS)
 	$(CONFIGURE) -B build/tsan -DROIDEPLOY_SANITIZE=thread -DCMAKE_CXX_FLAGS=-DHWY_COMPILE_ONLY_STATIC
 	$(PART) tsan cmake --build build/tsan --target driver
 
-lint: install site
+lint: install .venv/tools/ready site
 	ruff check
 	ruff format --check
 	$(PART) mypy mypy
 	lint-imports --no-logo
+	actionlint
 	pytest -q --noconftest tests/production/test_includes.py
 	@clang-format --dry-run --Werror $(NATIVE_SOURCES)
 

@@ -58,6 +58,15 @@ list(JOIN cuda_architectures , machines)
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(cuda_code_options --gpu-architecture=compute_${oldest} --gpu-code=${machines},compute_${oldest})
 
+# The nvcc of NVIDIA's wheels looks for its libraries in lib64, but they are in lib, and the shared
+# runtime has only its versioned name. CMake remembers the folder from its trial of the compiler.
+cmake_path(SET wheel_libraries NORMALIZE "${CMAKE_CUDA_COMPILER}/../../lib")
+if(EXISTS "${wheel_libraries}/libcudart_static.a" AND NOT EXISTS "${wheel_libraries}/libcudart.so")
+  set(ENV{LIBRARIES} "$ENV{LIBRARIES} \"-L${wheel_libraries}\"")
+  file(GLOB runtime "${wheel_libraries}/libcudart.so.*")
+  set(CUDA_CUDART "${runtime}" CACHE FILEPATH "")
+endif()
+
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)

@@ -6,7 +6,13 @@ if(NOT cuda_architectures AND NOT ROIDEPLOY_TESTS)
 endif()
 find_package(CUDAToolkit QUIET)
 if(NOT CUDAToolkit_FOUND)
-  return()
+  # A build without CUDA needs only its headers, and CMake takes NVIDIA's wheels for no toolkit.
+  unset(CUDAToolkit_INCLUDE_DIRS)
+  find_path(CUDAToolkit_INCLUDE_DIRS cuda_runtime_api.h PATHS ENV CUDA_HOME PATH_SUFFIXES include
+            NO_DEFAULT_PATH NO_CACHE)
+  if(NOT CUDAToolkit_INCLUDE_DIRS)
+    return()
+  endif()
 endif()
 
 string(REPLACE ":" ";" given "${TensorRT_ROOT};$ENV{TensorRT_ROOT}")

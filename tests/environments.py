@@ -2,6 +2,7 @@
 
 conda-forge has builds of PyTorch for the CPU alone, which are far smaller than those with CUDA,
 and of detectron2 and mmcv with their compiled operators. The two need different Pythons.
+It also has the programs that their makers do not put on PyPI.
 """
 
 import asyncio
@@ -18,6 +19,8 @@ from rattler import VirtualPackage, install, solve
 PROJECT = Path(__file__).parents[1] / "pyproject.toml"
 OWN_PACKAGES = Path(sysconfig.get_path("purelib"))
 
+# auditwheel needs patchelf. make_venv.sh says when the Python is needed.
+PROGRAMS = {"tools": ["actionlint ==1.7.12", "patchelf ==0.19.2"], "python": ["python 3.11.*"]}
 FRAMEWORKS = {
     "detectron2": (["python 3.12.*", "detectron2 0.6.* cpu*"], []),
     # Their own requirements would bring another mmcv and OpenCV.
@@ -38,13 +41,16 @@ def floor(package):
 
 
 def from_conda(folder, specs):
-    """Returns the environment's site-packages."""
-
     async def make():
         records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
         await install(records, target_prefix=folder, show_progress=False)
 
     asyncio.run(make())
+
+
+def python_from_conda(folder, specs):
+    """Returns the environment's site-packages."""
+    from_conda(folder, specs)
     return Path(evaluate(folder, "sysconfig", "sysconfig.get_path('purelib')"))
 
 
@@ -66,7 +72,7 @@ def make_oldest_pytorch(folder):
         f"torchvision =={floor('torchvision')} cpu*",
     ]
     others = f"import site; site.addsitedir({str(OWN_PACKAGES)!r})\n"
-    (from_conda(folder, specs) / "others.pth").write_text(others)
+    (python_from_conda(folder, specs) / "others.pth").write_text(others)
     if (found := evaluate(folder, "torch", "torch.__version__")) != floor("torch"):
         sys.exit(f"the environment imports PyTorch {found}, and not {floor('torch')}")
 
@@ -74,7 +80,7 @@ def make_oldest_pytorch(folder):
 def make_framework(name, folder):
     """roideploy is this environment's editable install, which fits any Python."""
     specs, bare = FRAMEWORKS[name]
-    packages = from_conda(folder, specs + FRAMEWORK_TOOLS)
+    packages = python_from_conda(folder, specs + FRAMEWORK_TOOLS)
     pinned = [f"{package}=={version(package)}" for package in SHARED]
     from_pypi(folder, *pinned, "tqdm", *(MMDET_NEEDS if bare else ()))
     if bare:
@@ -86,7 +92,9 @@ def make_framework(name, folder):
 if __name__ == "__main__":
     name, folder = sys.argv[1], Path(sys.argv[2]).absolute()
     shutil.rmtree(folder, ignore_errors=True)
-    if name in FRAMEWORKS:
+    if name in PROGRAMS:
+        from_conda(folder, PROGRAMS[name])
+    elif name in FRAMEWORKS:
         make_framework(name, folder)
     else:
         make_oldest_pytorch(folder)
