@@ -40,6 +40,7 @@ nav:
       - performance.md
       - testing.md
       - architecture.md
+      - CONTRIBUTING.md
 
 hooks:
   - docs/hooks/repository.py
