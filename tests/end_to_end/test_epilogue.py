@@ -130,13 +130,13 @@ def test_a_batch_is_finished_as_detector_finishes_it(runtime, framework, convent
 
     def finished(count, *tensors):
         limits, ratio = (
-            count.writer.tensor(v, FLOAT) for v in (PHOTO[::-1], photo_ratio(settings, PHOTO))
+            count.builder.constant(v) for v in (PHOTO[::-1], photo_ratio(settings, PHOTO))
         )
         outputs = {tensor.value.name: tensor.value for tensor in (count, *tensors)}
         for value in outputs.values():
             value.name += ".given"
         results = epilogue.finish(settings, outputs, Prepared({}, limits, ratio))
-        return {value.name: count.writer.read(value, value.dtype) for value in results}
+        return {value.name: count.builder.read(value, value.dtype) for value in results}
 
     counts = np.int32([12, 9])
     outputs = compiled(runtime, finished, count=(INT32, ["B"]), **types)(counts, *batch.values())

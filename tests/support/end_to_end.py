@@ -8,9 +8,9 @@ import onnx_ir as ir
 import onnxruntime
 from PIL import Image
 
+from roideploy_export._graph.builder import Builder
 from roideploy_export._graph.model_file import load_model, save_model
 from roideploy_export._passes.end_to_end import EndToEndPass
-from roideploy_export._passes.end_to_end.tensors import Writer
 
 RUNTIMES = ["onnxruntime", "openvino"]
 
@@ -32,11 +32,11 @@ def open_in(runtime, model):
 
 def compiled(runtime, function, **inputs):
     """`function` makes tensors by name from its inputs, each of which is a type and a shape."""
-    writer = Writer("")
+    builder = Builder(18, "part/")
     values = [ir.val(name, dtype, ir.Shape(shape)) for name, (dtype, shape) in inputs.items()]
-    results = function(*(writer.read(value, value.dtype) for value in values))
+    results = function(*(builder.read(value, value.dtype) for value in values))
     outputs = [tensor.named(f"result.{name}").value for name, tensor in results.items()]
-    graph = ir.Graph(values, outputs, nodes=writer.nodes, opset_imports={"": 18}, name="part")
+    graph = ir.Graph(values, outputs, nodes=builder.nodes, opset_imports={"": 18}, name="part")
     run = open_in(runtime, ir.Model(graph, ir_version=10))
 
     def call(*arrays):

@@ -8,6 +8,7 @@ from onnx_ir.passes import common as passes
 
 from roideploy._core import native
 from roideploy._core.native import DOMAIN, VERSION, Role
+from roideploy_export._graph.builder import Builder
 from roideploy_export._graph.convolution import SAMPLER, convolution_nodes
 from roideploy_export._graph.nodes import (
     all_nodes,
@@ -15,6 +16,8 @@ from roideploy_export._graph.nodes import (
     make_node,
     remove_if_unused,
 )
+from roideploy_export._graph.splice import substitute
+from roideploy_export._graph.tensor import FLOAT, Tensor, concat
 from roideploy_export._passes.convert.foreign import (
     Equal,
     EqualConvolution,
@@ -25,7 +28,6 @@ from roideploy_export._passes.convert.foreign import (
 from roideploy_export._passes.convert.pyramid import SCATTERS, match_pyramid
 from roideploy_export._passes.deform_weights import DeformWeightsPass
 from roideploy_export._passes.portable import RestorePass
-from roideploy_export._passes.portable.splice import substitute
 
 PORTABLE = "portable nodes"
 
@@ -45,7 +47,7 @@ def _expect_no_double(features: ir.Value, maybe_double: bool) -> None:
         raise UnequalError("its features are, or may be, float64")
 
 
-def _replace(old: ir.Node, equal: Equal, maybe_double: bool) -> None:
+def _replace(old: ir.Node, equal: Equal, opset: int, maybe_double: bool) -> None:
     description = native.operators()[equal.op]
     _expect_no_double(equal.inputs[description.features_index() or 0], maybe_double)
     try:
@@ -53,33 +55,17 @@ def _replace(old: ir.Node, equal: Equal, maybe_double: bool) -> None:
     except (ValueError, TypeError) as error:
         raise UnequalError(str(error)) from None
 
-    added: list[ir.Node] = []
-    result = old.outputs[0]
-
-    def add(op: str, *inputs: ir.Value, **attributes: object) -> ir.Value:
-        name = f"{result.name}/roideploy_{len(added)}"
-        added.append(ir.node(op, inputs, attributes, name=name, outputs=[ir.Value(name=name)]))  # type: ignore[arg-type]
-        return added[-1].outputs[0]
-
-    def as_float(value: ir.Value) -> ir.Value:
-        return (
-            value
-            if value.dtype == ir.DataType.FLOAT
-            else add("Cast", value, to=int(ir.DataType.FLOAT))
-        )
-
+    builder = Builder(opset, f"{old.outputs[0].name}/roideploy_")
     inputs = [
-        as_float(v) if description.input_at(n).role == Role.COORDINATES else v
-        for n, v in enumerate(equal.inputs)
+        builder.read(value, FLOAT).value
+        if description.input_at(n).role == Role.COORDINATES
+        else value
+        for n, value in enumerate(equal.inputs)
     ]
     if equal.indices is not None:
-        column = add(
-            "Reshape",
-            as_float(equal.indices),
-            add("Constant", value=ir.tensor([-1, 1], ir.DataType.INT64)),
-        )
-        inputs[1] = add("Concat", column, inputs[1], axis=1)
-    _substitute(old, [*added, make_node(equal.op, inputs, equal.attributes)])
+        column = builder.read(equal.indices, FLOAT).reshape(-1, 1)
+        inputs[1] = concat([column, Tensor(builder, inputs[1], FLOAT)], 1).value
+    _substitute(old, [*builder.nodes, make_node(equal.op, inputs, equal.attributes)])
 
 
 def _replace_convolution(old: ir.Node, equal: EqualConvolution, maybe_double: bool) -> None:
@@ -117,7 +103,7 @@ def _replace_pyramids(nodes: list[ir.Node], opset: int, maybe_double: bool) -> l
         if node.graph is not None and node.domain == "" and node.op_type in SCATTERS:
             with contextlib.suppress(UnequalError):
                 pyramid = match_pyramid(node, opset)
-                _replace(node, pyramid, maybe_double)
+                _replace(node, pyramid, opset, maybe_double)
                 was = f"a pyramid of {len(pyramid.inputs) - 1} RoiAlign"
                 changes.append(Change(node.name or "", was, pyramid.op))
     return changes[::-1]
@@ -156,7 +142,7 @@ def _replace_nodes(nodes: list[ir.Node], opset: int, maybe_double: bool) -> list
                 _replace_convolution(node, equal, maybe_double)
                 changes.append(Change(name, was, SAMPLER))
             else:
-                _replace(node, equal, maybe_double)
+                _replace(node, equal, opset, maybe_double)
                 changes.append(Change(name, was, equal.op))
         except (UnequalError, ValueError, TypeError) as reason:
             changes.append(Change(name, was, None, str(reason)))

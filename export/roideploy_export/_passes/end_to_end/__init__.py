@@ -1,4 +1,8 @@
-"""Puts into a detector's graph what `roideploy.Detector` would do before and after it."""
+"""Puts into a detector's graph what `roideploy.Detector` would do before and after it.
+
+It writes only what ONNX Runtime, TensorRT and OpenVINO all compute alike. So there is no float64,
+integers stay below 2**31, and whatever must be exact does not rest on a division of floats.
+"""
 
 import dataclasses
 
@@ -7,11 +11,14 @@ import onnx_ir as ir
 
 from roideploy._detector.settings import PHOTO_INPUT, THRESHOLD_INPUT, Settings
 from roideploy_export._graph import stages
+from roideploy_export._graph.builder import Builder
 from roideploy_export._graph.nodes import remove_if_unused
 from roideploy_export._graph.plain import PLAIN, PREFIX
+from roideploy_export._graph.tensor import FLOAT, Tensor, where
 from roideploy_export._passes.end_to_end.epilogue import finish
 from roideploy_export._passes.end_to_end.prologue import prepare
-from roideploy_export._passes.end_to_end.tensors import FIRST_OPSET, FLOAT, Tensor, Writer, where
+
+FIRST_OPSET = 13
 
 
 def expect_opset(opset: int) -> None:
@@ -29,13 +36,13 @@ def _add_threshold(graph: ir.Graph) -> None:
     graph.inputs.append(threshold)
     graph.register_initializer(threshold)
 
-    writer, uses = Writer(f"{PREFIX}threshold/"), groups.uses()
-    is_low = writer.read(scores, FLOAT) < writer.read(threshold, FLOAT).reshape(-1, 1)
-    kept = where(is_low, -1, Tensor(writer, groups, ir.DataType.INT32))
+    builder, uses = Builder(graph.opset_imports[""], f"{PREFIX}threshold/"), groups.uses()
+    is_low = builder.read(scores, FLOAT) < builder.read(threshold, FLOAT).reshape(-1, 1)
+    kept = where(is_low, -1, Tensor(builder, groups, ir.DataType.INT32))
     for node, index in uses:
         node.replace_input_with(index, kept.value)
     # The exporters may have put either mark after the other's first use.
-    graph.extend(writer.nodes)
+    graph.extend(builder.nodes)
     graph.sort()
 
 
@@ -55,26 +62,26 @@ class EndToEndPass(ir.passes.InPlacePass):
         graph.inputs.clear()
         graph.outputs.clear()
 
-        writer = Writer(PREFIX)
+        builder = Builder(model.opset_imports[""], PREFIX)
         shape = ir.Shape(["batch", "photo_height", "photo_width", settings.photo_channels])
         graph.inputs.append(ir.val(PHOTO_INPUT, ir.DataType.UINT8, shape))
-        prepared = prepare(settings, writer.read(graph.inputs[0], ir.DataType.UINT8))
+        prepared = prepare(settings, builder.read(graph.inputs[0], ir.DataType.UINT8))
         for name, value in inputs.items():
             made = prepared.inputs[name].cast(value.dtype or FLOAT).named(PLAIN + name).value
             made.shape = value.shape
             value.replace_all_uses_with(made)
-        prologue = len(writer.nodes)
-        graph.insert_before(graph[0], writer.nodes)
+        prologue = len(builder.nodes)
+        graph.insert_before(graph[0], builder.nodes)
 
         marks = {}
         for name, value in outputs.items():
             value.name = f"{PREFIX}{name}"
-            marks[name] = writer.read(value, value.dtype or FLOAT).named(PLAIN + name).value
+            marks[name] = builder.read(value, value.dtype or FLOAT).named(PLAIN + name).value
             marks[name].shape = value.shape
         graph.outputs.extend(finish(settings, marks, prepared))
-        graph.extend(writer.nodes[prologue:])
+        graph.extend(builder.nodes[prologue:])
         _add_threshold(graph)
-        for node in writer.nodes:  # such as a remainder that nothing asked for
+        for node in builder.nodes:  # such as a remainder that nothing asked for
             remove_if_unused(node.outputs[0])
         model.metadata_props.update(dataclasses.replace(settings, end_to_end=True).to_metadata())
         return ir.passes.PassResult(model, modified=True)

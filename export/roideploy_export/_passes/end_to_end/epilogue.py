@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from roideploy._detector.settings import Settings
 from roideploy_export._graph.nodes import make_node
+from roideploy_export._graph.tensor import FLOAT, INT, Tensor, where
 from roideploy_export._passes.end_to_end import boxes, keypoints, masks
 from roideploy_export._passes.end_to_end.prologue import Prepared
-from roideploy_export._passes.end_to_end.tensors import FLOAT, INT, Tensor, where
 
 # An output, and the lengths of its axes after [B,D].
 Rows = dict[str, tuple[Tensor, list[int]]]
@@ -19,30 +19,30 @@ _INT32 = ir.DataType.INT32
 
 def _kept_first(kept: Tensor, length: int) -> Tensor:
     """For `kept` [B,D], indices into all B * D rows that keep each image's in their order."""
-    _, order = (kept.cast(FLOAT) * length - np.arange(length)).top(length)
-    firsts = (order.take([0], 1) * 0 + length).apply("CumSum", 0, exclusive=1)
+    _, order = (kept.cast(FLOAT) * length - np.arange(length)).top_k(length)
+    firsts = (order.gather([0], 1) * 0 + length).cumsum(exclusive=1)
     return order + firsts
 
 
 def _live_rows(live: Tensor) -> tuple[Tensor, Tensor]:
     """Among all B * D rows, those that a CPU need not skip, and [B,D] each row's place in them."""
-    flat = live.reshape(-1).cast(FLOAT)
-    rois = (flat - 1).new_axes(1).value
+    flat = live.flatten().cast(FLOAT)
+    rois = (flat - 1).unsqueeze(1).value
     rois.dtype = FLOAT
-    (listed,) = live.writer.append(make_node("LiveRows", [rois], {})).outputs
+    (listed,) = live.builder.append(make_node("LiveRows", [rois], {})).outputs
     listed.dtype = _INT32
-    places = (flat.apply("CumSum", 0) - 1).at_least(0).cast(INT)
-    return live.writer.read(listed, INT).at_least(0), places.reshape(live.shape())
+    places = (flat.cumsum() - 1).at_least(0).cast(INT)
+    return live.builder.read(listed, INT).at_least(0), places.reshape(live.shape())
 
 
 def _keypoints(settings: Settings, plain: Rows, live: Tensor, ratio: Tensor) -> Rows:
     maps, (count, height, width) = plain["keypoint_heatmaps"]
     chosen, places = _live_rows(live)
-    maps = maps.reshape(-1, count, height, width).take(chosen)
-    resized = plain["boxes"][0].reshape(-1, 4).take(chosen)
+    maps = maps.reshape(-1, count, height, width).gather(chosen)
+    resized = plain["boxes"][0].reshape(-1, 4).gather(chosen)
     points = keypoints.find(settings, maps, resized, ratio, (height, width))
     return {
-        name: (values.take(places), [count, 3] if name == "keypoints" else [count])
+        name: (values.gather(places), [count, 3] if name == "keypoints" else [count])
         for name, values in points.items()
     }
 
@@ -56,26 +56,26 @@ def _masks(settings: Settings, plain: Rows, found: Tensor) -> Rows:
 def finish(
     settings: Settings, outputs: Mapping[str, ir.Value], prepared: Prepared
 ) -> list[ir.Value]:
-    writer = prepared.ratio.writer
+    builder = prepared.ratio.builder
     plain: Rows = {}
     for name, value in outputs.items():
         lengths = [length for length in list(value.shape or ())[1:] if isinstance(length, int)]
         if name != "count":
             length = lengths[0]
-            plain[name] = writer.read(value, _INT32 if name == "labels" else FLOAT), lengths[1:]
-    count, counting = writer.read(outputs["count"], INT), writer.tensor(np.arange(length))
+            plain[name] = builder.read(value, _INT32 if name == "labels" else FLOAT), lengths[1:]
+    count, counting = builder.read(outputs["count"], INT), builder.constant(np.arange(length), INT)
     found = boxes.in_photo(settings, plain["boxes"][0], prepared.ratio, prepared.limits)
     if settings.framework == "detectron2":  # it drops the boxes that are empty once it clips them
-        kept = (counting < count.new_axes(1)) & boxes.has_area(settings, found)
+        kept = (counting < count.unsqueeze(1)) & boxes.has_area(settings, found)
         count, order = kept.cast(INT).sum(1), _kept_first(kept, length)
-        found = found.reshape(-1, *plain["boxes"][1]).take(order)
+        found = found.reshape(-1, *plain["boxes"][1]).gather(order)
         plain = {
-            name: (values.reshape(-1, *lengths).take(order), lengths)
+            name: (values.reshape(-1, *lengths).gather(order), lengths)
             for name, (values, lengths) in plain.items()
         }
     given = boxes.in_degrees(found) if settings.box_convention == "degrees" else found
     rows = {"boxes": (given, plain["boxes"][1])} | {n: plain[n] for n in ("scores", "labels")}
-    live = counting < count.new_axes(1)
+    live = counting < count.unsqueeze(1)
     if settings.is_rotated:
         rows["corners"] = boxes.corners(found), [4, 2]
     if "masks" in plain:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roideploy._detector.settings import Settings
-from roideploy_export._passes.end_to_end.tensors import FLOAT, INT, Tensor, join, where
+from roideploy_export._graph.tensor import FLOAT, INT, Tensor, join, where
 
 _LOOKS_PER_CELL = 3  # an odd number, so that one falls on the centre of each
 _CANDIDATES = 8
@@ -39,13 +39,13 @@ class _Axis:
         return _LOOKS_PER_CELL * self.cells
 
     def looked_at(self, place: Tensor) -> Tensor:
-        """The first look takes every pixel of a small box, and evenly spaced ones of a large one."""
+        """The first look takes each pixel of a small box, and evenly spaced ones of a large one."""
         spaced = ((place + 0.5) * self.pixels / self.looks).floor()
         return where(self.pixels < self.looks, place, spaced).at_most(self.pixels - 1)
 
     def first_look(self) -> tuple[Tensor, Tensor]:
         """Weights [R,1,looks,cells], and [R,1,looks,1], which is far below zero past the box."""
-        places = self.pixels.writer.tensor(np.arange(self.looks)[:, None], FLOAT)
+        places = self.pixels.builder.constant(np.arange(self.looks)[:, None])
         extended = np.arange(-2, self.cells + 2)
         folding = extended.clip(0, self.cells - 1)[:, None] == np.arange(self.cells)
         weights = _cubic(self.position(self.looked_at(places)) - extended) @ folding
@@ -61,7 +61,7 @@ class _Axis:
         step = (self.pixels / (self.cells * _STEPS**level)).ceil()
         pixels = (pixel + step * np.arange(-_STEPS, _STEPS + 1)).clip(0, self.pixels - 1)
         pixels = where(abs(self.position(pixels) - cell) <= _REACH - 1, pixels, pixel)
-        offsets = (self.position(pixels) - cell).new_axes(4)
+        offsets = (self.position(pixels) - cell).unsqueeze(4)
         return pixels, _cubic(offsets - np.arange(-_REACH, _REACH + 1))
 
     def patch(self, cell: Tensor) -> Tensor:
@@ -69,7 +69,7 @@ class _Axis:
 
 
 def _row_and_column(indices: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    rows = indices / width
+    rows = indices // width
     return rows, indices - rows * width
 
 
@@ -79,22 +79,23 @@ def _peaks(maps: Tensor, down: _Axis, across: _Axis, rounds: int) -> tuple[Tenso
     looked = to_rows @ maps @ to_columns.transpose(0, 1, 3, 2)
     looked = looked + (no_row + no_column.transpose(0, 1, 3, 2))
     highest_near = looked.apply("MaxPool", kernel_shape=[3, 3], pads=[1] * 4)
-    _, best = where(looked < highest_near, _NOWHERE, looked).reshape(0, 0, -1).top(_CANDIDATES)
-    rows, columns = _row_and_column(best.new_axes(3), across.looks)
+    _, indices = where(looked < highest_near, _NOWHERE, looked).reshape(0, 0, -1).top_k(_CANDIDATES)
+    rows, columns = _row_and_column(indices.unsqueeze(3), across.looks)
     (y, y_cell), (x, x_cell) = down.start(rows.cast(FLOAT)), across.start(columns.cast(FLOAT))
 
-    cells = down.patch(y_cell).new_axes(4) * across.cells + across.patch(x_cell).new_axes(3)
-    patches = maps.reshape(0, 0, -1).take_along(cells.reshape(0, 0, -1), 2)
+    cells = down.patch(y_cell).unsqueeze(4) * across.cells + across.patch(x_cell).unsqueeze(3)
+    patches = maps.reshape(0, 0, -1).gather_elements(cells.reshape(0, 0, -1), 2)
     patches = patches.reshape(0, 0, _CANDIDATES, 2 * _REACH + 1, -1)
     for level in range(1, rounds + 1):
         ys, y_weights = down.around(y, y_cell, level)
         xs, x_weights = across.around(x, x_cell, level)
         heights = y_weights @ patches @ x_weights.transpose(0, 1, 2, 4, 3)
-        peaks, best = heights.reshape(0, 0, 0, -1).top(1)
-        rows, columns = _row_and_column(best, 2 * _STEPS + 1)
-        y, x = ys.take_along(rows, 3), xs.take_along(columns, 3)
-    peaks, best = peaks.take(0, 3).top(1)
-    return x.take(0, 3).take_along(best, 2), y.take(0, 3).take_along(best, 2), peaks
+        peaks, indices = heights.reshape(0, 0, 0, -1).top_k(1)
+        rows, columns = _row_and_column(indices, 2 * _STEPS + 1)
+        y, x = ys.gather_elements(rows, 3), xs.gather_elements(columns, 3)
+    peaks, indices = peaks.gather(0, 3).top_k(1)
+    x, y = (at.gather(0, 3).gather_elements(indices, 2) for at in (x, y))
+    return x, y, peaks
 
 
 def find(
@@ -105,13 +106,13 @@ def find(
     if settings.resize != "none":
         longest = min(max(settings.size_range()[1]), longest)
     rounds = max(math.ceil(math.log(longest / min(cells), _STEPS)), 1)
-    starts = boxes.part(0, 2).new_axes(1)
-    sides = (boxes.part(2, 4).new_axes(1) - starts).at_least(1)
+    starts = boxes.columns(0, 2).unsqueeze(1)
+    sides = (boxes.columns(2, 4).unsqueeze(1) - starts).at_least(1)
     pixels = sides.ceil()
-    across, down = (_Axis(cells[1 - n], pixels.part(n, n + 1).new_axes(3)) for n in (0, 1))
+    across, down = (_Axis(cells[1 - n], pixels.columns(n, n + 1).unsqueeze(3)) for n in (0, 1))
     x, y, peaks = _peaks(maps, down, across, rounds)
     points = ((join(x, y) + 0.5) * (sides / pixels) + starts) * ratio
     if settings.framework == "torchvision":
-        return {"keypoints": join(points, x * 0 + 1), "keypoints_scores": peaks.take(0, 2)}
-    totals = (maps - peaks.new_axes(3)).apply("Exp").sum(2, 3)
-    return {"keypoints": join(points, 1 / totals.new_axes(2))}
+        return {"keypoints": join(points, x * 0 + 1), "keypoints_scores": peaks.gather(0, 2)}
+    totals = (maps - peaks.unsqueeze(3)).apply("Exp").sum(2, 3)
+    return {"keypoints": join(points, 1 / totals.unsqueeze(2))}

@@ -9,7 +9,7 @@ import numpy as np
 
 from roideploy._detector.masks import FINENESS, resampled_cells
 from roideploy._detector.settings import Settings
-from roideploy_export._passes.end_to_end.tensors import FLOAT, INT, Tensor, join, where
+from roideploy_export._graph.tensor import INT, Tensor, join, where
 
 
 def _whole_pixels(start: Tensor, end: Tensor, cells: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -20,7 +20,7 @@ def _whole_pixels(start: Tensor, end: Tensor, cells: int) -> tuple[Tensor, Tenso
     first, last = (
         where(edge < 0, edge.ceil(), edge.floor()) for edge in (centre - half, centre + half)
     )
-    pixels, line = (last - first + 1).at_least(1), start.writer.tensor(np.arange(count), FLOAT)
+    pixels, line = (last - first + 1).at_least(1), start.builder.constant(np.arange(count))
     shrunk = where(line < pixels, count / pixels * (line + 0.5) - 0.5, 0)
     at = where(pixels < count, shrunk, line) - 1
     return at, first, first + pixels.at_least(count)
@@ -42,7 +42,7 @@ def _pixel_centres(start: Tensor, end: Tensor, cells: int) -> tuple[Tensor, Tens
     first, stop = where(fits, near, first), where(fits, near + count, stop)
     centres = first + (stop - first) / count * (np.arange(count) + 0.5)
     # mmdetection keeps a box with no side, and reads the middle of its mask.
-    middle = where(centres.equals(start), -1, start.writer.tensor(0.5, FLOAT))
+    middle = where(centres.equals(start), -1, start.builder.constant(0.5))
     shares = where(side > 0, (centres - start) / side.at_least(1e-20), middle)
     return where(fits & (centres > far), -1, shares) * cells - 0.5, first, stop
 
@@ -53,10 +53,10 @@ def to_paste(
     """From masks [B,D,*cells] over `boxes` to the new ones, their boxes, and their cells."""
     is_torchvision = settings.framework == "torchvision"
     lay = _whole_pixels if is_torchvision else _pixel_centres
-    columns, left, right = lay(boxes.part(0, 1), boxes.part(2, 3), cells[1])
-    rows, top, bottom = lay(boxes.part(1, 2), boxes.part(3, 4), cells[0])
+    columns, left, right = lay(boxes.columns(0, 1), boxes.columns(2, 3), cells[1])
+    rows, top, bottom = lay(boxes.columns(1, 2), boxes.columns(3, 4), cells[0])
     down, across = (
-        (1 - abs(at.new_axes(3) - np.arange(length))).at_least(0)
+        (1 - abs(at.unsqueeze(3) - np.arange(length))).at_least(0)
         for at, length in zip((rows, columns), cells, strict=True)
     )
     masks = down @ masks @ across.transpose(0, 1, 3, 2)

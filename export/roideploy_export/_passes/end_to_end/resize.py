@@ -9,13 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roideploy_export._passes.end_to_end.tensors import (
-    FLOAT,
-    INT,
-    Tensor,
-    count_to,
-    fixed_point,
-)
+from roideploy_export._graph.tensor import FLOAT, INT, Tensor, arange
+from roideploy_export._passes.end_to_end.integers import exact_divmod, exact_quotient, fixed_point
 
 _OPENCV_ONE = 1 << 11
 _PILLOW_BITS = 22
@@ -40,7 +35,7 @@ class Axis:
     def neighbours(self, image: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
         """The lines at those cells, and the ones after them."""
         first, second = (
-            image.take((cells.cast(INT) + step).clip(0, self.old - 1), self.index)
+            image.gather((cells.cast(INT) + step).clip(0, self.old - 1), self.index)
             for step in (0, 1)
         )
         return first, second
@@ -48,7 +43,7 @@ class Axis:
 
 def _as_pytorch(image: Tensor, axis: Axis) -> Tensor:
     scale = axis.old.cast(FLOAT) / axis.new.cast(FLOAT)
-    at = scale * (count_to(axis.new).cast(FLOAT) + 0.5) - 0.5
+    at = scale * (arange(axis.new).cast(FLOAT) + 0.5) - 0.5
     cells = at.floor()
     first, second = axis.neighbours(image, cells)
     move = axis.along(at - cells)
@@ -58,7 +53,7 @@ def _as_pytorch(image: Tensor, axis: Axis) -> Tensor:
 def _opencv_positions(axis: Axis) -> Tensor:
     """Each is the float32 nearest to its fraction. An odd last bit stands for any further ones."""
     bottom = 2 * axis.new
-    cells, rest = divmod((2 * count_to(axis.new) + 1) * axis.old + axis.new, bottom)
+    cells, rest = exact_divmod((2 * arange(axis.new) + 1) * axis.old + axis.new, bottom)
     bits, rest = fixed_point(rest, bottom, 23)
     return (cells - 1).cast(FLOAT) + (2 * bits + rest.at_most(1)).cast(FLOAT) * 2.0**-24
 
@@ -89,30 +84,30 @@ def _pillow_weights(axis: Axis, blocks: Tensor) -> tuple[Tensor, Tensor]:
     2 * old wide, and an old one 2 * new.
     """
     old, new = axis.old, axis.new
-    lines = count_to(blocks * _BLOCK).at_most(new - 1).reshape(blocks, _BLOCK, 1)
+    lines = arange(blocks * _BLOCK).at_most(new - 1).reshape(blocks, _BLOCK, 1)
     centres, reach = (2 * lines + 1) * old, 2 * old.at_least(new)
-    window = ((_BLOCK - 1) * old + reach) // new + 2
+    window = exact_quotient((_BLOCK - 1) * old + reach, new) + 2
     window = window.at_most(axis.widest_window).clip(1, old)
-    starts = (centres.take([0], 1) - reach + new).at_least(0) // (2 * new)
-    cells = starts.at_most(old - window) + count_to(window)
+    starts = exact_quotient((centres.gather([0], 1) - reach + new).at_least(0), 2 * new)
+    cells = starts.at_most(old - window) + arange(window)
     heights = (reach - abs((2 * cells + 1) * new - centres)).at_least(0)
-    total = heights.sum(2).new_axes(2)
+    total = heights.sum(2).unsqueeze(2)
     doubled, _ = fixed_point(heights, total, _PILLOW_BITS + 1)
-    return cells.take(0, 1), ((doubled + 1).cast(FLOAT) * 0.5).floor()
+    return cells.gather(0, 1), ((doubled + 1).cast(FLOAT) * 0.5).floor()
 
 
 def _as_pillow(image: Tensor, axis: Axis) -> Tensor:
     """Its sums have 30 bits, so the high and the low half of the weights are summed apart."""
-    blocks = (axis.new + _BLOCK - 1) / _BLOCK
+    blocks = (axis.new + _BLOCK - 1) // _BLOCK
     cells, weights = _pillow_weights(axis, blocks)
     high = (weights * (1 / _HALF_WEIGHT)).round()
     low = weights * (1 / _HALF_WEIGHT) - high
     shape = image.shape()
-    before, after = shape.part(0, axis.index), shape.part(axis.index + 1, 4)
-    windows = (image.reshape(0, 0, -1) if axis.is_across else image).take(cells, axis.index)
+    before, after = shape.slice(0, axis.index), shape.slice(axis.index + 1, 4)
+    windows = (image.reshape(0, 0, -1) if axis.is_across else image).gather(cells, axis.index)
     sums = (high * (1 / _HALF_WEIGHT)) @ windows + (low @ windows).floor() * (1 / _HALF_WEIGHT)
     lines = (sums + 0.5).floor().reshape(before, blocks * _BLOCK, after)
-    return lines.part(0, axis.new, axis.index)
+    return lines.slice(0, axis.new, axis.index)
 
 
 _RESIZES: dict[str, Callable[[Tensor, Axis], Tensor]] = {
@@ -127,9 +122,9 @@ def resize(kind: str, image: Tensor, old: Tensor, new: Tensor, least_side: int) 
     if kind == "none":
         return image.transpose(0, 3, 1, 2)
     # A block reads a line more to either side, and no side shrinks more than the longer one could.
-    longer = old.take([0]).at_least(old.take([1])).at_least(least_side)
-    widest_window = (_BLOCK + 2) * longer / least_side + 3
+    longer = old.gather([0]).at_least(old.gather([1])).at_least(least_side)
+    widest_window = (_BLOCK + 2) * longer // least_side + 3
     for index, side in zip((1, 2), np.array([[1], [0]]), strict=True):
-        axis = Axis(index, old.take(side), new.take(side), widest_window)
+        axis = Axis(index, old.gather(side), new.gather(side), widest_window)
         image = _RESIZES[kind](image.transpose(0, 2, 3, 1), axis)
     return image

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from roideploy._detector.settings import Settings
-from roideploy_export._passes.end_to_end.tensors import FLOAT, INT, Operand, Tensor, join, where
+from roideploy_export._graph.tensor import FLOAT, INT, Tensor, join, where
+from roideploy_export._passes.end_to_end.integers import exact_divmod, exact_quotient
 
 _SIDE_BITS = 16  # the result is exact for sides that fit them
 _NO_LIMIT = 1 << 17  # a greater `max_size` is as good as this one
@@ -26,23 +27,22 @@ def _error(top: Tensor, bottom: Tensor, inherited: Tensor, is_product: bool) -> 
     `inherited` is its error before it is rounded. A product of a float64 and a side may lie exactly
     between two float64s, which a quotient never does.
     """
-    writer, numerator = top.writer, top.cast(FLOAT)
+    builder, numerator = top.builder, top.cast(FLOAT)
     powers = bottom.cast(FLOAT) * 2.0**_EXPONENTS
-    reached = where(
-        inherited < 0, (numerator > powers).cast(INT), (numerator >= powers).cast(INT)
-    ).sum(0)
+    passed, met = (numerator > powers).cast(INT), (numerator >= powers).cast(INT)
+    reached = where(inherited < 0, passed, met).sum(0)
     place = (reached - 1).at_least(0).reshape(1)
-    mantissa = numerator / powers.take(place)
+    mantissa = numerator / powers.gather(place)
 
     # Where the fraction lies among the float64s, in their spacing, and counted from an even one.
     last_bit = _MANTISSA_BITS - (place + _EXPONENTS[0])
     bits = (last_bit - _SHIFT_BITS * np.arange(_SHIFTS)).clip(0, _SHIFT_BITS)
-    factors = writer.tensor(2 ** np.arange(_SHIFT_BITS + 1)).take(bits)
+    factors = builder.constant(2 ** np.arange(_SHIFT_BITS + 1), INT).gather(bits)
     modulus = 2 * bottom
-    rest = top - top / modulus * modulus
+    rest = top - top // modulus * modulus
     for n in range(_SHIFTS):
-        rest = rest * factors.take([n])
-        rest = rest - rest / modulus * modulus
+        rest = rest * factors.gather([n])
+        rest = rest - rest // modulus * modulus
     exact = rest.cast(FLOAT) / bottom.cast(FLOAT)
 
     unrounded = exact + inherited * mantissa
@@ -53,28 +53,31 @@ def _error(top: Tensor, bottom: Tensor, inherited: Tensor, is_product: bool) -> 
 
 def _cut(scaled: Tensor, bottom: Tensor, to_nearest: bool) -> tuple[Tensor, Tensor, Tensor]:
     """scaled / bottom as an integer, whether it lies on the cut, and twice that cut."""
-    side, rest = divmod(2 * scaled + bottom * int(to_nearest), 2 * bottom)
+    side, rest = exact_divmod(2 * scaled + bottom * int(to_nearest), 2 * bottom)
     return side, rest.equals(0), (2 * side - int(to_nearest)).at_least(1)
 
 
 def _as_float64(side: Tensor, is_on_cut: Tensor, halves: Tensor, scale_error: Tensor) -> Tensor:
-    error = _error(halves, halves.writer.tensor([2]), scale_error, is_product=True)
+    error = _error(halves, halves.builder.constant([2], INT), scale_error, is_product=True)
     return side - (is_on_cut & (error < -0.25)).cast(INT)  # it is 0, or a half at least
 
 
 def _scaled(settings: Settings, short: Tensor, long: Tensor) -> tuple[Tensor, Tensor]:
-    writer, least, limit = short.writer, settings.min_size, min(settings.max_size, _NO_LIMIT)
-    is_capped = (long * least + short - 1) // short > limit
-    top, bottom = where(is_capped, [limit], [least]), where(is_capped, long, short)
+    builder, least, limit = short.builder, settings.min_size, min(settings.max_size, _NO_LIMIT)
+    is_capped = exact_quotient(long * least + short - 1, short) > limit
+    top = where(is_capped, builder.constant([limit], INT), [least])
+    bottom = where(is_capped, long, short)
     to_nearest = settings.framework != "torchvision"
     cuts = [_cut(side * top, bottom, to_nearest) for side in (short, long)]
-    no_error = writer.tensor([0], FLOAT)
+    no_error = builder.constant([0])
     if settings.framework == "detectron2":
         # It scales to `min_size`, and then by `max_size` over the long side that this gave.
-        first = _error(writer.tensor([least]), short, no_error, is_product=False)
+        first = _error(builder.constant([least], INT), short, no_error, is_product=False)
         halves = cuts[0][2]  # if the short side lies on a cut, long / short is 2 * limit / halves
-        too_long = _error(writer.tensor([2 * limit * least]), halves, first, is_product=True)
-        second = _error(halves, writer.tensor([2 * least]), -too_long, is_product=False)
+        too_long = _error(
+            builder.constant([2 * limit * least], INT), halves, first, is_product=True
+        )
+        second = _error(halves, builder.constant([2 * least], INT), -too_long, is_product=False)
         errors = [second, first]
     else:
         errors = [_error(top, bottom, no_error, is_product=False)] * 2
@@ -88,12 +91,12 @@ def resized(settings: Settings, sides: Tensor) -> Tensor:
     if settings.resize == "none":
         return sides
     if settings.fixed_size is not None:
-        return sides.writer.tensor(settings.fixed_size)
-    height, width = sides.take([0]), sides.take([1])
+        return sides.builder.constant(settings.fixed_size, INT)
+    height, width = sides.gather([0]), sides.gather([1])
     short, long = _scaled(settings, height.at_most(width), height.at_least(width))
     return where(height < width, join(short, long), join(long, short))
 
 
-def rounded_up(size: Tensor, least: Sequence[int] | None, divisor: Operand) -> Tensor:
+def rounded_up(size: Tensor, least: Sequence[int] | None, divisor: int) -> Tensor:
     size = size if least is None else size.at_least(least)
-    return (size - 1 + divisor) / divisor * divisor
+    return (size - 1 + divisor) // divisor * divisor

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from roideploy_export._graph.tensor import FLOAT, INT, Tensor, arange, concat
 from roideploy_export._passes.portable.bins import Bins, Frame, reduce_bins
 from roideploy_export._passes.portable.boxes import Attributes, Pyramid, scaled
-from roideploy_export._passes.portable.builder import FLOAT, INT, Term, concat
 from roideploy_export._passes.portable.grid import grid_line, output_axes
 from roideploy_export._passes.portable.table import Table, cell_rows
 
@@ -13,12 +13,12 @@ _NO_KERNEL_FROM = 22  # ONNX Runtime cannot load the RoiAlign of later opsets
 _SPARE_CELLS = 64
 
 
-def _corners(pyramid: Pyramid) -> list[Term]:
+def _corners(pyramid: Pyramid) -> list[Tensor]:
     """In the cells of each box's level."""
     return [scaled(coordinate, pyramid.scale) for coordinate in pyramid.boxes.coordinates]
 
 
-def _span(first: Term, last: Term, aligned: bool) -> tuple[Term, Term]:
+def _span(first: Tensor, last: Tensor, aligned: bool) -> tuple[Tensor, Tensor]:
     """A side's start and length."""
     if aligned:
         start = first - 0.5
@@ -27,8 +27,8 @@ def _span(first: Term, last: Term, aligned: bool) -> tuple[Term, Term]:
 
 
 def _by_samples(
-    attributes: Attributes, rois: Term, maps: Sequence[Term], sensitive: bool = False
-) -> Term:
+    attributes: Attributes, rois: Tensor, maps: Sequence[Tensor], sensitive: bool = False
+) -> Tensor:
     pyramid = Pyramid(attributes, rois, maps)
     rows, columns = output_axes(rois.builder, attributes)
     groups = rows.bins * columns.bins if sensitive else 1
@@ -48,7 +48,7 @@ def _by_samples(
     return reduce_bins(Table([cell_rows(level, groups=groups) for level in maps]), bins)
 
 
-def _by_standard_nodes(attributes: Attributes, rois: Term, maps: Sequence[Term]) -> Term:
+def _by_standard_nodes(attributes: Attributes, rois: Tensor, maps: Sequence[Tensor]) -> Tensor:
     """Each level's RoiAlign gets its own boxes, and only those that every runtime can take."""
     builder, pyramid = rois.builder, Pyramid(attributes, rois, maps)
     aligned, ratio = attributes["aligned"], max(attributes["sampling_ratio"], 0)
@@ -63,7 +63,7 @@ def _by_standard_nodes(attributes: Attributes, rois: Term, maps: Sequence[Term])
         live = live & (height > 0) & (width > 0)
         live, oversized = live & fits, (live & ~fits).nonzero()
 
-    boxes, images = concat(corners, 1).reshape(rois.length(), 4), pyramid.boxes.image.flatten()
+    boxes, images = concat(corners, 1).view(rois.length(), 4), pyramid.boxes.image.flatten()
     shape = (maps[0].lengths(2)[1], *size.values())
     results, taken = [builder.constant([0, math.nan]).unsqueeze(1, 2, 3).expand(2, *shape)], []
     for n, level in enumerate(maps):
@@ -71,8 +71,8 @@ def _by_standard_nodes(attributes: Attributes, rois: Term, maps: Sequence[Term])
         taken.append(rows)
         pooled = level.cast(FLOAT).apply(
             "RoiAlign",
-            boxes.take(rows),
-            images.take(rows),
+            boxes.gather(rows),
+            images.gather(rows),
             coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
             mode="avg",
             sampling_ratio=ratio,
@@ -84,31 +84,31 @@ def _by_standard_nodes(attributes: Attributes, rois: Term, maps: Sequence[Term])
         taken.append(oversized)
         pooled = builder.branch(
             (oversized.length() > 0).scalar(),
-            lambda: _by_samples(attributes, rois.take(oversized), maps),
+            lambda: _by_samples(attributes, rois.gather(oversized), maps),
             lambda: results[0].apply("Identity"),
         )
         results.append(pooled)
     rows = concat(taken)
-    places = pyramid.boxes.bad.cast(INT).flatten().put(rows, rows.length().count_up() + 2)
-    return concat(results).take(places)
+    places = pyramid.boxes.bad.cast(INT).flatten().scatter(rows, arange(rows.length()) + 2)
+    return concat(results).gather(places)
 
 
-def multi_scale_roi_align(attributes: Attributes, rois: Term, *maps: Term) -> Term:
+def multi_scale_roi_align(attributes: Attributes, rois: Tensor, *maps: Tensor) -> Tensor:
     # The maximum of ONNX's RoiAlign is that of the weighted corners, and not of the samples.
     if attributes.get("mode") == "max" or rois.builder.opset >= _NO_KERNEL_FROM:
         return _by_samples(attributes, rois, maps)
     return _by_standard_nodes(attributes, rois, maps)
 
 
-def roi_align(attributes: Attributes, features: Term, rois: Term) -> Term:
+def roi_align(attributes: Attributes, features: Tensor, rois: Tensor) -> Tensor:
     return multi_scale_roi_align(attributes, rois, features)
 
 
-def ps_roi_align(attributes: Attributes, features: Term, rois: Term) -> Term:
+def ps_roi_align(attributes: Attributes, features: Tensor, rois: Tensor) -> Tensor:
     return _by_samples(attributes, rois, [features], sensitive=True)
 
 
-def multi_scale_roi_align_rotated(attributes: Attributes, rois: Term, *maps: Term) -> Term:
+def multi_scale_roi_align_rotated(attributes: Attributes, rois: Tensor, *maps: Tensor) -> Tensor:
     pyramid = Pyramid(attributes, rois, maps, rotated=True)
     plane, aligned = pyramid.plane(), attributes["aligned"]
     *box, angle = pyramid.boxes.coordinates
@@ -130,5 +130,5 @@ def multi_scale_roi_align_rotated(attributes: Attributes, rois: Term, *maps: Ter
     return reduce_bins(Table([cell_rows(level) for level in maps]), bins)
 
 
-def roi_align_rotated(attributes: Attributes, features: Term, rois: Term) -> Term:
+def roi_align_rotated(attributes: Attributes, features: Tensor, rois: Tensor) -> Tensor:
     return multi_scale_roi_align_rotated(attributes, rois, features)

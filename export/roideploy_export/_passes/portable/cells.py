@@ -5,26 +5,29 @@ ONNX's MaxRoiPool is not used: a far box overflows its integers, and few runtime
 
 import numpy as np
 
+from roideploy_export._graph.tensor import FLOAT, INT, Tensor, where
+from roideploy_export._passes.portable.arithmetic import divide, round_half_away
 from roideploy_export._passes.portable.bins import Bins, Line, reduce_bins
 from roideploy_export._passes.portable.boxes import Attributes, Pyramid, scaled
-from roideploy_export._passes.portable.builder import FLOAT, INT, Term
 from roideploy_export._passes.portable.grid import Axis, output_axes
 from roideploy_export._passes.portable.table import Table, cell_rows
 
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def _line(axis: Axis, start: Term, length: Term, limit: Term) -> Line:
-    extent, last = length.at_least(1) / axis.bins, limit.cast(FLOAT)
+def _line(axis: Axis, start: Tensor, length: Tensor, limit: Tensor) -> Line:
+    extent, last = divide(length.at_least(1), axis.bins), limit.cast(FLOAT)
     first = (start + (axis.numbers * extent).floor()).clip(0, last)
     count = (start + ((axis.numbers + 1) * extent).ceil()).clip(0, last) - first
     return Line(first, 0, 1, 1, count, count.at_least(1).reciprocal())
 
 
-def _pool(attributes: Attributes, features: Term, rois: Term, sensitive: bool) -> Term:
+def _pool(attributes: Attributes, features: Tensor, rois: Tensor, sensitive: bool) -> Tensor:
     pyramid = Pyramid(attributes, rois, [features])
     rows, columns = output_axes(rois.builder, attributes)
-    x1, y1, x2, y2 = (scaled(end, pyramid.scale).round() for end in pyramid.boxes.coordinates)
+    x1, y1, x2, y2 = (
+        round_half_away(scaled(end, pyramid.scale)) for end in pyramid.boxes.coordinates
+    )
     if sensitive:
         groups, extra, unread = rows.bins * columns.bins, 0, 1
         plane = pyramid.plane(groups, (rows.numbers * columns.bins + columns.numbers).cast(INT))
@@ -32,7 +35,7 @@ def _pool(attributes: Attributes, features: Term, rois: Term, sensitive: bool) -
     else:
         extra, unread = 1, 0
         plane, cells = pyramid.plane(), cell_rows(features)
-        cells = (cells > _LOWEST).choose(cells, _LOWEST)  # which passes over NaN
+        cells = where(cells > _LOWEST, cells, _LOWEST)  # which passes over NaN
     bins = Bins(
         (rois.length(), 1, rows.bins, columns.bins),
         pyramid.live,
@@ -46,9 +49,9 @@ def _pool(attributes: Attributes, features: Term, rois: Term, sensitive: bool) -
     return reduce_bins(Table([cells]), bins)
 
 
-def roi_pool(attributes: Attributes, features: Term, rois: Term) -> Term:
+def roi_pool(attributes: Attributes, features: Tensor, rois: Tensor) -> Tensor:
     return _pool(attributes, features, rois, sensitive=False)
 
 
-def ps_roi_pool(attributes: Attributes, features: Term, rois: Term) -> Term:
+def ps_roi_pool(attributes: Attributes, features: Tensor, rois: Tensor) -> Tensor:
     return _pool(attributes, features, rois, sensitive=True)

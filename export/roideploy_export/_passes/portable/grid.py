@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roideploy_export._graph.builder import Builder
+from roideploy_export._graph.tensor import Tensor, where
+from roideploy_export._passes.portable.arithmetic import Real, divide, round_half_away
 from roideploy_export._passes.portable.bins import Line
 from roideploy_export._passes.portable.boxes import Attributes
-from roideploy_export._passes.portable.builder import Builder, Operand, Term
 
 _UNCOUNTABLE = 2.0**23  # float32 cannot place so many samples
 
@@ -15,7 +17,7 @@ class Axis(NamedTuple):
     """One of the output's two."""
 
     bins: int
-    numbers: Term  # from 0 on, along that axis of [K,C,Ph,Pw]
+    numbers: Tensor  # from 0 on, along that axis of [K,C,Ph,Pw]
 
 
 def output_axes(builder: Builder, attributes: Attributes) -> tuple[Axis, Axis]:
@@ -25,9 +27,11 @@ def output_axes(builder: Builder, attributes: Attributes) -> tuple[Axis, Axis]:
     return Axis(height, rows), Axis(width, columns)
 
 
-def grid_line(axis: Axis, start: Term, length: Term, ratio: int, low: Operand, high: Term) -> Line:
+def grid_line(
+    axis: Axis, start: Tensor, length: Tensor, ratio: int, low: Real, high: Tensor
+) -> Line:
     """Of adaptive samples it keeps those from `low` to `high`, and one more on each side."""
-    extent = length / axis.bins
+    extent = divide(length, axis.bins)
     base = start + axis.numbers * extent
     if ratio > 0:
         return Line(base, 0.5, extent, ratio, ratio, 1 / ratio)
@@ -38,11 +42,11 @@ def grid_line(axis: Axis, start: Term, length: Term, ratio: int, low: Operand, h
     # Uncountably many are one cell apart, so they can begin again just before the map.
     huge, behind = count >= _UNCOUNTABLE, base - low
     stop = base + extent
-    base = (huge & (behind < 0)).choose(behind - behind.ceil() + (low - 1), base)
-    count = huge.choose((stop - base).round().at_least(0), count)
-    extent, divisor = huge.choose(1, extent), huge.choose(1, divisor)
+    base = where(huge & (behind < 0), behind - behind.ceil() + (low - 1), base)
+    count = where(huge, round_half_away(stop - base).at_least(0), count)
+    extent, divisor = where(huge, 1, extent), where(huge, 1, divisor)
 
-    density = (extent / divisor).at_least(0.5).reciprocal()  # only a lone sample is closer
+    density = divide(extent, divisor).at_least(0.5).reciprocal()  # only a lone sample is closer
     first = (((low - base) * density).floor() - 1).clip(0, count)
     end = (((high - base) * density).ceil() + 1).clip(first, count)
     return Line(

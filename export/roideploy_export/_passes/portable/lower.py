@@ -8,9 +8,9 @@ from onnx_ir.passes import common as passes
 from roideploy._core import native
 from roideploy._core.native import DOMAIN
 from roideploy_export._graph.nodes import all_nodes, node_operator
+from roideploy_export._graph.splice import remove_unused, substitute
 from roideploy_export._passes.portable.opsets import raise_opset
 from roideploy_export._passes.portable.recipe import LOWERINGS, MARK, Recipe
-from roideploy_export._passes.portable.splice import remove_unused, substitute
 
 _STANDARD = ("", "ai.onnx.ml")
 

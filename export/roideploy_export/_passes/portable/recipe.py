@@ -11,14 +11,15 @@ import onnx_ir as ir
 
 from roideploy._core import native
 from roideploy._core.native import Kind
+from roideploy_export._graph.builder import Builder
 from roideploy_export._graph.nodes import complete_attributes
+from roideploy_export._graph.tensor import Tensor
 from roideploy_export._passes.portable import align, cells, crop, deformable, live_rows, nms
-from roideploy_export._passes.portable.builder import Builder, Term
 
 MARK = "roideploy.portable"  # a key in the metadata of a lowering's last node
 
 # Each takes the attributes and then the inputs. Values are given in float32.
-LOWERINGS: dict[str, Callable[..., Term]] = {
+LOWERINGS: dict[str, Callable[..., Tensor]] = {
     "RoIAlign": align.roi_align,
     "MultiScaleRoIAlign": align.multi_scale_roi_align,
     "RoIAlignRotated": align.roi_align_rotated,
@@ -57,9 +58,12 @@ class Recipe:
 
     def __post_init__(self) -> None:
         declared = native.operators()[self.op].inputs
-        most = len(self.attributes.get("spatial_scales", [0])) + len(declared) - 1
-        if self.inputs not in (most, most - (declared[-1].arity == native.Arity.OPTIONAL)):
-            raise ValueError(f"{self.op}: got {self.inputs} inputs, but takes {most}")
+        max_inputs = len(self.attributes.get("spatial_scales", [0])) + len(declared) - 1
+        if self.inputs not in (
+            max_inputs,
+            max_inputs - (declared[-1].arity == native.Arity.OPTIONAL),
+        ):
+            raise ValueError(f"{self.op}: got {self.inputs} inputs, but takes {max_inputs}")
         if self.features not in (None, "FLOAT", "FLOAT16", "BFLOAT16"):
             raise ValueError(f"{self.op}: the features must be float32, float16 or bfloat16")
 
@@ -93,9 +97,9 @@ class Recipe:
 
     def nodes(self, inputs: Sequence[ir.Value], opset: int, prefix: str) -> list[ir.Node]:
         """In order, and not yet in a graph. The last one gives the result."""
-        builder = Builder(opset, prefix)
-        terms = [Term(builder, *pair) for pair in zip(inputs, self.input_types(), strict=True)]
-        result = LOWERINGS[self.op](self.attributes, *terms)
+        builder = Builder(opset, f"{prefix}/")
+        tensors = [Tensor(builder, *pair) for pair in zip(inputs, self.input_types(), strict=True)]
+        result = LOWERINGS[self.op](self.attributes, *tensors)
         if (index := native.operators()[self.op].features_index()) is not None:
-            result = result.cast_like(terms[index])
+            result = result.cast_like(tensors[index])
         return builder.needed_for([result])

@@ -4,9 +4,9 @@ import onnx_ir as ir
 
 from roideploy._core.native import DOMAIN, VERSION
 from roideploy_export._graph.nodes import all_nodes, make_node, remove_if_unused
+from roideploy_export._graph.splice import remove_unused, substitute
 from roideploy_export._passes.portable.match import marked_nodes, match
 from roideploy_export._passes.portable.recipe import MARK
-from roideploy_export._passes.portable.splice import remove_unused, substitute
 
 
 class RestorePass(ir.passes.InPlacePass):
