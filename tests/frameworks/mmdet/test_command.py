@@ -7,11 +7,16 @@ import pytest
 import torch
 from mmdet.apis import init_detector
 from mmengine import MessageHub
+from numpy.testing import assert_array_equal
 
 import roideploy
 from frameworks.mmdet.models import MASK_RCNN, built, narrow_config, predictor, seeded
 from roideploy_export import export
+from roideploy_export._detectors.adapters import Request
+from roideploy_export._detectors.adapters.mmdet import build
+from roideploy_export._detectors.adapters.mmdet.model import detection_selection
 from support import cli
+from support.detectors import TALL
 from support.frameworks import assert_same_on_photos
 
 NAMES = ("ant", "bee", "cat", "dog", "eel")
@@ -156,6 +161,36 @@ def test_what_is_refused(name, changes, message, tmp_path):
     narrow_config(name, changes).dump(tmp_path / "config.py")
     assert message in cli.fails("export", f"mmdet:{tmp_path}/config.py", "-o", tmp_path / "m.onnx")
     assert not (tmp_path / "m.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from detectron2.config import LazyCall as L\nmodel = L(dict)()",
+        "from ..common.models.mask_rcnn_fpn import model",
+    ],
+)
+def test_a_lazy_config_of_detectron2(source, tmp_path):
+    (tmp_path / "lazy.py").write_text(source)
+    error = cli.fails("export", f"mmdet:{tmp_path}/lazy.py", "-o", tmp_path / "m.onnx")
+    assert f"give it as detectron2:{tmp_path}/lazy.py" in error
+
+
+def test_a_dumped_new_style_configuration(trained, tmp_path):
+    text = (trained[0] / "config.py").read_text()
+    for path in ("mmdet.models.losses.smooth_l1_loss.L1Loss", "mmcv.ops.RoIAlign", "mmcv.ops.nms"):
+        short = f"type='{path.rpartition('.')[2]}'"
+        assert short in text
+        text = text.replace(short, f"type='{path}'")
+    (tmp_path / "dumped.py").write_text(text)
+    dumped, usual = (
+        build(Request(str(path), str(trained[0] / "epoch_12.pth")))
+        for path in (tmp_path / "dumped.py", trained[0] / "config.py")
+    )
+    found, expected = (predictor(each.model.eval(), each.config)(TALL) for each in (dumped, usual))
+    assert len(expected["boxes"])
+    assert_array_equal(found["boxes"], expected["boxes"])
+    assert detection_selection(dumped.model) == detection_selection(usual.model)
 
 
 def test_a_name_of_the_zoo_with_weights_for_other_classes(trained, tmp_path):

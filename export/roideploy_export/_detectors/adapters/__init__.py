@@ -15,6 +15,7 @@ from roideploy_export._detectors.reference import Recording, Stages
 from roideploy_export._torch.weights import Checkpoint
 
 WHITE = 255.0  # in the frameworks that take bytes as they are
+RANDOM_WEIGHTS = "no --weights were given, so the weights are random"
 USUAL_SIZES = (800, 1333)  # stand for the photos of a model that does not resize them
 
 

@@ -9,7 +9,7 @@ from detectron2.config import CfgNode, instantiate
 from detectron2.modeling import build_model
 from omegaconf import OmegaConf
 
-from roideploy_export._detectors.adapters import Built, Request
+from roideploy_export._detectors.adapters import RANDOM_WEIGHTS, Built, Request
 from roideploy_export._detectors.adapters.counts import expect_class_count
 from roideploy_export._detectors.adapters.detectron2.config import read_config
 from roideploy_export._detectors.adapters.detectron2.parts import overrides, predictors
@@ -52,7 +52,7 @@ def _own_weights(config: Any) -> str | None:
     is_yaml = isinstance(config, CfgNode)
     named = config.MODEL.WEIGHTS if is_yaml else OmegaConf.select(config, "train.init_checkpoint")
     if not named or "://" in named:
-        warnings.warn("no --weights were given, so the weights are random", stacklevel=1)
+        warnings.warn(RANDOM_WEIGHTS, stacklevel=1)
         return None
     warnings.warn(f"no --weights were given, so the configuration's {named} is used", stacklevel=1)
     return str(named)

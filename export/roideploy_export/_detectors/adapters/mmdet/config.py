@@ -2,9 +2,11 @@
 
 import argparse
 import os
+import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from mmengine import Config, DictAction
@@ -12,6 +14,9 @@ from mmengine import Config, DictAction
 from roideploy_export._detectors.adapters.openmmlab import import_framework
 from roideploy_export._detectors.adapters.packaged import expect_config
 from roideploy_export._io.files import StrPath
+
+# mmdetection's own configurations have relative imports only inside `with read_base()`.
+_LAZY_CONFIG_IMPORT = re.compile(rb"^(from \.|(from|import) detectron2\b)", re.MULTILINE)
 
 
 def _has_key(node: Any, key: str) -> bool:
@@ -33,10 +38,24 @@ def _parse(settings: Sequence[str]) -> dict[str, Any]:
     return dict(parsed.options)
 
 
+def _load(file: str) -> Any:
+    try:
+        config = Config.fromfile(file)
+        config.get("model")  # a new-style file imports a name only when it is read
+    except Exception:
+        if not _LAZY_CONFIG_IMPORT.search(Path(file).read_bytes()):
+            raise
+        raise ValueError(
+            f"{file} is no configuration of mmdetection's. "
+            f"If it is a LazyConfig, give it as detectron2:{file}"
+        ) from None
+    return config
+
+
 def read_config(path: StrPath, settings: Sequence[str] = ()) -> Any:
     if os.getcwd() not in sys.path:  # for its custom_imports, as when the framework's tools run
         sys.path.append(os.getcwd())
-    config = Config.fromfile(expect_config(path, (".py", ".json", ".yaml", ".yml")))
+    config = _load(expect_config(path, (".py", ".json", ".yaml", ".yml")))
     if config.get("default_scope") == "mmrotate":
         import_framework("mmrotate")
     changes = _parse(settings)

@@ -1,14 +1,16 @@
 """Builds the detector that the command line names as mmdet:CONFIG."""
 
+import contextlib
 import importlib
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
 
-from roideploy_export._detectors.adapters import Built, Request
+from roideploy_export._detectors.adapters import RANDOM_WEIGHTS, Built, Request
 from roideploy_export._detectors.adapters.counts import expect_class_count
 from roideploy_export._detectors.adapters.mmdet.config import read_config
 from roideploy_export._detectors.adapters.mmdet.parts import box_heads, overrides
@@ -22,21 +24,37 @@ def zoo_of(framework: str) -> Path:
     return packaged if packaged.exists() else package.parent / "configs"  # of a checkout
 
 
-def _unsynchronise(node: Any) -> None:
-    """mmcv's own SyncBN cannot be built outside a distributed run. Its weights are BN's."""
-    if isinstance(node, dict) and node.get("type") == "MMSyncBN":
-        node["type"] = "BN"
-        for option in ("group", "stats_mode"):
-            node.pop(option, None)
+def _parts(node: Any) -> Iterator[dict[str, Any]]:
+    """Each dict that has a type, at any depth."""
+    if isinstance(node, dict) and "type" in node:
+        yield node
     if isinstance(node, dict | list | tuple):
         for child in node.values() if isinstance(node, dict) else node:
-            _unsynchronise(child)
+            yield from _parts(child)
+
+
+def _unsynchronise(part: dict[str, Any]) -> None:
+    """mmcv's own SyncBN cannot be built outside a distributed run. Its weights are BN's."""
+    if part["type"] == "MMSyncBN":
+        part["type"] = "BN"
+        for option in ("group", "stats_mode"):
+            part.pop(option, None)
+
+
+def _import_type(part: dict[str, Any]) -> None:
+    """A dumped new-style configuration has import paths for types, which few builders take."""
+    if isinstance(part["type"], str) and part["type"].count(".") > 1:
+        module, _, name = part["type"].rpartition(".")
+        with contextlib.suppress(ImportError, AttributeError):  # the registry then names it
+            part["type"] = getattr(importlib.import_module(module), name)
 
 
 def _build_model(config: Any, path: Path, framework: str) -> Any:
     if "model" not in config:
         raise ValueError(f"{path} has no model")
-    _unsynchronise(config.model)
+    for part in _parts(config.model):
+        _unsynchronise(part)
+        _import_type(part)
     init_default_scope(config.get("default_scope") or framework)
     try:
         return revert_sync_batchnorm(MODELS.build(config.model))
@@ -52,9 +70,8 @@ def _build_model(config: Any, path: Path, framework: str) -> Any:
 
 def _stored_names(checkpoint: Checkpoint, count: int) -> list[str] | None:
     """A model is often trained with more classes than its data has, which then stay unused."""
-    names = checkpoint.field("meta", "dataset_meta", "classes") or checkpoint.field(
-        "meta", "classes"
-    )
+    names = checkpoint.field("meta", "dataset_meta", "classes")
+    names = names or checkpoint.field("meta", "classes")
     names = [names] if isinstance(names, str) else names
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         return None
@@ -83,5 +100,5 @@ def build(request: Request, framework: str = "mmdet") -> Built:
     if request.weights:
         load_weights(model, Checkpoint(request.weights, request.weights_key))
     else:
-        warnings.warn("no --weights were given, so the weights are random", stacklevel=1)
+        warnings.warn(RANDOM_WEIGHTS, stacklevel=1)
     return Built(model, config)

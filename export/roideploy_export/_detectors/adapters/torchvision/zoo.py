@@ -10,7 +10,7 @@ from torch import nn
 from torchvision import models
 from torchvision.ops import FrozenBatchNorm2d
 
-from roideploy_export._detectors.adapters import Built, Request
+from roideploy_export._detectors.adapters import RANDOM_WEIGHTS, Built, Request
 from roideploy_export._detectors.adapters.torchvision.model import class_count
 from roideploy_export._torch.weights import Checkpoint, load_state
 
@@ -74,7 +74,7 @@ def build(request: Request) -> Built:
     published = models.get_model_weights(name)
     member = weights and weights.removeprefix(f"{published.__name__}.")
     if weights is None:
-        warnings.warn("no --weights were given, so the weights are random", stacklevel=1)
+        warnings.warn(RANDOM_WEIGHTS, stacklevel=1)
         model = models.get_model(name, weights=None, weights_backbone=None)
     elif Path(weights).exists():
         model = _from_checkpoint(name, Checkpoint(weights, request.weights_key), request.norm_eps)
