@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from roideploy._detector import masks
+from roideploy._detector import masks, rotated
 from roideploy._detector.inputs import prepare
 from roideploy._detector.resize import Array, as_matrix, linear
 from roideploy._detector.results import boxes_in_photo, finish
@@ -87,7 +87,7 @@ def _comparable_rows(settings: Settings, rows: dict[str, Array], size: Size) -> 
     }
     found = finish(settings, rows, size)
     if settings.box_convention == "degrees":
-        found["boxes"] = np.hstack([found["boxes"][:, :4], np.radians(-found["boxes"][:, 4:])])
+        found["boxes"] = rotated.from_degrees(found["boxes"])
     if not pasting:
         return found
     if not settings.end_to_end:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from roideploy._detector.rotated import NEARLY_UPRIGHT
 from roideploy_export._detectors.boxes import Coding, centre_and_size, clip_corners
 
 _QUARTER_TURN = math.pi / 2
-_NEARLY_UPRIGHT = math.radians(1)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def clip_nearly_upright(boxes: Tensor, image_sizes: Tensor) -> Tensor:
     corners = clip_corners(torch.cat([centre - size / 2, centre + size / 2], -1), image_sizes)
     new_centre, new_size = centre_and_size(corners)
     clipped = torch.cat([new_centre, torch.minimum(size, new_size), angles], -1)
-    return torch.where(angles.abs() <= _NEARLY_UPRIGHT, clipped, boxes)
+    return torch.where(angles.abs() <= float(NEARLY_UPRIGHT), clipped, boxes)
 
 
 @dataclass(frozen=True)

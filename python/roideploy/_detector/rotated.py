@@ -35,6 +35,11 @@ def clip_if_upright(boxes: Array, limits: Array) -> Array:
     return np.where(np.abs(boxes[:, 4:]) <= NEARLY_UPRIGHT, clipped, boxes).astype(np.float32)
 
 
+def from_degrees(boxes: Array) -> Array:
+    """From detectron2's."""
+    return np.hstack([boxes[:, :4], np.radians(-boxes[:, 4:])])
+
+
 def in_degrees(boxes: Array) -> Array:
     """detectron2's, which turn the other way, from -180 up to 180."""
     return np.hstack([boxes[:, :4], (180 - np.degrees(boxes[:, 4:])) % 360 - 180])

@@ -40,9 +40,9 @@ def in_photo(settings: Settings, boxes: Tensor, ratio: Tensor, limits: Tensor) -
 
 
 def has_area(settings: Settings, boxes: Tensor) -> Tensor:
-    sides = (
-        boxes.columns(2, 4) if settings.is_rotated else boxes.columns(2, 4) - boxes.columns(0, 2)
-    )
+    sides = boxes.columns(2, 4)
+    if not settings.is_rotated:
+        sides = sides - boxes.columns(0, 2)
     return sides.gather(0, 2).at_most(sides.gather(1, 2)) > 0
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torchvision.ops import RoIPool
 
 from roideploy import ops
+from roideploy._torch.arguments import as_rois
 from roideploy_export._torch.layers import StandIn
 from roideploy_export._torch.layers.levels import pool_by_level
 
@@ -23,8 +24,9 @@ def normalise_and_activate(convolution: Any, x: Tensor) -> Tensor:
     return x
 
 
-def _in_radians(rois: Tensor) -> Tensor:
-    return rois * torch.tensor([1, 1, 1, 1, 1, math.pi / 180], device=rois.device)
+def in_radians(rows: Tensor, columns: int = 6) -> Tensor:
+    """The last of their columns is an angle in degrees."""
+    return rows * torch.tensor([1] * (columns - 1) + [math.pi / 180], device=rows.device)
 
 
 def _roi_align(layer: Any, input: Tensor, rois: Tensor) -> Tensor:
@@ -38,7 +40,7 @@ def _roi_pool(layer: Any, input: Tensor, rois: Tensor) -> Tensor:
 
 def _roi_align_rotated(layer: Any, input: Tensor, rois: Tensor) -> Tensor:
     grid = (layer.output_size, layer.spatial_scale, layer.sampling_ratio)
-    return ops.roi_align_rotated(input, _in_radians(rois), *grid)
+    return ops.roi_align_rotated(input, in_radians(rois), *grid)
 
 
 def pool_rois(pooler: Any, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
@@ -58,20 +60,15 @@ def pool_rois(pooler: Any, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
         return ops.multi_scale_roi_align(maps, rois, *grid, level_areas=areas)
     if type(first) is ROIAlignRotated:
         turned = (pooler.output_size, scales, first.sampling_ratio)
-        return ops.multi_scale_roi_align_rotated(
-            maps, _in_radians(rois), *turned, level_areas=areas
-        )
+        return ops.multi_scale_roi_align_rotated(maps, in_radians(rois), *turned, level_areas=areas)
     sides = rois[:, 3:] - rois[:, 1:3]
     reached = sides[:, :1] * sides[:, 1:] >= torch.tensor(areas, device=rois.device)
     return pool_by_level(layers, maps, rois, reached.int().sum(1))
 
 
 def _pool(pooler: Any, x: list[Tensor], box_lists: list[Any]) -> Tensor:
-    rois = [
-        torch.cat([torch.full_like(boxes.tensor[:, :1], image), boxes.tensor], 1)
-        for image, boxes in enumerate(box_lists)
-    ]
-    return pool_rois(pooler, x, torch.cat(rois))
+    columns = 5 if isinstance(pooler.level_poolers[0], ROIAlignRotated) else 4
+    return pool_rois(pooler, x, as_rois([boxes.tensor for boxes in box_lists], x[0], columns))
 
 
 def _hold(boxes: Any, tensor: Any) -> None:
