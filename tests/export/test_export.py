@@ -316,6 +316,17 @@ def test_attention_over_boxes(tmp_path):
     assert torch.backends.mha.get_fastpath_enabled()
 
 
+def test_outputs_whose_keys_give_one_name(tmp_path):
+    model = Function(lambda f, r: {"x": [f + 1], "count": f.shape[0], "x_0": r + 2})
+    features, rois = inputs()
+    path = tmp_path / "m.onnx"
+    report = roideploy_export.export(model, (features, rois), path, exporter="torchscript")
+    assert list(report.outputs) == ["x_0", "x_0_"]
+    first, second = run(path, features=features, rois=rois)
+    assert_allclose(first, features + 1)
+    assert_allclose(second, rois + 2)
+
+
 def test_nothing_is_dropped_or_changed_in_silence(tmp_path):
     with pytest.raises(ValueError, match="output_1 is a SimpleNamespace"):
         roideploy_export.export(

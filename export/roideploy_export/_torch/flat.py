@@ -1,10 +1,9 @@
 """Gives a model the interface of an ONNX graph: a flat list of named tensors in, and one out."""
 
 import inspect
-import itertools
 from collections.abc import Mapping, Sequence
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -58,13 +57,17 @@ def _bind(model: nn.Module, args: Any) -> inspect.BoundArguments:
         raise ValueError(f"the example inputs do not fit forward({names}): {error}") from None
 
 
-class Flat(nn.Module):
+class Output(NamedTuple):
+    name: str
+    place: int  # among the leaves of what the model returns
+    tensor: Tensor
+
+
+class Flat:
     """Tensors among the arguments, at any depth, become inputs. All else is as in the example."""
 
     def __init__(self, model: nn.Module, args: Any) -> None:
-        super().__init__()
         self.model = model
-        self._are_outputs: list[bool] = []
         if not any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(args)):
             args = pytree.tree_map_only(np.ndarray, from_numpy, args)
         bound = _bind(model, args)
@@ -80,35 +83,35 @@ class Flat(nn.Module):
         if not self.example:
             raise ValueError("the example inputs hold no tensor")
 
-    def _call(self, tensors: Sequence[Tensor]) -> Any:
+    def call(self, tensors: Sequence[Tensor]) -> Any:
         leaves = list(self._constants)
         for place, tensor in zip(self._places, tensors, strict=True):
             leaves[place] = tensor
         bound = inspect.BoundArguments(self._signature, pytree.tree_unflatten(leaves, self._tree))
         return self.model(*bound.args, **bound.kwargs)
 
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        # A trace turns a returned size into a tensor, so an eager run says which are outputs.
-        leaves = pytree.tree_leaves(self._call(tensors))
-        return tuple(itertools.compress(leaves, self._are_outputs))
-
-    def named_outputs(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+    def outputs(self, tensors: Sequence[Tensor]) -> list[Output]:
         """Named by their keys if the model returns a dict, and else output, or output_0 and on."""
         with torch.no_grad():
-            result = self._call([tensor.clone() for tensor in tensors])
+            result = self.call([tensor.clone() for tensor in tensors])
         named = isinstance(result, Mapping) or hasattr(result, "_fields")
         found, _ = pytree.tree_flatten_with_path(result if named else {"output": result})
-        self._are_outputs[:] = [isinstance(leaf, Tensor) for _, leaf in found]
-        outputs = {_name(path): leaf for path, leaf in found if isinstance(leaf, Tensor)}
-        for path, leaf in found:
+        outputs: dict[str, Output] = {}
+        for place, (path, leaf) in enumerate(found):
+            name = _name(path)
             if not isinstance(leaf, Tensor | Number | str | None):
                 raise ValueError(
-                    f"{_name(path)} is a {type(leaf).__name__}, which cannot be exported: "
+                    f"{name} is a {type(leaf).__name__}, which cannot be exported: "
                     "return tensors, in tuples, lists or dicts"
                 )
+            if isinstance(leaf, Tensor):
+                name = f"output_{name}" if name in self.input_names else name
+                while name in outputs:  # as for {"x": [a], "x_0": b}
+                    name += "_"
+                outputs[name] = Output(name, place, leaf)
         if not outputs:
             raise ValueError(f"the model returns {type(result).__name__}, which holds no tensor")
-        return {f"output_{n}" if n in self.input_names else n: t for n, t in outputs.items()}
+        return list(outputs.values())
 
     def dynamic_axes(self, dynamic: Dynamic) -> dict[str, dict[int, str]]:
         """Each input's free axes, by name. A parameter's name stands for all its tensors."""
@@ -129,3 +132,16 @@ class Flat(nn.Module):
                     label = given[axis] if isinstance(given, Mapping) else f"{name}_{axis % rank}"
                     axes[name][int(axis) % rank] = label
         return axes
+
+
+class Traceable(nn.Module):
+    """A trace turns a returned size into a tensor, so `outputs` come from an eager run."""
+
+    def __init__(self, flat: Flat, outputs: Sequence[Output]) -> None:
+        super().__init__()
+        self.model = flat.model
+        self._flat, self._places = flat, [output.place for output in outputs]
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        leaves = pytree.tree_leaves(self._flat.call(tensors))
+        return tuple(leaves[place] for place in self._places)

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from roideploy._detector.resize import Array
 from roideploy_export._torch.borrow import full_precision
-from roideploy_export._torch.flat import Flat
+from roideploy_export._torch.flat import Flat, Output
 from roideploy_export._torch.layers.references import reference_deform_convs
 
 _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
@@ -59,9 +59,11 @@ class ModuleRunner:
         self.dtypes: dict[str, np.dtype[Any]] = {n: a.dtype for n, a in self.example.items()}
         self.metadata: Mapping[str, str] = {}
 
-    def __call__(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    def outputs(self, feeds: Mapping[str, Array]) -> list[Output]:
         inputs = zip(self._flat.input_names, self._flat.example, strict=True)
         tensors = [to_tensor(feeds[name], like.device) for name, like in inputs]
         with full_precision(), reference_deform_convs(), _OnnxTies():
-            outputs = self._flat.named_outputs(tensors)
-        return {name: to_array(tensor) for name, tensor in outputs.items()}
+            return self._flat.outputs(tensors)
+
+    def __call__(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        return {output.name: to_array(output.tensor) for output in self.outputs(feeds)}
