@@ -1,10 +1,8 @@
 """Exports a PyTorch model, and proves the written file against it."""
 
-import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from roideploy._core.extras import require
@@ -12,18 +10,16 @@ from roideploy._core.extras import require
 require("torch")
 
 import onnx_ir as ir
-import torch
 from torch import nn
 
-from roideploy._runtime.runner import SessionRunner
-from roideploy._runtime.session import CPU
-from roideploy_export._check.modules import check_module
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import tolerance_for
-from roideploy_export._detectors.adapters import FRAMEWORKS, Adapter, Limits, adapter_for
-from roideploy_export._detectors.check import check_detector
-from roideploy_export._detectors.check.cases import example_photos
-from roideploy_export._detectors.export import trace_detector
+from roideploy_export._commands.export_tracing import (
+    traced_detector,
+    traced_module,
+    usable_exporter,
+)
+from roideploy_export._detectors.adapters import FRAMEWORKS, Adapter, adapter_for
 from roideploy_export._detectors.wrappers import explain_wrapper, named_inside, unwrap
 from roideploy_export._graph import nodes
 from roideploy_export._graph.model_file import save_model
@@ -32,9 +28,7 @@ from roideploy_export._passes.end_to_end import EndToEndPass, expect_opset
 from roideploy_export._passes.half import HalfPrecisionPass
 from roideploy_export._passes.portable import PortablePass
 from roideploy_export._torch.borrow import borrowed
-from roideploy_export._torch.flat import Dynamic, Flat
-from roideploy_export._torch.runner import ModuleRunner
-from roideploy_export._torch.trace import EXPORTERS, has_torchscript, trace
+from roideploy_export._torch.flat import Dynamic
 from roideploy_export._torch.weights import expect_no_nan
 
 
@@ -79,59 +73,6 @@ def _expect_deployable(model: ir.Model) -> None:
             )
 
 
-# From the file and the tolerance to what was compared, and the largest difference.
-Check = Callable[[Path, float], tuple[Tally, float | None]]
-
-
-def _trace_module(
-    model: nn.Module,
-    args: Any,
-    dynamic: Dynamic,
-    output_names: Sequence[str] | None,
-    exporter: str,
-    opset: int,
-) -> tuple[ir.Model, Check]:
-    flat = Flat(model, args).eval()
-    axes = flat.dynamic_axes(dynamic)
-    original = ModuleRunner(flat)
-    names = list(original(original.example))
-    if output_names is not None and len(output_names) != len(names):
-        raise ValueError(
-            f"got {len(output_names)} output_names, but the model returns {len(names)} tensors"
-        )
-    graph = trace(flat, flat.example, axes, output_names or names, exporter, opset)
-
-    def check(path: Path, tolerance: float) -> tuple[Tally, float | None]:
-        exported = SessionRunner(path, [CPU])
-        tally = check_module(original, exported, original.example, axes, tolerance)
-        return tally, None if tally.is_empty else tally.largest
-
-    return graph, check
-
-
-def _trace_detector(
-    adapter: Adapter,
-    model: nn.Module,
-    config: Any,
-    args: Any,
-    trim: bool,
-    class_names: Sequence[str] | None,
-    exporter: str,
-    opset: int,
-) -> tuple[ir.Model, Check]:
-    if (dtype := next(model.parameters()).dtype) != torch.float32:
-        raise ValueError(
-            f"the detector is {dtype}: give it in float32, and ask for fp16 in the export"
-        )
-    config = adapter.configure(model, config, Limits())
-    description = adapter.describe(model, config, class_names)
-    examples = example_photos(args, description.settings.photo_channels, description.white)
-    with adapter.patches():
-        graph = trace_detector(description, exporter, opset, trim)
-    reference = functools.partial(adapter.run_reference, model, config)
-    return graph, functools.partial(check_detector, description, reference, examples)
-
-
 def _expect_stock_logic(adapter: Adapter, model: nn.Module) -> None:
     if overrides := adapter.overrides(model):
         raise ValueError(
@@ -141,14 +82,19 @@ def _expect_stock_logic(adapter: Adapter, model: nn.Module) -> None:
         )
 
 
-def _usable_exporter(exporter: str, model: nn.Module) -> str:
-    if exporter not in EXPORTERS:
-        raise ValueError(f"exporter is {exporter!r}, but must be 'dynamo' or 'torchscript'")
-    if exporter == "dynamo" and has_torchscript(model):
-        message = "the model holds TorchScript, so the torchscript exporter is used"
-        warnings.warn(message, stacklevel=1)
-        return "torchscript"
-    return exporter
+def _note_hidden_detector(model: nn.Module, args: Any) -> None:
+    """With example inputs, a module that holds a detector is exported as any other is."""
+    if advice := explain_wrapper(model):
+        if args is None:
+            raise ValueError(advice)
+        warnings.warn(f"roideploy.Detector will not open this file: {advice}", stacklevel=1)
+
+
+def _only_for_detectors(subject: str, model: nn.Module) -> ValueError:
+    return ValueError(
+        f"{subject} only for an R-CNN of {', '.join(FRAMEWORKS)}, "
+        f"and the model is a {type(model).__name__}"
+    )
 
 
 def export(
@@ -237,7 +183,7 @@ def export(
     if not (dynamic or output_names):
         model = unwrap(model)
     model = named_inside(model, dynamic or ())
-    exporter, opset = _usable_exporter(exporter, model), int(opset)
+    exporter, opset = usable_exporter(exporter, model), int(opset)
     class_names = None if class_names is None else [str(name) for name in class_names]
     if check:
         require("onnxruntime")
@@ -245,33 +191,25 @@ def export(
     adapter = adapter_for(model)
     if adapter and not allow_overrides:
         _expect_stock_logic(adapter, model)
-    if not adapter and (advice := explain_wrapper(model)):
-        if args is None:
-            raise ValueError(advice)
-        warnings.warn(f"roideploy.Detector will not open this file: {advice}", stacklevel=1)
     if adapter and (dynamic or output_names):
         raise ValueError(
             "a detector's dynamic axes and output names are fixed, and cannot be given"
         )
-    if not adapter and (trim or class_names or config is not None):
-        raise ValueError(
-            f"trim, class names and a config are only for an R-CNN of {', '.join(FRAMEWORKS)}, "
-            f"and the model is a {type(model).__name__}"
-        )
-    if end_to_end and not adapter:
-        raise ValueError(
-            f"end to end is only for an R-CNN of {', '.join(FRAMEWORKS)}, "
-            f"and the model is a {type(model).__name__}"
-        )
+    if not adapter:
+        _note_hidden_detector(model, args)
+        if trim or class_names or config is not None:
+            raise _only_for_detectors("trim, class names and a config are", model)
+        if end_to_end:
+            raise _only_for_detectors("end to end is", model)
     if end_to_end:
         expect_opset(opset)
     with files.staged(path) as draft, borrowed(model):
         if adapter:
-            graph, compare = _trace_detector(
+            graph, compare = traced_detector(
                 adapter, model, config, args, trim, class_names, exporter, opset
             )
         else:
-            graph, compare = _trace_module(
+            graph, compare = traced_module(
                 model, args, dynamic or {}, output_names, exporter, opset
             )
         _expect_deployable(graph)

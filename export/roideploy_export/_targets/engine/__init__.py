@@ -2,19 +2,13 @@
 
 import contextlib
 import dataclasses
-import importlib.util
-import json
 import os
 import shutil
-import signal
-import subprocess
-import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
@@ -27,9 +21,8 @@ from roideploy_export._graph import model_file, nodes
 from roideploy_export._io import files
 from roideploy_export._passes.portable import lowered_nodes
 from roideploy_export._targets.engine.capabilities import choose_capabilities
+from roideploy_export._targets.engine.launch import Progress, run_worker
 from roideploy_export._targets.engine.ranges import Range, Shape, check_ranges, detector_ranges
-
-Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)
@@ -49,58 +42,6 @@ class EngineReport:
     inputs: dict[str, tuple[str, list[int]]]
     outputs: dict[str, tuple[str, list[int]]]
     compute_capabilities: tuple[int, ...] = ()
-
-
-def _environment(scratch: Path) -> dict[str, str]:
-    """RTX's parser opens libtensorrt_rtx.so, which its wheel lacks, and aborts without it."""
-    environment = dict(os.environ)
-    libraries = importlib.util.find_spec("tensorrt_rtx_libs")
-    if libraries and libraries.origin:
-        for library in Path(libraries.origin).parent.glob("libtensorrt_rtx.so.?"):
-            (scratch / "libtensorrt_rtx.so").symlink_to(library)
-        folders = (str(scratch), environment.get("LD_LIBRARY_PATH"))
-        environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
-    return environment
-
-
-def _run_worker(job: Mapping[str, Any], scratch: Path, progress: Progress | None) -> Any:
-    reading, writing = os.pipe()
-    # With `-m`, a file in the user's folder could stand in for one of the worker's imports.
-    command = [sys.executable, str(Path(__file__).with_name("worker.py")), str(writing)]
-    last: dict[str, Any] = {}
-    with open(reading) as messages, (scratch / "log").open("w+", errors="replace") as log:
-        try:
-            worker = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=[writing],
-                env=_environment(scratch),
-                text=True,
-            )
-        finally:
-            os.close(writing)
-        try:
-            assert worker.stdin is not None
-            with contextlib.suppress(BrokenPipeError), worker.stdin:
-                json.dump(job, worker.stdin)
-            for line in messages:
-                last = json.loads(line) if line.endswith("\n") else {}
-                if progress and "progress" in last:
-                    progress(*last["progress"])
-            worker.wait()
-        finally:
-            worker.kill()
-            worker.wait()
-        log.seek(0)
-        said = log.read().strip().splitlines()[-1:]
-    if "done" in last:
-        return last["done"]
-    code = worker.returncode
-    how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-    crash = ": ".join([f"TensorRT crashed while it built the engine ({how})", *said])
-    raise RuntimeError(last.get("error", crash))
 
 
 def _expect_for_tensorrt(graph: ir.Model) -> None:
@@ -218,7 +159,7 @@ def build_engine(
             "compute_capabilities": targets,
             "metadata": dict(graph.metadata_props),
         }
-        version, dropped, *ends = _run_worker(job, Path(folder), progress)
+        version, dropped, *ends = run_worker(job, Path(folder), progress)
         # An engine that took minutes is not lost for the sake of a cache.
         with contextlib.suppress(OSError), files.staged(cache) as cache_draft:
             shutil.copyfile(new_cache, cache_draft)
