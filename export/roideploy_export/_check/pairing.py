@@ -13,7 +13,7 @@ from roideploy_export._check.tensors import outliers, widened
 Detections = Mapping[str, Array]
 
 # A box is decoded from an anchor or a proposal, so a tiny one has the rounding of a larger one.
-_LEAST_SIDE = 32
+_MIN_SIDE = 32
 _ANGLE_UNITS = 2  # which turn a box's ends by as much as its sides may change
 
 
@@ -34,7 +34,7 @@ def distances(expected: Detections, found: Detections, tolerance: float) -> Arra
     boxes, others = (rows["boxes"].astype(np.float32) for rows in (expected, found))
     unit = max(tolerance, 1e-30)
     # Boxes that run from 0 to 1 are measured against the picture.
-    least_side = _LEAST_SIDE if np.abs(boxes).max(initial=0) > 2 else 0.1
+    least_side = _MIN_SIDE if np.abs(boxes).max(initial=0) > 2 else 0.1
     slack = unit * (np.abs(sides(boxes)).max(1, keepdims=True) + least_side)
     gaps: Array = np.zeros((len(boxes), len(others)), np.float32)
     for column in range(boxes.shape[1]):

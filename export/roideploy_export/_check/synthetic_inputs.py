@@ -29,22 +29,18 @@ def _kind(value: ir.Value) -> str:
     assert value.dtype is not None
     axes = list(value.shape)
     if not value.dtype.is_floating_point():
-        return (
-            "indices"
-            if len(axes) == 1 and value.dtype.is_integer()
-            else "image"
-            if len(axes) > 2
-            else "other"
-        )
+        if len(axes) == 1 and value.dtype.is_integer():
+            return "indices"
+        return "image" if len(axes) > 2 else "other"
     if _read_by(value, "DeformPSRoIPool", 2):
         return "offsets"
     if (len(axes) == 2 and axes[1] in (4, 5, 6)) or (len(axes) == 3 and axes[2] == 4):
         return "boxes"
     if _read_by(value, "PaddedNMSRotated", 0):
         return "boxes"
-    return (
-        "image" if len(axes) in (3, 4) and axes[-3] == 3 else "map" if len(axes) == 4 else "other"
-    )
+    if len(axes) in (3, 4) and axes[-3] == 3:
+        return "image"
+    return "map" if len(axes) == 4 else "other"
 
 
 def _finest_scale(model: ir.Model) -> float:
@@ -61,17 +57,13 @@ def random_boxes(
 ) -> Array:
     """From a twentieth of the picture to most of it."""
     rows = (*shape[:-1], 2)
-    size = (
-        extent
-        * np.exp(random.uniform(math.log(0.05), math.log(0.9), (*shape[:-1], 1)))
-        * random.uniform(0.7, 1, rows)
-    )
+    share = np.exp(random.uniform(math.log(0.05), math.log(0.9), (*shape[:-1], 1)))
+    size = extent * share * random.uniform(0.7, 1, rows)
     start = random.uniform(0, 1, rows) * (extent - size)
     index = random.integers(0, images, (*shape[:-1], 1))
     if shape[-1] == 6:
-        return np.concatenate(
-            [index, start + size / 2, size, random.uniform(-1.5, 1.5, index.shape)], -1
-        )
+        angles = random.uniform(-1.5, 1.5, index.shape)
+        return np.concatenate([index, start + size / 2, size, angles], -1)
     return np.concatenate([index, start, start + size], -1)[..., -shape[-1] :]
 
 
@@ -85,11 +77,11 @@ def _shapes(inputs: list[ir.Value]) -> dict[ir.Value, list[int]]:
             usual = {"image": _IMAGE_SIDE, "map": _MAP_SIDE}.get(kind, 1) if n >= rank - 2 else 1
             if (kind, n) in (("indices", 0), ("offsets", 0), ("boxes", rank - 2)):
                 usual = _BOXES
-            shape.append(
-                axis
-                if isinstance(axis, int) and axis >= 0
-                else named.setdefault(getattr(axis, "value", None) or (value, n), usual)
-            )
+            if isinstance(axis, int) and axis >= 0:
+                shape.append(axis)
+            else:  # axes of one name get one length
+                name = getattr(axis, "value", None) or (value, n)
+                shape.append(named.setdefault(name, usual))
         shapes[value] = shape
     return shapes
 
@@ -104,25 +96,17 @@ def synthetic_inputs(model: ir.Model) -> dict[str, Array]:
         ):
             raise ValueError(f"cannot make up the input {value.name}: add --example FILE.npz")
     if settings := Settings.from_metadata(model.metadata_props):
-        return prepare(
-            settings,
-            [photos.synthetic_photo(480, 640, settings.photo_channels)],
-            np.dtype(np.float32),
-        )
-
+        photo = photos.synthetic_photo(480, 640, settings.photo_channels)
+        return prepare(settings, [photo], np.dtype(np.float32))
     random, shapes = np.random.default_rng(0), _shapes(inputs)
     maps = [shapes[value] for value in inputs if _kind(value) in ("image", "map")]
     largest = max(
         maps, key=lambda shape: shape[-2] * shape[-1], default=[1, 1, _MAP_SIDE, _MAP_SIDE]
     )
     # Boxes are in an image's pixels, which a feature map is a fraction of.
-    direct = any(
-        node.op_type.lower().count("roi")
-        for v in inputs
-        if shapes[v] is largest
-        for node in v.consumers()
-    )
-    extent = np.array(largest[:-3:-1]) / (_finest_scale(model) if direct or largest[-3] != 3 else 1)
+    readers = (node for value in inputs if shapes[value] is largest for node in value.consumers())
+    is_map = largest[-3] != 3 or any("roi" in node.op_type.lower() for node in readers)
+    extent = np.array([largest[-1], largest[-2]]) / (_finest_scale(model) if is_map else 1)
     images = max(largest[0] if len(largest) == 4 else 1, 1)
 
     def make(value: ir.Value, shape: list[int], dtype: np.dtype[Any]) -> Array:
@@ -130,17 +114,13 @@ def synthetic_inputs(model: ir.Model) -> dict[str, Array]:
         if _read_by(value, "PaddedNMSRotated", 0):
             return random_boxes(random, [*shape[:-1], 6], extent, images)[..., 1:]
         if kind == "boxes":
-            return random_boxes(
-                random, shape, np.ones(2) if _read_by(value, "CropAndResize", 1) else extent, images
-            )
+            is_normalised = _read_by(value, "CropAndResize", 1)
+            return random_boxes(random, shape, np.ones(2) if is_normalised else extent, images)
         if kind == "indices":
             return random.integers(0, images, shape)
         if kind == "image":
-            pixels = (
-                photos.synthetic_photo(shape[-2], shape[-1], math.prod(shape[:-2]))
-                .transpose(2, 0, 1)
-                .reshape(shape)
-            )
+            photo = photos.synthetic_photo(shape[-2], shape[-1], math.prod(shape[:-2]))
+            pixels = photo.transpose(2, 0, 1).reshape(shape)
             return pixels if dtype.kind in "iu" else pixels / 255
         return np.ones(shape) if dtype.kind in "biu" else random.standard_normal(shape)
 

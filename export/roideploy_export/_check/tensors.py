@@ -13,10 +13,10 @@ Arrays = Mapping[str, Array]
 TOLERANCE, TF32_TOLERANCE, HALF_TOLERANCE = 1e-3, 5e-3, 2e-2
 
 # A smaller output may be all rounding, so it gets the tolerance of one this large.
-_LEAST_SCALE = 1e-2
+_MIN_SCALE = 1e-2
 # A last axis this short may hold a box beside a score. One this long may still hold a box.
-_FEW_COLUMNS, _MOST_COLUMNS = 8, 128
-_MOST_SAMPLES = 100_000
+_FEW_COLUMNS, _MAX_COLUMNS = 8, 128
+_MAX_SAMPLES = 100_000
 
 
 class MismatchError(RuntimeError):
@@ -62,7 +62,7 @@ def tolerance_for(given: float | None, half: bool, tf32: bool = False) -> float:
 def _typical(magnitudes: Array) -> float:
     """Large, but not an outlier. Zeros are often padding, and do not count."""
     present = magnitudes[magnitudes > 0]
-    sample = present[:: present.size // _MOST_SAMPLES + 1]
+    sample = present[:: present.size // _MAX_SAMPLES + 1]
     return float(np.quantile(sample, 0.9, method="lower")) if sample.size else 0.0
 
 
@@ -74,12 +74,12 @@ def allowances(expected: Array, tolerance: float) -> Array:
     magnitudes = np.abs(expected)
     scale: float | Array = _typical(magnitudes)
     columns = expected.shape[-1] if expected.ndim else 1
-    if expected.size and columns <= _MOST_COLUMNS:
+    if expected.size and columns <= _MAX_COLUMNS:
         least = min(scale, 1.0) if columns <= _FEW_COLUMNS and expected.ndim <= 3 else scale
         table = magnitudes.reshape(-1, columns)
         by_column = np.array([_typical(column) for column in table.T], magnitudes.dtype)
         scale = np.maximum(by_column, least).reshape(expected.shape[-1:])
-    allowed: Array = tolerance * (magnitudes + np.maximum(scale, _LEAST_SCALE))
+    allowed: Array = tolerance * (magnitudes + np.maximum(scale, _MIN_SCALE))
     return allowed
 
 

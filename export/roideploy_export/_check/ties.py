@@ -16,12 +16,12 @@ from roideploy_export._check.tensors import Arrays, allowances, is_exact, outlie
 
 Run = Callable[[Arrays], Arrays]
 
-_MOST_RUNS = 48
+_MAX_RUNS = 48
 _PATIENCE = 16  # runs in a row that explain nothing more
 # Rows should drift by these multiples of what they differ between the two runs, and within these
 # shares of the tolerance.
 _AIMED_MULTIPLES = (2, 4, 1)
-_LEAST_DRIFT, _MOST_DRIFT = 0.01, 0.4
+_MIN_DRIFT, _MAX_DRIFT = 0.01, 0.4
 _SAME_OBJECT_IOU = 0.5
 
 
@@ -115,14 +115,14 @@ def explain_rows(
     A mask or a heat map follows its box. So it may differ by twice as much as it then moves.
     """
     random, size, last_success = np.random.default_rng(0), tolerance / 32, 0
-    seen_drift = max(_drift(expected, found, tolerance) or 0, _LEAST_DRIFT)
-    for n in range(_MOST_RUNS):
+    seen_drift = max(_drift(expected, found, tolerance) or 0, _MIN_DRIFT)
+    for n in range(_MAX_RUNS):
         before = len(left)
         if not before or n - last_success > _PATIENCE:
             break
         nudged = run(_nudged(feeds, size, random))
         drift = _drift(expected, nudged, tolerance)
-        if drift is None or drift < min(8 * seen_drift, _MOST_DRIFT):
+        if drift is None or drift < min(8 * seen_drift, _MAX_DRIFT):
             with_first, with_second = (pair(rows, nudged, tolerance) for rows in (expected, found))
             # A row that has only moved, or has made way for one that the second run lacks, stays.
             strays = np.intersect1d(with_first.extra, with_second.extra)
@@ -132,7 +132,7 @@ def explain_rows(
             moves = unlike_partners(expected, nudged, with_first, tolerance / 4)
             left.unlike = {k: gap for k, gap in left.unlike.items() if gap > 2 * moves.get(k, 0)}
         if drift is not None:
-            aim = min(_AIMED_MULTIPLES[n % len(_AIMED_MULTIPLES)] * seen_drift, _MOST_DRIFT / 2)
+            aim = min(_AIMED_MULTIPLES[n % len(_AIMED_MULTIPLES)] * seen_drift, _MAX_DRIFT / 2)
             size = min(size * float(np.clip(aim / max(drift, 1e-9), 1 / 8, 4)), tolerance)
         if len(left) < before:
             last_success = n

@@ -28,6 +28,12 @@ class Listener(Protocol):
     def not_compared(self, reason: Exception) -> None: ...
 
 
+def _expect_readable(model: ir.Model, examples: Sequence[str]) -> None:
+    """Before any work, and even where nothing will be run. They may be too many to keep."""
+    for _ in read_examples(model, examples):
+        pass
+
+
 def _verify(
     model: ir.Model,
     names: tuple[str, str],
@@ -39,13 +45,13 @@ def _verify(
     try:
         first = Contestant(names[0], open_model(names[0], [CPU]))
         if not examples:
-            made_up = synthetic_inputs(model)
-            first.run(made_up)
+            synthetic = synthetic_inputs(model)
+            first.run(synthetic)
     except (ImportError, ValueError, CannotRunError) as error:
         listener.not_compared(error)
         return
     second = Contestant(names[1], open_model(draft, [CPU]))
-    inputs = read_examples(model, examples) if examples else [(None, made_up)]
+    inputs = read_examples(model, examples) if examples else [(None, synthetic)]
     comparison = compare_and_time(
         first, second, inputs, tolerance_for(tolerance, has_halves(model))
     )
@@ -68,8 +74,7 @@ def convert(
     data = data_files(model)
     for written in (output, f"{output}.data"):
         expect_distinct(written, source, *examples, *data)
-    for _ in read_examples(model, examples):
-        pass  # a wrong one is an error even where nothing will be run
+    _expect_readable(model, examples)
     conversion, lowering = ConvertPass(), PortablePass()
     modified = conversion(model).modified
     changes = conversion.changes

@@ -31,8 +31,6 @@ class GridAnchors:
         along_x, along_y = (
             torch.tensor(v, device=grid.device) for v in (holds_x, [0, *holds_x[:-1]])
         )
-        down, across = (
-            positions(2)[:, None, None, None] * along_y,
-            positions(3)[:, None, None] * along_x,
-        )
+        down = positions(2)[:, None, None, None] * along_y
+        across = positions(3)[:, None, None] * along_x
         return (down + across + anchors.to(along_x)).reshape(-1, len(holds_x))

@@ -71,25 +71,26 @@ class DetectorGraph(nn.Module):
         network = self.description.proposal_network
         levels = []
         for level, (logits, moves) in enumerate(zip(objectness, deltas, strict=True)):
-            best, indices, exists = top_k(logits.permute(0, 2, 3, 1).flatten(1), network.top_k)
+            by_anchor = logits.permute(0, 2, 3, 1).flatten(1)
+            top, indices, exists = top_k(by_anchor, network.top_k)
             columns = int(moves.shape[1] // logits.shape[1])
             moves = moves.permute(0, 2, 3, 1).reshape(images.shape[0], -1, columns)
             anchors = network.anchors(level, images, logits)[indices]
             groups = torch.where(exists, level, -1).int()
-            levels.append((best, gather(moves, indices), anchors, groups))
-        best, moves, anchors, groups = (torch.cat(parts, 1) for parts in zip(*levels, strict=True))
+            levels.append((top, gather(moves, indices), anchors, groups))
+        top, moves, anchors, groups = (torch.cat(parts, 1) for parts in zip(*levels, strict=True))
         boxes = network.kind.decode(moves, anchors)
         if network.selection.finite_only:
-            groups = torch.where(is_finite(boxes, best), groups, -1)
-        candidates = Rows(network.kind.clip(boxes, sizes), network.score(best), groups)
+            groups = torch.where(is_finite(boxes, top), groups, -1)
+        candidates = Rows(network.kind.clip(boxes, sizes), network.score(top), groups)
         return select(network.kind, network.selection, candidates)
 
     def _best_class(self, logits: Tensor, deltas: Tensor) -> Tensor:
         """From deltas [B,R,C or 1,D] to [B,R,D]."""
         if int(deltas.shape[2]) == 1:
             return deltas[:, :, 0]
-        best = self.description.class_scores([logits]).argmax(2)
-        return deltas.gather(2, best[..., None, None].expand(-1, -1, 1, deltas.shape[3]))[:, :, 0]
+        labels = self.description.class_scores([logits]).argmax(2)
+        return deltas.gather(2, labels[..., None, None].expand(-1, -1, 1, deltas.shape[3]))[:, :, 0]
 
     def detect(
         self,

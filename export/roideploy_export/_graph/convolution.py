@@ -48,14 +48,14 @@ class Writer(Generic[V]):
     def _sample(self, operands: Operands[V], attributes: dict[str, int]) -> V:
         return self.sampler(operands.features, operands.offsets, operands.mask, **attributes)
 
-    def _take(self, value: V, axis: int, wanted: range, length: int) -> V:
+    def _gather(self, value: V, axis: int, wanted: range, length: int) -> V:
         if len(wanted) == length:
             return value
         return self.standard("Gather", value, self.integers(list(wanted)), axis=axis)
 
     def _dense(self, convolution: Convolution, part: Part, operands: Operands[V]) -> V:
         """Rows of samples times a constant matrix, which hosts pack once and can quantise."""
-        weight = self._take(operands.weight, 1, part.channels, convolution.channels)
+        weight = self._gather(operands.weight, 1, part.channels, convolution.channels)
         weight = self.standard("Transpose", weight, perm=[2, 3, 1, 0])
         matrix = self.standard("Reshape", weight, self.integers([-1, len(part.filters)]))
         rows = self._sample(operands, convolution.attributes(part, channels_last=True))
@@ -63,7 +63,7 @@ class Writer(Generic[V]):
 
     def _grouped(self, convolution: Convolution, part: Part, operands: Operands[V]) -> V:
         weight, *bias = (
-            self._take(value, 0, part.filters, convolution.weight_shape[0])
+            self._gather(value, 0, part.filters, convolution.weight_shape[0])
             for value in (operands.weight, operands.bias)
             if value is not None
         )

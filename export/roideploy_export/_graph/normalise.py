@@ -9,7 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 _LONG_DOMAIN = "ai.onnx"  # the standard operators', which is mostly spelt ""
-_MOST_DENSE_BYTES = 2**30
+_MAX_DENSE_BYTES = 2**30
 
 
 def _dense(sparse: onnx.SparseTensorProto, folder: Path) -> onnx.TensorProto:
@@ -17,7 +17,7 @@ def _dense(sparse: onnx.SparseTensorProto, folder: Path) -> onnx.TensorProto:
     values, indices = (
         numpy_helper.to_array(tensor, str(folder)) for tensor in (sparse.values, sparse.indices)
     )
-    if math.prod(shape) * values.itemsize > _MOST_DENSE_BYTES:
+    if math.prod(shape) * values.itemsize > _MAX_DENSE_BYTES:
         raise ValueError(f"the sparse tensor {name} would take more than 1 GB as a dense one")
     dense = np.zeros(shape, values.dtype)
     try:

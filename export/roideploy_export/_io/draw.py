@@ -34,19 +34,16 @@ def draw(
     image: Array, found: Mapping[str, Any], threshold: float, name_of: Callable[[int], str]
 ) -> Image.Image:
     """The masks are run lengths. Of a photo with other channels than RGB, the first are shown."""
-    picture = Image.fromarray(image[..., :3] if image.shape[2] >= 3 else image[..., 0]).convert(
-        "RGB"
-    )
+    shown = image[..., :3] if image.shape[2] >= 3 else image[..., 0]
+    picture = Image.fromarray(shown).convert("RGB")
     rows = np.flatnonzero(found["scores"] >= threshold)[::-1]  # the best one goes on top
     for n in rows if "masks" in found else ():
         left, columns = covered_columns(found["masks"][n])
         if (used := np.flatnonzero(columns.any(1))).size:
             opacity = Image.fromarray(columns[used[0] : used[-1] + 1] * _MASK_OPACITY)
             picture.paste(_colour(n), (left, int(used[0])), opacity)
-    pen, line = (
-        ImageDraw.Draw(picture),
-        max(2, min(max(picture.size), 3 * min(picture.size)) // 400),
-    )
+    extent = min(max(picture.size), 3 * min(picture.size))  # a strip gets thinner lines
+    pen, line = ImageDraw.Draw(picture), max(2, extent // 400)
     for n in rows:
         x1, y1 = _outline(pen, found, n, line)
         for x, y, _ in found["keypoints"][n].tolist() if "keypoints" in found else ():

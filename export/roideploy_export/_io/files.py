@@ -87,11 +87,8 @@ def expect_file(path: StrPath, what: str) -> Path:
 def expect_distinct(output: StrPath, *inputs: StrPath | None) -> None:
     """However they are spelt, also through a link or a folder that is not there yet."""
     target = os.path.realpath(output)
-    for given in inputs:
-        if (
-            given
-            and os.path.exists(target)
-            and os.path.exists(given)
-            and os.path.samefile(target, given)
-        ):
+    if not os.path.exists(target):
+        return
+    for given in filter(None, inputs):
+        if os.path.exists(given) and os.path.samefile(target, given):
             raise ValueError(f"the output {output} is also an input: choose another name")

@@ -121,10 +121,8 @@ def noting_torchscript_branches() -> Iterator[list[str]]:
 def _is_pytorchs(frame: FrameType) -> bool:
     """PyTorch 2.9 also repeats its own assumptions, in a function that it generates."""
     code = frame.f_code
-    return code.co_filename.startswith(_TRUSTED) or (code.co_filename, code.co_name) == (
-        "<string>",
-        "_",
-    )
+    is_generated = (code.co_filename, code.co_name) == ("<string>", "_")
+    return is_generated or code.co_filename.startswith(_TRUSTED)
 
 
 def _is_known(value: Any) -> bool:

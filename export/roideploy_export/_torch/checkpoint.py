@@ -18,7 +18,7 @@ from roideploy_export._io.files import StrPath, expect_file
 from roideploy_export._torch.pickled_arrays import PickledArray, numpy_stand_in
 
 _REBUILDERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3")
-_MOST_DEPTH = 32
+_MAX_DEPTH = 32
 
 
 class _TorchScriptError(Exception):
@@ -122,7 +122,7 @@ def _entries(content: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tu
     if isinstance(content, Tensor) or (path and path[-1].endswith("_extra_state")):
         yield ".".join(path), content
     elif isinstance(content, Mapping | list | tuple):
-        if id(content) in seen or len(path) > _MOST_DEPTH:
+        if id(content) in seen or len(path) > _MAX_DEPTH:
             return
         seen.add(id(content))
         for key, value in content.items() if isinstance(content, Mapping) else enumerate(content):

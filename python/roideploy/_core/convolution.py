@@ -51,8 +51,8 @@ class Convolution:
         filters, group_channels, height, width = self.weight_shape
         unit = _BLOCK if self.groups == 1 else group_channels
         units = -(-self.channels // unit)
-        most = max(_SAMPLES_PER_CHANNEL * units // (height * width), 1)
-        count = -(-units // most)
+        max_units = max(_SAMPLES_PER_CHANNEL * units // (height * width), 1)
+        count = -(-units // max_units)
         parts = []
         for index in range(count):
             first, end = (units * n // count for n in (index, index + 1))

@@ -7,7 +7,7 @@ from pathlib import Path
 from roideploy._core import device, native
 from roideploy._core.libraries import library_path
 
-_LEAST_DRIVERS = {12: 525, 13: 580}  # for each major release of CUDA
+_MIN_DRIVERS = {12: 525, 13: 580}  # for each major release of CUDA
 
 _FAT_BINARY = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # the start of nvcc's container
 _ENTRY = struct.Struct("<H2xIQ10xH")  # its kind, two sizes, and its major version
@@ -31,7 +31,7 @@ def cuda_release() -> int | None:
 
 
 def least_driver() -> int | None:
-    return _LEAST_DRIVERS.get(cuda_release() or 0)
+    return _MIN_DRIVERS.get(cuda_release() or 0)
 
 
 def why_kernels_fail(ordinal: int = 0) -> str | None:

@@ -48,9 +48,8 @@ def decode_tiff(file: IO[bytes]) -> Raster | None:
 
     with tifffile.TiffFile(file) as tiff:
         every: list[Any] = list(tiff.pages)
-        if not (
-            pages := [page for page in every if not page.subfiletype & _PREVIEW_OR_MASK] or every
-        ):
+        pages = [page for page in every if not page.subfiletype & _PREVIEW_OR_MASK] or every
+        if not pages:
             raise ValueError("it has no pages")
         page = pages[0]
         space = getattr(page.photometric, "name", str(page.photometric))

@@ -84,10 +84,8 @@ def _in_huge_pages(tensor: Tensor) -> Tensor:
     """A large tensor is fresh memory, whose page faults would take longer than the pooling."""
     if tensor.nbytes >= 2 * _HUGE_PAGE and tensor.is_cpu:
         skip = -tensor.data_ptr() % _HUGE_PAGE
-        start, size = (
-            ctypes.c_void_p(tensor.data_ptr() + skip),
-            ctypes.c_size_t((tensor.nbytes - skip) & -_HUGE_PAGE),
-        )
+        start = ctypes.c_void_p(tensor.data_ptr() + skip)
+        size = ctypes.c_size_t((tensor.nbytes - skip) & -_HUGE_PAGE)
         _LIBC.madvise(start, size, mmap.MADV_HUGEPAGE)  # only advice, so a refusal is no error
     return tensor
 

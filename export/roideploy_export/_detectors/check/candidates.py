@@ -14,7 +14,7 @@ from roideploy_export._detectors.description import BoxKind, Description
 from roideploy_export._detectors.reference import Stages
 
 # Scores near 0 are rounded more finely than those near 1, down to about this size.
-_LEAST_SCORE = 0.05
+_MIN_SCORE = 0.05
 _NUDGE = 1e-4  # of a delta, which moves a box by some roundings
 
 
@@ -74,7 +74,7 @@ def _decoded(
 
 
 def _score_slack(scores: Array, precision: float) -> Array:
-    slack: Array = precision * np.sqrt(np.abs(scores) + _LEAST_SCORE**2)
+    slack: Array = precision * np.sqrt(np.abs(scores) + _MIN_SCORE**2)
     return slack
 
 

@@ -17,7 +17,7 @@ from roideploy._photos import as_pixels
 from roideploy_export._io.photos import photos_at, synthetic_photo
 
 _STRIP = 12  # pixels across, once it is resized
-_MOST_ASPECT = 3  # a greatest side beyond that many least ones stands for no limit
+_MAX_ASPECT = 3  # a greatest side beyond that many least ones stands for no limit
 
 
 @dataclass(frozen=True)
@@ -79,14 +79,14 @@ def _reshaped(photo: Array, height: float, width: float) -> Array:
 def cases(settings: Settings, examples: Sequence[Array]) -> Iterator[Case]:
     """The examples, and the extremes of what the resizing can be given and can give."""
     short = min(settings.fixed_size or (settings.min_size, settings.max_size))
-    long = max(settings.fixed_size or (min(settings.max_size, _MOST_ASPECT * short),))
-    made_up = synthetic_photo(640, 640, settings.photo_channels)
-    source = max(examples, key=lambda photo: min(photo.shape[:2]), default=made_up)
+    long = max(settings.fixed_size or (min(settings.max_size, _MAX_ASPECT * short),))
+    synthetic = synthetic_photo(640, 640, settings.photo_channels)
+    source = max(examples, key=lambda photo: min(photo.shape[:2]), default=synthetic)
     # It comes first, since a framework may learn its scales from the first photo that it sees.
     yield Case("a large, wide picture", [_reshaped(source, 1.3 * short, 1.3 * long)])
     for n, photo in enumerate(examples):
         yield Case(f"example {n + 1}" if len(examples) > 1 else "the example", [photo], True)
-    tall, small = _reshaped(source, long, short), _reshaped(made_up, short / 2, short / 2)
+    tall, small = _reshaped(source, long, short), _reshaped(synthetic, short / 2, short / 2)
     yield Case("a batch of a tall picture and a small one", [tall, small])
     yield Case("a wide strip", [_reshaped(source, _STRIP, long)])
     yield Case("a tall strip", [_reshaped(source, long, _STRIP)])

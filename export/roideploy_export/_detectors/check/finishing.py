@@ -18,7 +18,7 @@ Rows = Mapping[str, Array]
 _RESULTS = "the results in the photo's pixels"
 # An end-to-end graph follows only the highest peaks of a first look. In a map of noise, it may
 # then take a peak that is lower by this share of the map's range, for this share of the points.
-_LOWER_PEAK, _MOST_LOWER_PEAKS = 0.05, 0.02
+_LOWER_PEAK, _MAX_LOWER_PEAKS = 0.05, 0.02
 
 
 class _Peaks:
@@ -156,6 +156,6 @@ def compare_finishing(
             wanted = {**wanted, "corners": finish(settings, row, original)["corners"]}
         yield from comparer.compare(row, finished, wanted, by_graph is not None)
     points = expected["keypoints"][..., 0].size if "keypoints" in expected else 0
-    if comparer.lower_peaks > (0 if by_graph is None else 1 + _MOST_LOWER_PEAKS * points):
+    if comparer.lower_peaks > (0 if by_graph is None else 1 + _MAX_LOWER_PEAKS * points):
         fault = f"have {comparer.lower_peaks} of {points} keypoints off their heat maps' peaks"
         yield Difference(_RESULTS, points, math.inf, fault=fault)

@@ -50,9 +50,8 @@ def unchanged(value: Value, *casts: ir.DataType) -> ir.Value:
     """Goes back through nodes that change nothing, and through casts to these types."""
     while is_op(value, "Identity", "Cast", "Concat"):
         node = made_by(value, "Identity", "Cast", "Concat")
-        if len(node.inputs) > 1 or (
-            node.op_type == "Cast" and attribute(node, "to", 0) not in casts
-        ):
+        changes_type = node.op_type == "Cast" and attribute(node, "to", 0) not in casts
+        if len(node.inputs) > 1 or changes_type:
             break
         value = node.inputs[0]
     expect(value is not None)
@@ -63,10 +62,7 @@ def unchanged(value: Value, *casts: ir.DataType) -> ir.Value:
 def parts(value: Value, axis: int) -> Sequence[ir.Value]:
     """What a matrix or a vector was joined from."""
     value = unchanged(value, ir.DataType.FLOAT)
-    if not is_op(value, "Concat") or attribute(made_by(value, "Concat"), "axis", 0) not in (
-        axis,
-        -axis,
-    ):
+    if not is_op(value, "Concat") or abs(attribute(made_by(value, "Concat"), "axis", 0)) != axis:
         return [value]
     return [unchanged(part, ir.DataType.FLOAT) for part in made_by(value, "Concat").inputs]
 

@@ -156,13 +156,8 @@ def _expect_zeros(value: Value, rois: ir.Value, related: Sequence[Value]) -> Non
         expect(not constant(value).any() and rois.shape and len(constant(value)) == rois.shape[0])
         return
     node = made_by(value, "ConstantOfShape", "Expand")
-    expect(
-        not np.any(
-            constant(node.inputs[0])
-            if node.op_type == "Expand"
-            else np.asarray(attribute(node, "value", 0))
-        )
-    )
+    fill = constant(node.inputs[0]) if node.op_type == "Expand" else attribute(node, "value", 0)
+    expect(not np.asarray(fill).any())
     pending = [node.inputs[-1]]
     while pending:
         value = pending.pop()

@@ -44,9 +44,10 @@ def _fits_half(value: ir.Value) -> bool:
     sizes = np.abs(tensor.numpy())
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     limits = np.finfo(np.float16)
-    return not sizes.size or bool(
-        limits.tiny <= sizes.max() <= limits.max or (sizes.size > 1 and sizes.max() <= limits.max)
-    )
+    if not sizes.size:
+        return True
+    vanishes = sizes.size == 1 and sizes.max() < limits.tiny
+    return bool(sizes.max() <= limits.max and not vanishes)
 
 
 class Precision:

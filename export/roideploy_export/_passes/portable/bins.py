@@ -13,7 +13,7 @@ from roideploy_export._graph.tensor import FLOAT, INT, Length, Tensor, arange, w
 from roideploy_export._passes.portable.arithmetic import Real, divide
 from roideploy_export._passes.portable.table import OFF_THE_MAP, Plane, Table
 
-_LEAST_STEP = 2**20  # elements that one step of the loop may always take
+_MIN_STEP = 2**20  # elements that one step of the loop may always take
 
 
 class Line(NamedTuple):
@@ -118,7 +118,7 @@ def reduce_bins(table: Table, bins: Bins) -> Tensor:
     every, total = _changed(bins, flat), counts.length()
     wanted = (counts > 0).nonzero().length()
     builder = total.builder
-    budget = total.at_least(builder.integers([_LEAST_STEP]) // table.depth.at_least(1))
+    budget = total.at_least(builder.integers([_MIN_STEP]) // table.depth.at_least(1))
 
     def step(start: Tensor, results: Tensor) -> Sequence[Tensor]:
         max_count = builder.integers([counts.slice(start, start + 1), 1]).max(0, keepdims=True)

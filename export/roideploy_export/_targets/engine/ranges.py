@@ -18,16 +18,16 @@ def text_of(shapes: Sequence[Sequence[object]]) -> str:
 
 
 def _flag_for(value: ir.Value) -> str:
-    assert value.shape is not None
-    guesses = (1, 300, 1000) if value.shape.rank() < 3 else (1, 1, 4)
-
-    def guess(which: int) -> list[int]:
-        free = [guesses[which], 1, *[(256, 800, 1344)[which]] * value.shape.rank()]  # type: ignore[union-attr]
-        return [
-            axis if isinstance(axis, int) else free[n] for n, axis in enumerate(value.shape or ())
-        ]
-
-    return f"--shape {value.name}:{text_of([guess(which) for which in range(3)])}"
+    """With guesses for its free axes."""
+    axes = list(value.shape or ())
+    first_lengths = (1, 300, 1000) if len(axes) < 3 else (1, 1, 4)  # of boxes, or of images
+    shapes = []
+    for first, side in zip(first_lengths, (256, 800, 1344), strict=True):
+        guesses = [first, 1, *[side] * len(axes)]
+        shapes.append(
+            [axis if isinstance(axis, int) else guesses[n] for n, axis in enumerate(axes)]
+        )
+    return f"--shape {value.name}:{text_of(shapes)}"
 
 
 def _expect_fit(value: ir.Value, given: Range) -> None:

@@ -10,7 +10,7 @@ from roideploy._core import abi
 from roideploy._core.native import Description, Role, Value
 
 _ALIGNMENT = 256
-_LEAST_SIDE = 14  # a pyramid gives most boxes a side of 14 to 28 cells
+_MIN_SIDE = 14  # a pyramid gives most boxes a side of 14 to 28 cells
 
 
 def _sizes(description: Description, inputs: Sequence[abi.Tensor]) -> list[int]:
@@ -24,7 +24,7 @@ def _sizes(description: Description, inputs: Sequence[abi.Tensor]) -> list[int]:
 
 def _side(box: Any, cells: Any, length_step: float, place_step: float) -> tuple[Any, Any]:
     """In cells. Multiples of an irrational step spread evenly, with no generator to agree on."""
-    length = np.minimum(_LEAST_SIDE * (1 + box * length_step % 1), cells)
+    length = np.minimum(_MIN_SIDE * (1 + box * length_step % 1), cells)
     start = (cells - length) * (box * place_step % 1)
     return start, start + length
 

@@ -54,12 +54,12 @@ def _embed_positions(
         return stock(layer, *sizes)
 
 
-def _max_pool_to(x: Tensor, size: Sequence[Any], most_cells: int) -> Tensor:
+def _max_pool_to(x: Tensor, size: Sequence[Any], max_window: int) -> Tensor:
     """adaptive_max_pool2d, which exports only for a fixed size. No window has more cells a side."""
     for axis, new in zip((2, 3), size, strict=True):
         old, places = x.shape[axis], torch.arange(new, device=x.device)
         firsts, lasts = places * old // new, ((places + 1) * old - 1) // new
-        cells = (x.index_select(axis, torch.minimum(firsts + n, lasts)) for n in range(most_cells))
+        cells = (x.index_select(axis, torch.minimum(firsts + n, lasts)) for n in range(max_window))
         x = functools.reduce(torch.maximum, cells)
     return x
 

@@ -152,13 +152,12 @@ def _border(pipeline: Pipeline, is_flipped: bool) -> Border | None:
 
 def settings_of(model: Any, pipeline: Pipeline) -> Settings:
     preprocessor = model.data_preprocessor
+    statistics = (0, 1)
+    if preprocessor._enable_normalize:
+        statistics = preprocessor.mean.tolist(), preprocessor.std.tolist()
     mean, std = (
         (np.broadcast_to(np.ravel(values), pipeline.channels) / WHITE).tolist()
-        for values in (
-            (preprocessor.mean.tolist(), preprocessor.std.tolist())
-            if preprocessor._enable_normalize
-            else (0, 1)
-        )
+        for values in statistics
     )
     is_flipped = preprocessor._channel_conversion  # from the BGR in which photos are loaded
     return Settings(

@@ -29,7 +29,7 @@ from roideploy_export._detectors.padded import of_label
 from roideploy_export._io.class_names import is_background
 
 _MIN_DETECTION_SIDE = 1e-2  # a constant in RoIHeads.postprocess_detections
-_MOST_UNIT_MEAN = 16
+_MAX_UNIT_MEAN = 16
 
 
 def recognises(model: nn.Module) -> bool:
@@ -67,7 +67,7 @@ def _numbers(values: Any) -> list[float]:
 def white_of(model: Any) -> float:
     """A mean such as 123.7 shows that the model takes pixels from 0 to 255, and not to 1."""
     numbers = _numbers(model.transform.image_mean) + _numbers(model.transform.image_std)
-    return 255.0 if max(numbers) > _MOST_UNIT_MEAN else 1.0
+    return 255.0 if max(numbers) > _MAX_UNIT_MEAN else 1.0
 
 
 def _whole(size: Any) -> Any:
