@@ -111,3 +111,13 @@ def test_infinite_features_stay_infinite(host, op, dtype):
     found = host.forward(*case.astype(dtype))
     assert np.isposinf(found).any()
     assert np.isin(found, [0, np.inf]).all()
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_one_special_cell_in_half_precision(host, value):
+    """A lone box reads the map in place, and its one sample takes a quarter of that cell."""
+    features = np.zeros((1, 1, 64, 64), np.float16)
+    features[0, 0, 6, 6] = value
+    inputs = [features, F([[0, 3, 3, 10, 10]])]
+    found = host.forward("RoIAlign", size(1) | {"sampling_ratio": 1}, inputs)
+    assert_array_equal(found.ravel(), [value])

@@ -43,8 +43,8 @@ struct Planes {
       return hn::Dup128VecFromValues(D(), a[at], b[at], c[at], e[at]);
     } else {
       const hn::Rebind<T, D> narrow;
-      return hn::PromoteTo(
-          D(), hn::Dup128VecFromValues(narrow, a[at], b[at], c[at], e[at], {}, {}, {}, {}));
+      return promote(D(),
+                     hn::Dup128VecFromValues(narrow, a[at], b[at], c[at], e[at], {}, {}, {}, {}));
     }
   }
 };
