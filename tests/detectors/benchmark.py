@@ -26,10 +26,8 @@ DETECTIONS = 20
 
 
 def seeded(name):
-    model = detectors.named(name)
-    scores = detectors.stock_detections(model, detectors.WIDE)[0]["scores"]
-    model.roi_heads.score_thresh = float(scores[DETECTIONS - 1 : DETECTIONS + 1].mean())
-    return model, detectors.WIDE
+    """Its count of detections is set by the limit, so that rounding cannot change the work."""
+    return detectors.named(name, box_detections_per_img=DETECTIONS), detectors.WIDE
 
 
 MODELS = {
@@ -100,7 +98,8 @@ def contenders(folder, photo, threads):
 
 def measure(folder, photo, threads):
     runs = contenders(folder, photo, threads)
-    counts = {name: run() for name, run in runs.items()}
+    # ONNX Runtime is still taking memory in its second run.
+    counts = {name: max(run(), run()) for name, run in runs.items()}
     exact = ("stock, ONNX Runtime", "stock, OpenVINO in float32", "ours", "portable, ONNX Runtime")
     assert len({counts[name] for name in exact}) == 1, counts
     times = median_times(runs, seconds=3, pause=0.3 * (threads > 1))

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
 from roideploy._detector import rotated
@@ -22,9 +21,8 @@ def _as_detector_gives(settings: Settings, found: Detections) -> Detections:
     if "masks" in found:
         result["masks"] = [as_runs(mask) for mask in found["masks"]]
     if settings.is_rotated:
-        boxes = found["boxes"].copy()
-        if settings.box_convention == "degrees":
-            boxes[:, 4] = -np.radians(boxes[:, 4])
+        is_in_degrees = settings.box_convention == "degrees"
+        boxes = rotated.from_degrees(found["boxes"]) if is_in_degrees else found["boxes"]
         result["corners"] = rotated.corners(boxes)
     return result
 

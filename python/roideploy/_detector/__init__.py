@@ -36,6 +36,13 @@ def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
     return [(name, quick | own if name == CUDA else own) for name, own in with_options(providers)]
 
 
+def _session_options() -> Any:
+    options = require("onnxruntime").SessionOptions()
+    # It would take a second block of memory for a shape's second run, which is no faster.
+    options.enable_mem_pattern = False
+    return options
+
+
 def _expect_options(threads: Any, score_threshold: Any, masks: Any) -> None:
     if threads is not None and not (isinstance(threads, numbers.Integral) and int(threads) > 0):
         raise ValueError(f"threads is {threads!r}, but must be a whole number above 0")
@@ -111,8 +118,8 @@ class Detector:
         self._score_threshold, self._as_runs = score_threshold, masks == "rle"
         if not is_engine(path):
             providers = for_changing_shapes(providers or default_providers())
+            sess_options = sess_options or _session_options()
             if threads:
-                sess_options = sess_options or require("onnxruntime").SessionOptions()
                 sess_options.intra_op_num_threads = int(threads)
         elif sess_options is not None:
             raise ValueError(f"{path} is an engine, and sess_options are for ONNX Runtime")
