@@ -58,8 +58,8 @@ class Kernel {
  private:
   Operator op_;
   int device_;
-  bool
-      cuts_;  // the -1s off the output's end; on CUDA, the host would have to wait for their number
+  // It cuts the -1s off the output's end. On CUDA, the host would have to wait for their number.
+  bool cuts_;
 };
 
 }  // namespace roideploy::ort

@@ -92,6 +92,11 @@ def resized(settings: Settings, sides: Tensor) -> Tensor:
         return sides
     if settings.fixed_size is not None:
         return sides.builder.constant(settings.fixed_size, INT)
+    if settings.min_size % 1 or settings.max_size % 1:
+        raise ValueError(
+            f"the detector resizes to {settings.min_size} and {settings.max_size} pixels, "
+            "but end to end needs whole numbers: give --min-size and --max-size"
+        )
     height, width = sides.gather([0]), sides.gather([1])
     short, long = _scaled(settings, height.at_most(width), height.at_least(width))
     return where(height < width, join(short, long), join(long, short))
