@@ -15,7 +15,7 @@ import roideploy
 import roideploy_export
 from roideploy_export._graph.model_file import load_model
 from roideploy_export._passes.portable import PortablePass
-from support import cli, detectors
+from support import cli, detectors, shapes
 from support.end_to_end import open_in, paste, wrapped
 from support.frameworks import assert_partners
 from support.paths import DATA
@@ -136,4 +136,7 @@ def test_what_cannot_be_end_to_end(tmp_path):
         roideploy_export.export(torch.nn.ReLU(), (torch.ones(1),), path, end_to_end=True)
     arguments = ("support.shapes:trained", "-o", path, "--end-to-end", "--opset", "12")
     assert "needs opset 13 or later" in cli.fails("export", *arguments)
+    fractional, options = shapes.trained(min_size=127.5), {"exporter": "torchscript"}
+    with pytest.raises(ValueError, match="needs whole numbers"):
+        roideploy_export.export(fractional, None, path, end_to_end=True, **options)
     assert not path.exists()
