@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from roideploy_export._bench.workloads import Workload
-from support import cases, deform, nms, reference, rotated_nms
+from support import cases, deform, live_rows, nms, reference, rotated_nms
 from support.driver import DriverDiedError
 from support.hosts import VARIANTS, Native
 from support.paths import ROOT, built
@@ -49,7 +49,9 @@ def probes():
     rotated = rotated_nms.crowded(0, count=600, max_output=60, clusters=50, groups=1)
     for expectations in (many_images, past_the_matrix):
         expectations.append((rotated, rotated_nms.expect(rotated), None, None))
+    rows = live_rows.make(count=1000)
     return {
+        "list.cu": ({}, [(rows, live_rows.expect(rows), None, None)]),
         **dict.fromkeys(["table.h", "forward_taps.cu", "backward.cu"], (TAPS, poolings)),
         "axes.h": ({}, poolings[:1]),
         **dict.fromkeys(["bitonic.h", "order.cu"], ({}, many_images)),
@@ -80,7 +82,9 @@ def all_right(probe, program="emulated", **environment):
     return True
 
 
-@pytest.mark.parametrize("source", ["table.h", "axes.h", "order.cu", "settle.cu", "one_block.cu"])
+@pytest.mark.parametrize(
+    "source", ["table.h", "axes.h", "order.cu", "settle.cu", "one_block.cu", "list.cu"]
+)
 def test_the_kernels_as_they_are(probes, source):
     assert all_right(probes[source])
 
