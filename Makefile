@@ -36,7 +36,8 @@ FRAMEWORKS = .venv/frameworks/detectron2/ready .venv/frameworks/mmdet/ready
 ENVIRONMENTS = $(FRAMEWORKS) .venv/oldest-pytorch/ready $(RUNTIMES)
 SUITES = suite-main suite-mmdet suite-detectron2 suite-oldest-pytorch suite-onnxruntime-gpu
 TWO_JOBS = --no-print-directory --jobs 2
-in_environment = $(NO_SPINNING) PYTHONPATH=tests .venv/$(1)/bin/python
+# The oldest PyTorch runs openssl all the same, and finds it in its own environment.
+in_environment = $(NO_SPINNING) PATH="$$PATH:$(CURDIR)/.venv/$(1)/bin" PYTHONPATH=tests .venv/$(1)/bin/python
 
 .PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated bench-triton shapes install native asan tsan lint site format clean $(SUITES)
 

@@ -10,14 +10,20 @@ from support import specs
 from support.hosts import Native
 from support.paths import ROOT, built
 
+# ThreadSanitizer needs a fixed address space on kernels that randomise much of it.
+WITHOUT_RANDOM_ADDRESSES = """
+import ctypes, os, sys
+ADDR_NO_RANDOMIZE = 0x40000
+ctypes.CDLL(None).personality(ADDR_NO_RANDOMIZE)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
 
 @specs.every_spec
 def test_no_data_race(spec):
     case = spec.large()
-    # ThreadSanitizer needs a fixed address space on kernels that randomise much of it.
-    many, one = (
-        Native(["setarch", "-R", built("tsan/tests/native/driver")], threads=n) for n in (6, 1)
-    )
+    command = [sys.executable, "-Sc", WITHOUT_RANDOM_ADDRESSES, built("tsan/tests/native/driver")]
+    many, one = (Native(command, threads=n) for n in (6, 1))
     output = many.forward(*case)
     assert_array_equal(output, one.forward(*case))
     if spec.gradient_tolerance:
