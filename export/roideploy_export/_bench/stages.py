@@ -6,8 +6,9 @@ by what comes before and after the poolings, the suppressions and the layers wit
 
 import json
 import re
+import statistics
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -105,7 +106,10 @@ def stage_shares(path: str, examples: Sequence[Arrays], threads: int) -> dict[st
         e for e in events if e["name"] in by_event and e["ts"] > warm_up["ts"] + warm_up["dur"]
     ]
     overhead = max(min((event["dur"] for event in timed), default=0) - 1, 0)  # of the profiler
-    times: Counter[str] = Counter()
+    by_node = defaultdict(list)
     for event in timed:
-        times[by_event[event["name"]]] += event["dur"] - overhead
+        by_node[event["name"]].append(event["dur"] - overhead)
+    times: Counter[str] = Counter()
+    for name, durations in by_node.items():  # a busy machine holds up a few nodes of each run
+        times[by_event[name]] += statistics.median_high(durations)
     return {stage: times[stage] / times.total() for stage in STAGES if times[stage]}
