@@ -314,7 +314,7 @@ def test_weights_neither_saturate_nor_shift_the_mean():
 
 def test_a_model_with_deformable_layers_keeps_its_offsets_in_float32():
     source = ("export", f"{ROOT}/examples/deformable_rfcn.py:build", "--exporter", "torchscript")
-    cli.succeeds(*source, "-o", "m.onnx", "--no-check")
+    cli.succeeds(*source, "--random-weights", "-o", "m.onnx", "--no-check")
     np.savez("example.npz", **synthetic_inputs(load_model("m.onnx")))
     result = cli.succeeds("quantize", "m.onnx", "-o", "int8.onnx", "--example", "example.npz")
     assert "agreement of" in result.out

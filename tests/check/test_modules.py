@@ -38,10 +38,7 @@ def skipping_empty_levels(features, rois):
 
 @pytest.mark.parametrize("dynamic", [DYNAMIC, {}], ids=["dynamic", "fixed"])
 def test_a_level_that_the_example_missed(export, dynamic):
-    with (
-        pytest.warns(UserWarning, match=r"test_modules.py:\d+: .*branch.*if chosen.numel\(\) == 0"),
-        pytest.raises(MismatchError, match="disagrees with PyTorch once"),
-    ):
+    with pytest.raises(MismatchError, match="disagrees with PyTorch once"):
         export(skipping_empty_levels, dynamic=dynamic)
 
 
@@ -115,9 +112,24 @@ def in_chunks(features, rois):
         (lambda f, r: r / torch.tensor([f.shape[1]]), "torchscript", "values of a new tensor"),
     ],
 )
-def test_what_no_variation_reaches_is_still_shown(export, function, exporter, message):
-    with pytest.warns(UserWarning, match=rf"test_modules.py:\d+: the trace fixes .*{message}"):
+def test_what_no_variation_reaches_is_refused(export, function, exporter, message):
+    with pytest.raises(ValueError, match=rf"the trace fixes .*{message}.*--allow-fixed-branches"):
         export(function, exporter=exporter)
+    export(function, exporter=exporter, allow_fixed_branches=True)
+
+
+def padded_if_odd(features, _rois):
+    odd = features.shape[3] % 2
+    if odd == 1:
+        features = torch.nn.functional.pad(features, (0, odd))
+    return features
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_a_branch_whose_other_side_was_checked_needs_no_flag(export, exporter):
+    export(padded_if_odd, exporter=exporter)
+    with pytest.raises(ValueError, match="fixes a branch .* if odd == 1"):
+        export(padded_if_odd, exporter=exporter, check=False)
 
 
 def test_a_slice_by_a_size_and_a_returned_size_are_harmless(export):
@@ -141,6 +153,5 @@ def test_a_script_that_cannot_be_exported_is_named(export):
         export(torch.jit.script(tv.RoIAlign(2, 1.0, 2)))
 
 
-def test_torchvisions_own_checks_are_harmless_to_dynamo_too(export, recwarn):
-    export(guarded, exporter="dynamo")
-    assert not [warning for warning in recwarn if "the trace fixes" in str(warning.message)]
+def test_torchvisions_own_checks_are_harmless_to_dynamo_too(export):
+    assert export(guarded, exporter="dynamo").checked

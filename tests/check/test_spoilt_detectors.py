@@ -1,6 +1,5 @@
 """Spoils the file or the model of a trained detector, in one way at a time. Each must be caught."""
 
-import functools
 import json
 
 import numpy as np
@@ -12,8 +11,9 @@ from torchvision.models.detection import roi_heads, transform
 
 import roideploy_export
 from roideploy_export._check.tensors import MismatchError
-from roideploy_export._detectors.adapters import torchvision as adapter
+from roideploy_export._detectors.adapters.torchvision import Torchvision
 from roideploy_export._detectors.check import check_detector
+from roideploy_export._torch.request import Request
 from support import cli, detectors, shapes, spoiling
 from support.spoiling import changing_attribute, changing_value, changing_weight
 
@@ -92,8 +92,8 @@ def folder(tmp_path_factory):
 
 
 def check(model, path):
-    reference = functools.partial(adapter.run_reference, model, None)
-    return check_detector(adapter.describe(model, None, None), reference, [PHOTO], path, 1e-3)
+    adapter = Torchvision(model, None, Request())
+    return check_detector(adapter.describe(), adapter.run_reference, [PHOTO], path, 1e-3)
 
 
 def test_the_file_that_is_not_spoilt_passes(folder):
@@ -252,15 +252,10 @@ class Branching(torch.nn.Module):
         (lambda batch, *_: batch == 1, "a large, wide picture"),
     ],
 )
-def test_a_branch_on_a_size_is_shown_and_caught(is_rare, case, tmp_path):
+def test_a_branch_on_a_size_is_caught(is_rare, case, tmp_path):
     model = shapes.trained()
     model.backbone = Branching(model.backbone, is_rare)
-    with (
-        pytest.warns(
-            UserWarning, match=r"detectors.py:\d+: .* a branch on a size.*if self.is_rare"
-        ),
-        pytest.raises(MismatchError, match=f"{case}.*the backbone"),
-    ):
+    with pytest.raises(MismatchError, match=f"{case}.*the backbone"):
         roideploy_export.export(model, None, tmp_path / "m.onnx", exporter="torchscript")
 
 

@@ -13,9 +13,9 @@ from torchvision.ops import FrozenBatchNorm2d
 import roideploy
 import roideploy_export
 from roideploy import read_photo
-from roideploy_export._detectors.adapters import Request
-from roideploy_export._detectors.adapters import torchvision as adapter
+from roideploy_export._detectors.adapters.torchvision import Torchvision
 from roideploy_export._io.class_names import read_class_names
+from roideploy_export._torch.request import Request
 from support import cli, detectors
 from support.detectors import TALL, WIDE, assert_same, stock_detections
 
@@ -24,8 +24,8 @@ FAST = ("-o", "m.onnx", "--exporter", "torchscript")
 
 
 def build_named(name, weights, norm_eps):
-    built = adapter.build(Request(name, weights, norm_eps=norm_eps))
-    return built.model, built.class_names
+    adapter = Torchvision.build(name, Request(weights, norm_eps=norm_eps))
+    return adapter.model, adapter.class_names()
 
 
 @pytest.fixture(autouse=True)
@@ -46,9 +46,40 @@ def test_a_named_model_from_a_checkpoint():
     assert_same(detector(WIDE), *stock_detections(model, WIDE))
 
 
-def test_random_weights_get_a_warning():
-    assert "the weights are random" in cli.succeeds("export", f"torchvision:{MOBILE}", *FAST).err
-    assert roideploy.Detector("m.onnx").class_names[1] == "person"
+def test_random_weights_need_a_flag_and_get_no_names():
+    command = ("export", f"torchvision:{MOBILE}", *FAST, "--no-check")
+    assert "would be random" in cli.fails(*command)
+    assert "classes: no names" in cli.succeeds(*command, "--random-weights").out
+    assert roideploy.Detector("m.onnx").class_names is None
+
+
+OWN = {
+    "min_size": 96,
+    "max_size": 160,
+    "image_mean": (0.2, 0.3, 0.4),
+    "image_std": [0.5, 0.4, 0.3],
+    "box_nms_thresh": 0.2,
+    "box_detections_per_img": 9,
+    "rpn_post_nms_top_n_test": 20,
+    "bbox_reg_weights": (5, 5, 3, 3),
+}
+
+
+@pytest.mark.parametrize("is_pickled", [False, True])
+def test_the_builders_arguments_come_from_the_command_or_from_a_pickle(is_pickled):
+    model = detectors.named(MOBILE, num_classes=91, **OWN)
+    torch.save(model if is_pickled else model.state_dict(), "w.pth")
+    command = ("export", f"torchvision:{MOBILE}", *FAST, "--no-check", "--weights", "w.pth")
+    settings = [] if is_pickled else [f"{key}={value}" for key, value in OWN.items()]
+    printed = cli.succeeds(*command, *settings).out
+    assert "sizes: shorter side 96, longer side up to 160" in printed
+    assert "RGB from 0 to 1, with mean 0.2 0.3 0.4 and std 0.5 0.4 0.3" in printed
+    detector, (expected,) = roideploy.Detector("m.onnx"), stock_detections(model, WIDE)
+    assert len(expected["boxes"]) == 9
+    assert_same(detector(WIDE), expected)
+    assert detector.class_names is None  # though it has as many classes as COCO
+    if is_pickled:
+        assert "leave out min_size=64" in cli.fails(*command, "min_size=64")
 
 
 @pytest.mark.parametrize("name", torchvision.models.list_models(include="*rcnn*"))
@@ -70,8 +101,10 @@ def test_the_kind_of_batch_norm_and_the_counts_come_from_the_checkpoint():
     model, names = build_named(name, "plain.pth", None)
     assert (type(model.backbone.body.bn1), names) == (torch.nn.BatchNorm2d, None)
     assert model.roi_heads.keypoint_predictor.out_channels == 5
-    with pytest.warns(UserWarning, match="--norm-eps 0"):
-        assert build_named(name, "frozen.pth", None)[0].backbone.body.bn1.eps == 1e-5
+    with pytest.raises(ValueError, match="--norm-eps 0 if"):
+        build_named(name, "frozen.pth", None)
+    with pytest.raises(ValueError, match="--norm-eps would do nothing"):
+        build_named(name, "plain.pth", 0.0)
     norm = build_named(name, "frozen.pth", 0.0)[0].backbone.body.bn1
     assert (type(norm), norm.eps) == (FrozenBatchNorm2d, 0)
 
@@ -97,13 +130,18 @@ def test_weights_by_name_come_from_torchvisions_own_cache(monkeypatch):
         ([f"torchvision:{MOBILE}", "--weights", "COCO_V9"], "torchvision's are COCO_V1, DEFAULT"),
         ([f"torchvision:{MOBILE}", "--weights", "other.pth"], "is not the checkpoint of an R-CNN"),
         (
-            [f"torchvision:{MOBILE}", "--classes", "names.txt"],
+            [f"torchvision:{MOBILE}", "--random-weights", "--classes", "names.txt"],
             "got 2 class names, but the model has 90",
         ),
         (
-            [f"torchvision:{MOBILE}", "--dynamic", "images:0"],
+            [f"torchvision:{MOBILE}", "--random-weights", "--dynamic", "images:0"],
             "dynamic axes and output names are fixed",
         ),
+        ([f"torchvision:{MOBILE}", "minsize=64"], "has no such argument: write min_size"),
+        ([f"torchvision:{MOBILE}", "mask_head=None"], "nothing that is exported reads mask_head"),
+        ([f"torchvision:{MOBILE}", "min_size=big"], "min_size=big is not a number or a list"),
+        ([f"torchvision:{MOBILE}", "weights=DEFAULT"], "give the weights to --weights"),
+        ([f"torchvision:{MOBILE}", "--weights", "DEFAULT", "--norm-eps", "0"], "in a file"),
     ],
 )
 def test_export_errors(arguments, message):
@@ -200,6 +238,7 @@ def test_detect_errors():
         (["a", "b", "c", "d", "Background"], "the background must be the first"),
         (["a", "b", "c", "__background__"], "the background must be the first"),
         (["_background_", "a", "b", "c"], "got 3 class names, but the model has 4 classes"),
+        (["a", "b", "c", "d", "other"], "got 5 class names, but .* If a stands for that"),
         (["a", "b", "c"], "got 3 class names, but the model has 4 classes"),
     ],
 )

@@ -75,7 +75,7 @@ def path(request, tmp_path_factory):
     axes = {name: {0: "batch"} for name in example}
     model = trace(
         Head().eval(), [*map(torch.tensor, example.values())], axes, ["out"], request.param, 18
-    )
+    ).model
     saved = tmp_path_factory.mktemp("head") / "model.onnx"
     onnx_ir.save(model, saved)
     return saved

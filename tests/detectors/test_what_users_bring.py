@@ -134,12 +134,11 @@ def on_one_map(backbone, **options):
         (swin_transformer.SwinTransformerBlockV2, "torchscript"),
     ],
 )
-def test_swin_shifts_its_windows_only_where_there_are_several(block, exporter, recwarn):
+def test_swin_shifts_its_windows_only_where_there_are_several(block, exporter):
     blocks = [block(16, 2, [7, 7], [shift, shift]) for shift in (0, 3)]
     layers = (nn.Conv2d(3, 16, 16, 16), Permute([0, 2, 3, 1]), *blocks, Permute([0, 3, 1, 2]))
     model = detectors.seed_weights(on_one_map(nn.Sequential(*layers)))
     export(model, exporter=exporter)
-    assert not [warning for warning in recwarn if "the trace fixes" in str(warning.message)]
     assert_file_is(model, WIDE, WIDE[100:260], WIDE[:, 200:300])
 
 
@@ -182,10 +181,31 @@ def test_a_model_that_takes_pixels_up_to_255():
     assert_file_is(shapes.trained())
 
 
+def test_normalising_that_is_done_outside_the_model():
+    stock = shapes.trained()
+    mean, std = (torch.tensor(v) for v in (stock.transform.image_mean, stock.transform.image_std))
+    # The model does a part of the work, and its user's loader the rest.
+    model = shapes.trained(image_mean=[0.5] * 3, image_std=[2.0] * 3)
+    outside = {"input_mean": mean - std / 4, "input_std": std / 2}
+    example = (torch.tensor(PHOTO) / 255 - outside["input_mean"]) / outside["input_std"]
+    with pytest.raises(ValueError, match="normalises them outside the model"):
+        export(model, example.permute(2, 0, 1))
+    report = export(model, example.permute(2, 0, 1), **outside)
+    assert "paired" in report.checked["the final detections"]
+    assert_file_is(stock)
+    with pytest.raises(ValueError, match="takes 3 channels"):
+        export(model, input_mean=[0.5, 0.5])
+
+
+def test_a_model_of_deep_samples_is_refused():
+    with pytest.raises(ValueError, match="mean is 7400 where white is 255"):
+        export(shapes.trained(image_mean=[7400] * 3, image_std=[900] * 3))
+
+
 def test_a_wrong_example_is_named():
     with pytest.raises(FileNotFoundError, match=r"no image gone\.jpg"):
         export(shapes.trained(), "gone.jpg")
-    with pytest.warns(UserWarning, match="is clipped.* from 0 to 1$"):
+    with pytest.raises(ValueError, match=r"example runs from .* from 0 to 1\. .*--input-mean"):
         export(shapes.trained(), torch.tensor(PHOTO).permute(2, 0, 1).float(), check=False)
     with pytest.raises(ValueError, match=r"float32 of shape \[128, 160, 3], but must be"):
         export(shapes.trained(), torch.tensor(PHOTO) / 255)
@@ -232,6 +252,9 @@ def test_flags_do_what_torchvisions_own_arguments_do(flags, options):
         ("--fixed-size 640", "not a height and a width"),
         ("--fixed-size 64x64 --min-size 9", "but not both"),
         ("--weights-key ema", "give --weights FILE"),
+        ("--weights w.pt --random-weights", "but not both"),
+        ("--input-mean a,b", "is not a list of numbers"),
+        ("--input-std 0", "the std above 0"),
     ],
 )
 def test_bad_flags(flags, message):

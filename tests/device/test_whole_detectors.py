@@ -6,10 +6,11 @@ from torch import nn
 from torchvision.models import detection
 
 import roideploy_export
-from roideploy_export._detectors.adapters.torchvision import describe
+from roideploy_export._detectors.adapters.torchvision import Torchvision
 from roideploy_export._detectors.graph import DetectorGraph
 from roideploy_export._io.photos import synthetic_photo
 from roideploy_export._torch.borrow import full_precision
+from roideploy_export._torch.request import Request
 
 on_each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -27,7 +28,9 @@ def assert_same_detections(model, images):
     with full_precision():
         maps = model.backbone(batch.tensors)
         stock, _ = model.roi_heads(maps, model.rpn(batch, maps)[0], batch.image_sizes)
-        ours = DetectorGraph(describe(model, None, None), trim=False)(batch.tensors, sizes)
+        ours = DetectorGraph(Torchvision(model, None, Request()).describe(), trim=False)(
+            batch.tensors, sizes
+        )
     for expected, boxes, scores, labels, count, masks in zip(stock, *ours, strict=True):
         assert abs(count - len(expected["boxes"])) <= 1 < count
         gaps = (expected["boxes"][:, None] - boxes).abs().amax(2)

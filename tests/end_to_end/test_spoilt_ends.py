@@ -1,7 +1,5 @@
 """Spoils what an end-to-end file does around its plain graph. Each fault must be caught."""
 
-import functools
-
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -10,10 +8,11 @@ import torch
 from roideploy._detector.results import finish
 from roideploy._detector.settings import Settings
 from roideploy_export._check.tensors import MismatchError
-from roideploy_export._detectors.adapters import torchvision as adapter
+from roideploy_export._detectors.adapters.torchvision import Torchvision
 from roideploy_export._detectors.check import check_detector
 from roideploy_export._detectors.check.end_to_end import EndToEndCheck
 from roideploy_export._detectors.check.probe import Probe
+from roideploy_export._torch.request import Request
 from support import cli, shapes
 from support.end_to_end import wrapped
 from support.paths import DATA
@@ -53,9 +52,9 @@ def spoilt(path, spoil, folder):
 def test_the_exports_check_and_verify(how, trained, tmp_path):
     (spoil, where), model = SPOILT[how], shapes.trained()
     path = spoilt(trained.path, spoil, tmp_path)
-    reference = functools.partial(adapter.run_reference, model, None)
+    adapter = Torchvision(model, None, Request())
     with pytest.raises(MismatchError, match=where):
-        check_detector(adapter.describe(model, None, None), reference, [], path, 1e-3)
+        check_detector(adapter.describe(), adapter.run_reference, [], path, 1e-3)
     if how in ("BGR", "masks a pixel wider"):
         error = cli.fails("verify", trained.plain, path, "--example", trained.files[1])
         assert "the models disagree" in error

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from roideploy_export._torch.weights import Checkpoint, load_weights
+from roideploy_export._torch.weights import Checkpoint
 
 
 class Net(nn.Module):
@@ -40,10 +40,10 @@ def compiled_in_part(model):
 
 @pytest.fixture
 def load(tmp_path):
-    def load(content, key=None, into=None, **options):
+    def load(content, key=None, into=None, allow_unused=False, **options):
         torch.save(content, tmp_path / "w.pt", **options)
         model = into or Net()
-        load_weights(model, Checkpoint(tmp_path / "w.pt", key))
+        Checkpoint(tmp_path / "w.pt", key, allow_unused).load(model)
         return model.state_dict()
 
     return load
@@ -57,7 +57,7 @@ def load(tmp_path):
 @pytest.mark.parametrize(
     "pack",
     [
-        lambda net: {"state_dict": under("detector.", net) | {"mean": torch.ones(3)}},
+        lambda net: {"state_dict": under("detector.", net) | {"steps": torch.tensor(3)}},
         lambda net: under("a.module.b._orig_mod.", net),
         lambda net: torch.optim.swa_utils.AveragedModel(net).state_dict(),
         compiled_in_part,
@@ -85,15 +85,13 @@ def test_a_wrapped_model_takes_plain_weights(load):
 def test_two_sets_of_weights(load):
     plain, average = Net(), Net()
     content = {"ema": under("module.", average), "model": plain.state_dict()}
-    with pytest.warns(
-        UserWarning, match=r"fit: model, ema\.module\. It uses model; .*--weights-key"
-    ):
-        assert_close(load(content), plain.state_dict())
+    with pytest.raises(ValueError, match=r"sets of weights: ema\.module, model\. .*--weights-key"):
+        load(content)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert_close(load(content, "ema"), average.state_dict())
         assert_close(load(content, "model"), plain.state_dict())
-    with pytest.raises(ValueError, match=r"must name one of these: model, ema\.module"):
+    with pytest.raises(ValueError, match=r"must name one of these: ema\.module, model"):
         load(content, "best")
 
 
@@ -101,15 +99,95 @@ def test_an_average_of_the_parameters_alone(load):
     plain, average = Net(), Net()
     plain.body[0].running_mean += 3
     content = {"ema": dict(average.named_parameters()), "trained": plain.state_dict()}
-    with pytest.warns(UserWarning, match="fit: trained, ema"):
-        assert_close(load(content), plain.state_dict())
+    with pytest.raises(ValueError, match="weights: trained, ema"):
+        load(content)
     assert_close(load(content, "ema"), plain.state_dict() | content["ema"])
 
 
-def test_extra_keys_are_named_and_those_of_another_architecture_are_refused(load):
+@pytest.mark.parametrize("name", ["ema", "model_ema", "ema_state_dict", "EMACallback", "swa_model"])
+def test_an_average_of_the_layers_that_were_not_frozen(name, load):
+    plain, average = Net(), under("head.", Net().head)
+    content = {"model": plain.state_dict(), name: average}
+    with pytest.raises(ValueError, match=f"weights: model, {name}"):
+        load(content)
+    assert_close(load(content, name), plain.state_dict() | average)
+
+
+def test_an_average_whose_tensors_have_no_names(load):
+    plain = Net()
+    content = {"model": plain.state_dict(), "ema": {"shadow_params": [*Net().parameters()]}}
+    with pytest.raises(ValueError, match="weights: model, ema"):
+        load(content)
+    with pytest.raises(ValueError, match="does not fit the model: it lacks body"):
+        load(content, "ema")
+    assert_close(load(content, "model"), plain.state_dict())
+
+
+def test_an_average_within_the_models_own_keys(load):
+    plain, average = Net(), Net()
+    content = plain.state_dict() | under("ema.", average)
+    assert_close(load(content, "."), plain.state_dict())
+    assert_close(load(content, "ema"), average.state_dict())
+
+
+def test_a_layer_that_is_called_ema_is_no_second_set(load):
+    def with_attention():
+        return nn.ModuleDict({"body": Net(), "ema": nn.Conv2d(2, 2, 1)})
+
+    state = with_attention().state_dict()
+    assert_close(load({"model": state}, into=with_attention()), state)
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda net, stem: net.state_dict() | under("stem.", stem),
+        lambda net, stem: {"state_dict": under("net.", net) | under("stem.", stem)},
+        lambda net, stem: nn.ModuleDict({"stem": stem, "net": net}),
+    ],
+    ids=["within", "beside", "in a pickled wrapper"],
+)
+def test_a_trained_layer_is_not_dropped(pack, load):
     net = Net()
-    with pytest.warns(UserWarning, match=r"no use for loss\.weight"):
-        assert_close(load(net.state_dict() | {"loss.weight": torch.ones(1)}), net.state_dict())
+    content = pack(net, nn.Conv2d(2, 2, 1))
+    with pytest.raises(ValueError, match=r"no place for .*stem\.weight.*--allow-unused-weights"):
+        load(content)
+    assert_close(load(content, allow_unused=True), net.state_dict())
+
+
+def test_a_pickled_module_brings_its_settings(load):
+    def build(eps, stride, slope):
+        return nn.Sequential(
+            nn.BatchNorm2d(2, eps), nn.Conv2d(2, 2, 1, stride), nn.LeakyReLU(slope)
+        )
+
+    trained, model, x = (
+        build(0.5, 2, np.float64(0.3)).eval(),
+        build(1e-5, 1, 0.01),
+        torch.randn(1, 2, 4, 4),
+    )
+    load({"epoch": 3, "model": nn.DataParallel(trained)}, into=model)
+    assert_close(model.eval()(x), trained(x))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda net: net.__setitem__(1, nn.GELU()), r"model\.1 is a GELU there, and a ReLU"),
+        (lambda net: net.append(nn.Tanh()), r"model\.2 is only there"),
+        (lambda net: net[0].register_forward_hook(print), r"model\.0 has a hook there"),
+        (lambda net: setattr(net[1], "forward", torch.tanh), r"model\.1\.forward is replaced"),
+    ],
+)
+def test_a_pickled_module_with_other_code_is_refused(change, message, load):
+    trained, model = (nn.Sequential(nn.Linear(2, 2), nn.ReLU()) for _ in range(2))
+    change(trained)
+    with pytest.raises(ValueError, match=message):
+        load(trained, into=model)
+
+
+def test_the_keys_of_another_architecture_are_refused(load):
+    net = Net()
     with pytest.raises(ValueError, match=r"also has body\.2\.weight"):
         load(Net(depth=3).state_dict())
     with pytest.raises(ValueError, match=r"also has head\.bias"):
@@ -177,7 +255,7 @@ def test_a_plain_pickle(convert, protocol, tmp_path):
     others = [Remover(), np.array([Remover()]), np.array(["text"]), np.zeros((0, 3))]
     content = {"model": {k: convert(v) for k, v in net.state_dict().items()}, "others": others}
     (tmp_path / "w.pkl").write_bytes(pickle.dumps(content, protocol))
-    load_weights(into, Checkpoint(tmp_path / "w.pkl"))
+    Checkpoint(tmp_path / "w.pkl").load(into)
     assert_close(into.state_dict(), net.state_dict())
     assert (tmp_path / "w.pkl").exists()
 

@@ -67,7 +67,6 @@ def test_each_kind_of_layer_gives_torchvisions_values(layer, exporter, tmp_path)
 
 
 @every_exporter
-@pytest.mark.filterwarnings("error:.*the trace fixes")
 def test_weights_are_stored_once_as_the_products_take_them(exporter, tmp_path):
     model, path = Block(), tmp_path / "m.onnx"
     report = export(

@@ -103,16 +103,66 @@ def test_a_module_path_and_an_example_file():
 def test_a_choice_between_two_sets_of_weights():
     torch.save({"model": {key: value * 0 for key, value in STATE.items()}, "ema": STATE}, "w.pt")
     command = ("export", "head.py:build", *FAST, "--weights", "w.pt", "--dynamic", "rois:0")
-    assert "has 2 sets of weights that fit: model, ema" in cli.succeeds(*command).err
+    assert "has 2 different sets of weights: model, ema" in cli.fails(*command)
     assert not cli.succeeds(*command, "--weights-key", "ema").err
     assert_has_the_weights()
 
 
-def test_a_branch_in_a_trace_is_shown_with_its_line():
-    printed = cli.succeeds("export", "head.py:branching", *FAST).err
-    assert re.fullmatch(
-        r"roideploy: warning: .*head.py:24: .* if image.sum\(\) > 0 else image\n", printed
-    )
+def test_a_branch_in_a_trace_is_refused_with_its_line():
+    command = ("export", "head.py:branching", *FAST, "--random-weights")
+    assert re.search(r"head.py:24: .* if image.sum\(\) > 0 else image\. No", cli.fails(*command))
+    assert not cli.succeeds(*command, "--allow-fixed-branches").err
+
+
+OWN_WEIGHTS = """
+import copy, torch
+from head import Head, build
+
+def example(model):
+    return model, build()[1]
+
+def seeded():
+    torch.manual_seed(0)
+    return example(Head())
+
+a_global = example(Head())
+
+def half_loaded():
+    model = Head()
+    model.load_state_dict({"conv.bias": torch.zeros(2)}, strict=False)
+    return example(copy.deepcopy(model).double().float())
+
+def lazy():
+    model = Head()
+    model.conv = torch.nn.LazyConv2d(2, 1)
+    return example(model)
+
+def loaded():
+    model = Head()
+    model.load_state_dict(torch.load("w.pt"))
+    return example(copy.deepcopy(model).double().float())
+
+def assigned():
+    model = Head()
+    model.load_state_dict(torch.load("w.pt"), assign=True)
+    return example(model)
+"""
+
+
+@pytest.mark.parametrize("name", ["seeded", "a_global", "half_loaded", "lazy"])
+def test_a_function_that_leaves_weights_random_is_refused(name, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_WEIGHTS)
+    error = cli.fails("export", f"own.py:{name}", *FAST)
+    assert re.search(r"would be random.* conv\.weight.*--weights.*--random-weights", error)
+    assert not (tmp_path / "out.onnx").exists()
+
+
+@pytest.mark.parametrize("name", ["loaded", "assigned"])
+def test_a_function_that_loads_its_weights_needs_no_option(name, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_WEIGHTS)
+    torch.save(STATE, "w.pt")
+    assert not cli.succeeds("export", f"own.py:{name}", *FAST, "--dynamic", "rois:0").err
+    assert_has_the_weights()
 
 
 @pytest.mark.parametrize(
@@ -135,7 +185,7 @@ def test_a_branch_in_a_trace_is_shown_with_its_line():
         (["head.py:build", "--weights", "wide.pt"], "conv.bias has shape [3] there, and [2] in"),
         (["head.py:build", "--weights", "cut.pt"], "or is damaged"),
         (["head.py:build", "--weights", "nan.pt"], "the model has NaN in conv.bias"),
-        (["head.py:build", "--proposals", "9"], "can only be set for a detector"),
+        (["head.py:build", "--proposals", "9"], "counts are only for an R-CNN"),
         (["head.py:build", "--example", "head.py"], "is not an .npz file"),
         (["head.py:build", "--example", "names.npz"], "do not fit forward(image, rois)"),
         (["head.py:build", "-o", "head.py"], "is also an input"),
@@ -151,7 +201,8 @@ def test_errors(arguments, message, tmp_path):
     np.savez("names.npz", x=np.ones(1))
     (tmp_path / "out.onnx").write_text("precious")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert message in cli.fails("export", "-o", "out.onnx", *arguments)
+    weights = [] if "--weights" in arguments else ["--random-weights"]
+    assert message in cli.fails("export", "-o", "out.onnx", *weights, *arguments)
     assert {
         path: path.read_bytes() for path in tmp_path.iterdir() if path.name != "__pycache__"
     } == before
@@ -172,7 +223,15 @@ def test_errors(arguments, message, tmp_path):
 def test_examples(name, nodes, options):
     spec = f"{ROOT}/examples/{name}.py:build"
     result = cli.succeeds(
-        "export", spec, "-o", "out.onnx", "--dynamic", "image:0,2,3", "rois:0", *options
+        "export",
+        spec,
+        "--random-weights",
+        "-o",
+        "out.onnx",
+        "--dynamic",
+        "image:0,2,3",
+        "rois:0",
+        *options,
     )
     assert f"mapped nodes: {nodes}\n" in result.out
     assert "largest difference from PyTorch" in result.out

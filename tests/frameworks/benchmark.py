@@ -11,35 +11,32 @@ import tempfile
 import warnings
 from pathlib import Path
 
-import torch
-
 import roideploy
 from roideploy_export import export
 from roideploy_export._check.timing import median_times
-from roideploy_export._detectors.adapters import Limits, Request, load_adapter
+from roideploy_export._commands.sources import source_of
+from roideploy_export._detectors.adapters import adapter_named
 from roideploy_export._io.table import print_rows
+from roideploy_export._torch.request import Limits, Request
 from support.detectors import WIDE
-from support.frameworks import assert_partners, seed
-
-NO_DOWNLOAD = {"detectron2": ["MODEL.WEIGHTS="], "mmdet": []}
+from support.frameworks import assert_partners
 
 
 def main(framework):
     warnings.simplefilter("ignore")
     logging.disable()
-    adapter = load_adapter(framework)
+    adapter_named(framework)
     models = importlib.import_module(f"frameworks.{framework}.models")
-    torch.manual_seed(0)
-    built = adapter.build(Request(models.MASK_RCNN, settings=NO_DOWNLOAD[framework]))
-    stock = models.predictor(built.model, built.config)
-    model = seed(built.model, lambda: stock(WIDE))
+    config = models.zoo_config(models.MASK_RCNN)
+    model = models.seeded(config)
+    adapter, stock = source_of(model, config, Request()), models.predictor(model, config)
     scores, rows = stock(WIDE)["scores"], []
     for threshold in (float(scores[4:6].mean()), 0.05):
-        adapter.configure(model, built.config, Limits(score_threshold=threshold))
+        adapter.set_limits(Limits(score_threshold=threshold))
         runs = {framework: lambda: stock(WIDE)}
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.onnx")
-            export(model, None, path, config=built.config, exporter="torchscript", check=False)
+            export(model, None, path, config=config, exporter="torchscript", check=False)
             runs["ours"] = functools.partial(roideploy.Detector(path), WIDE)
         expected = stock(WIDE)
         assert_partners(runs["ours"](), expected)

@@ -16,10 +16,12 @@ from unittest import mock
 
 import torch
 
-from roideploy_export import export
 from roideploy_export._cli.errors import one_line
-from roideploy_export._detectors.adapters import Limits, Request, load_adapter
+from roideploy_export._commands.export import Options, export_source
+from roideploy_export._commands.sources import load_source
+from roideploy_export._detectors.adapters import adapter_named
 from roideploy_export._io.table import print_rows
+from roideploy_export._torch.request import Limits, Request
 from support.detectors import WIDE
 from support.frameworks import seed
 
@@ -53,7 +55,7 @@ def openmmlab_configs(framework, only):
         if not re.search(only, str(path)):
             continue
         try:
-            model = read_config(path).get("model") or {}
+            model = read_config(path, Request()).get("model") or {}
         except ImportError:  # of another package, so only the name can tell
             model = {"roi_head": {"type": "?"}} if "rcnn" in path.name else {}
         except Exception:  # a few files of the zoo are broken
@@ -63,18 +65,17 @@ def openmmlab_configs(framework, only):
 
 
 def try_config(framework, path, whole):
-    adapter = load_adapter(framework)
+    request = Request(random_weights=True, limits=SMALL if whole else Limits())
     with contextlib.ExitStack() as stack:
         for name in () if whole else INITIALISERS:  # which take most of the time
             stack.enter_context(mock.patch.object(torch.nn.init, name, lambda x, *_, **__: x))
-        built = adapter.build(Request(str(path)))
-    model = built.model.eval()
-    config = adapter.configure(model, built.config, SMALL if whole else Limits())
-    adapter.describe(model, config, None)
+        adapter, _ = load_source(f"{framework}:{path}", request)
+    adapter.model.eval()
+    adapter.describe()
     if whole:
-        seed(model, lambda: adapter.run_reference(model, config, [WIDE], {}))
+        seed(adapter.model, lambda: adapter.run_reference([WIDE], {}))
         with tempfile.TemporaryDirectory() as folder:
-            export(model, [WIDE], Path(folder, "model.onnx"), config=config, exporter=whole)
+            export_source(adapter, [WIDE], Path(folder, "model.onnx"), Options(exporter=whole))
 
 
 def main():
@@ -86,7 +87,7 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable()
     framework, only = arguments.framework, arguments.only
-    load_adapter(framework)
+    adapter_named(framework)
     configs = (
         detectron2_configs(only)
         if framework == "detectron2"

@@ -14,9 +14,10 @@ from roideploy._detector.inputs import prepare
 from roideploy._detector.results import finish
 from roideploy._detector.settings import Settings
 from roideploy_export import export
-from roideploy_export._detectors.adapters import Limits, adapter_for
+from roideploy_export._detectors.adapters import adapter_for
 from roideploy_export._detectors.graph import DetectorGraph, output_names
 from roideploy_export._torch.layers import roi_layers
+from roideploy_export._torch.request import Request
 from support.detectors import PHOTOS, TALL, WIDE
 from support.end_to_end import wrapped
 from support.paths import ROOT
@@ -91,8 +92,8 @@ def assert_same_end_to_end(path, predict):
 
 def run_in_pytorch(model, config, photo):
     """What the exported file would do, with no export, which is twenty times as quick."""
-    adapter = adapter_for(model)
-    description = adapter.describe(model, adapter.configure(model, config, Limits()), None)
+    adapter = adapter_for(model)(model, config, Request())
+    description = adapter.describe()
     settings = Settings.from_metadata(description.settings.to_metadata())
     feeds = map(torch.tensor, prepare(settings, [photo], np.float32).values())
     with torch.no_grad(), roi_layers(), adapter.patches():

@@ -80,7 +80,16 @@ def test_both_kinds_of_plugin_store_the_same_fields(case):
 def test_the_examples(name, outputs, options, dtype):
     spec = f"{ROOT}/examples/{name}.py:build"
     cli.succeeds(
-        "export", spec, "-o", "m.onnx", "--dynamic", "image:0,2,3", "rois:0", "--no-check", *options
+        "export",
+        spec,
+        "--random-weights",
+        "-o",
+        "m.onnx",
+        "--dynamic",
+        "image:0,2,3",
+        "rois:0",
+        "--no-check",
+        *options,
     )
     shapes = [
         "--shape",
@@ -132,7 +141,13 @@ def test_a_crash_in_the_builder_is_a_message():
                 os.kill(int(child), signal.SIGABRT)
 
     cli.succeeds(
-        "export", f"{ROOT}/examples/rfcn.py:build", "-o", "m.onnx", "--exporter", "torchscript"
+        "export",
+        f"{ROOT}/examples/rfcn.py:build",
+        "--random-weights",
+        "-o",
+        "m.onnx",
+        "--exporter",
+        "torchscript",
     )
     Path("m.engine").write_text("precious")
     with pytest.raises(

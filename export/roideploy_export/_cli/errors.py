@@ -17,6 +17,7 @@ from roideploy_export._io.text import escaped
 _OURS = tuple(str(Path(file).parent) for file in (roideploy.__file__, Path(__file__).parent))
 _LIBRARIES = (*_OURS, "<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _MAX_WARNINGS = 3
+_ERASE_LINE = "\r\x1b[K"
 
 
 def _is_users(filename: str) -> bool:
@@ -64,7 +65,9 @@ def explain(error: BaseException) -> str:
 
 
 def warn(message: object, stream: TextIO | None = None) -> None:
-    print(f"roideploy: warning: {one_line(message)}", file=stream or sys.stderr)
+    stream = stream or sys.stderr
+    start = _ERASE_LINE if stream.isatty() else ""  # which may show the progress
+    print(f"{start}roideploy: warning: {one_line(message)}", file=stream)
 
 
 @contextlib.contextmanager

@@ -55,7 +55,7 @@ def _open(arguments: argparse.Namespace, model: str, stack: contextlib.ExitStack
 
     if not _is_pytorch(model):
         return open_candidate(model, threads=arguments.threads)
-    built = source.load(arguments, model)  # which says if PyTorch is missing
+    built, _ = source.load(arguments, model)  # which says if PyTorch is missing
     from roideploy_export._commands.evaluate_pytorch import pytorch_candidate
 
     return stack.enter_context(pytorch_candidate(model, built, arguments.threads))

@@ -3,9 +3,14 @@
 import argparse
 import contextlib
 import io
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from roideploy_export._cli import errors, options, source
 from roideploy_export._io.text import say
+
+if TYPE_CHECKING:
+    from roideploy_export._commands.export import Options, Report
 
 
 def _dynamic(text: str) -> tuple[str, list[int]]:
@@ -50,6 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--opset", type=options.count, default=18, help="of the standard nodes (default: 18)")
     options.add_tolerance(parser)
     add("--no-check", action="store_true", help="do not run the file against PyTorch")
+    add(
+        "--allow-fixed-branches",
+        action="store_true",
+        help="export although the trace fixes a branch whose other side the check cannot reach",
+    )
     add = parser.add_argument_group("for detectors").add_argument
     add(
         "--trim",
@@ -69,42 +79,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_arguments(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
-    from roideploy_export._commands.export import export
-    from roideploy_export._io.files import expect_distinct
+def _options(arguments: argparse.Namespace) -> "Options":
+    from roideploy_export._commands.export import Options
 
-    for written in (arguments.output, f"{arguments.output}.data"):
-        expect_distinct(written, *source.files_read(arguments, arguments.model), *arguments.example)
-    built = source.load(arguments, arguments.model, arguments.example)
     dynamic: dict[str, list[int]] = {}
     for name, axes in arguments.dynamic:
         dynamic.setdefault(name, []).extend(axes)
+    return Options(
+        exporter=arguments.exporter,
+        dynamic=dynamic,
+        fp16=arguments.fp16,
+        opset=arguments.opset,
+        trim=arguments.trim,
+        end_to_end=arguments.end_to_end,
+        portable=arguments.portable,
+        check=not arguments.no_check,
+        tolerance=arguments.tolerance,
+        allow_overrides=arguments.allow_overrides,
+        allow_fixed_branches=arguments.allow_fixed_branches,
+    )
 
+
+def _export(arguments: argparse.Namespace, progress: Callable[[str], None]) -> "Report":
+    progress("building the model")
+    from roideploy_export._commands.export import export_source
+    from roideploy_export._commands.sources import example_for
+    from roideploy_export._detectors.wrappers import named_inside
+
+    built, inputs = source.load(arguments, arguments.model)
+    example, chosen = example_for(built, inputs, arguments.example), _options(arguments)
+    built.model = named_inside(built.model, chosen.dynamic or ())
     with contextlib.ExitStack() as stack:
         if not arguments.debug:  # a failing exporter prints whole graphs
             stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-        report = export(
-            built.model,
-            built.example,
-            arguments.output,
-            exporter=arguments.exporter,
-            dynamic=dynamic,
-            fp16=arguments.fp16,
-            opset=arguments.opset,
-            trim=arguments.trim,
-            class_names=built.class_names,
-            check=not arguments.no_check,
-            tolerance=arguments.tolerance,
-            allow_overrides=arguments.allow_overrides,
-            config=built.config,
-            end_to_end=arguments.end_to_end,
-            portable=arguments.portable,
-        )
+        return export_source(built, example, arguments.output, chosen, progress)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from roideploy_export._io import files
+    from roideploy_export._io.table import showing_steps
+
+    inputs = [*source.files_read(arguments, arguments.model), *arguments.example]
+    files.expect_distinct_model(arguments.output, *inputs)
+    files.expect_writable(arguments.output)
+    with showing_steps() as progress:
+        report = _export(arguments, progress)
 
     say(f"Wrote {arguments.output}")
     for kind, values in (("input", report.inputs), ("output", report.outputs)):
         for name, text in values.items():
             say(f"  {kind} {name}: {text}")
+    for name, text in report.settings.items():
+        say(f"  {name}: {text}")
     mapped = ", ".join(f"{n} {op}" for op, n in report.nodes.items())
     form = ", as standard ones" if arguments.portable else ""
     say(f"  mapped nodes{form}: {mapped or 'none'}")

@@ -2,13 +2,13 @@
 
 import argparse
 import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
 
 from roideploy_export._cli import options
 
 if TYPE_CHECKING:
-    from roideploy_export._commands.export_sources import Source
+    from roideploy_export._commands.sources import Source
 
 
 def _size(text: str) -> tuple[int, ...]:
@@ -16,6 +16,15 @@ def _size(text: str) -> tuple[int, ...]:
     if len(sides) != 2 or 0 in sides:
         raise argparse.ArgumentTypeError(f"{text!r} is not a height and a width, such as 640x960")
     return sides
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(Fraction(number)) for number in text.strip("[]()").split(",")]
+    except (ValueError, ArithmeticError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a list of numbers, such as 0.485,0.456,0.406 or 1/255"
+        ) from None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,14 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a state dict, a checkpoint, a .pkl or safetensors; or a name such as DEFAULT",
     )
     add("--weights-key", metavar="KEY", help="which of a checkpoint's sets of weights, such as ema")
-    add("--classes", metavar="FILE", help="the class names, one a line")
+    add("--random-weights", action="store_true", help="go on with no trained weights, for a trial")
     add(
-        "--norm-eps",
-        type=options.amount,
-        metavar="EPS",
-        help="of a checkpoint's frozen batch norm: 0 if training began from COCO_V1",
+        "--allow-unused-weights",
+        action="store_true",
+        help="leave out the checkpoint's layers that the model lacks, such as those of a loss",
     )
-    add = parser.add_argument_group("for detectron2, mmdetection and mmrotate").add_argument
+    add("--classes", metavar="FILE", help="the class names, one a line")
     add(
         "--opts",
         "--cfg-options",
@@ -42,8 +50,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar="KEY=VALUE",
-        help="changes to the configuration, which may also stand last with no flag",
+        help="changes to the configuration, or arguments of torchvision's builder; "
+        "they may also stand last with no flag",
     )
+    add(
+        "--allow-unused-keys",
+        action="store_true",
+        help="go on although nothing reads a KEY=VALUE, or a key of the configuration",
+    )
+    add = parser.add_argument_group("for torchvision").add_argument
+    add(
+        "--norm-eps",
+        type=options.amount,
+        metavar="EPS",
+        help="of a checkpoint's frozen batch norm: 0 if training began from COCO_V1, else 1e-5",
+    )
+    add(
+        "--input-mean",
+        type=_numbers,
+        metavar="R,G,B",
+        help="what your own code subtracts from pixels of 0 to 1, before the model gets them",
+    )
+    add("--input-std", type=_numbers, metavar="R,G,B", help="what it then divides them by")
+    add = parser.add_argument_group("for detectron2, mmdetection and mmrotate").add_argument
     add(
         "--import",
         dest="imports",
@@ -82,21 +111,25 @@ def files_read(arguments: argparse.Namespace, spec: str) -> list[str | None]:
     return [*named, arguments.weights, arguments.classes, arguments.config]
 
 
-def load(arguments: argparse.Namespace, spec: str, examples: Sequence[str] = ()) -> "Source":
-    from roideploy_export._commands.export_sources import load_source
-    from roideploy_export._detectors.adapters import Limits
+def load(arguments: argparse.Namespace, spec: str) -> tuple["Source", Any]:
+    """Also the example inputs that the user's function gives, or None."""
+    from roideploy_export._commands.sources import load_source
+    from roideploy_export._io.class_names import read_class_names
+    from roideploy_export._torch.request import Limits, Request
 
     if arguments.fixed_size and (arguments.min_size or arguments.max_size):
         raise ValueError("give --fixed-size, or --min-size and --max-size, but not both")
-    return load_source(
-        spec,
+    request = Request(
         weights=arguments.weights,
         weights_key=arguments.weights_key,
-        examples=examples,
-        classes=arguments.classes,
+        random_weights=arguments.random_weights,
+        allow_unused_weights=arguments.allow_unused_weights,
+        allow_unused_keys=arguments.allow_unused_keys,
         norm_eps=arguments.norm_eps,
         settings=arguments.settings,
-        imports=arguments.imports,
-        config=arguments.config,
+        class_names=read_class_names(arguments.classes) if arguments.classes else None,
+        input_mean=arguments.input_mean,
+        input_std=arguments.input_std,
         limits=Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)}),
     )
+    return load_source(spec, request, arguments.imports, arguments.config)

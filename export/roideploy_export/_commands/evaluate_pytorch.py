@@ -11,9 +11,8 @@ from roideploy._detector.resize import Array
 from roideploy._detector.settings import Settings
 from roideploy_export._check.average_precision import as_runs
 from roideploy_export._commands.evaluate import Candidate, Detections
-from roideploy_export._commands.export_sources import Source
-from roideploy_export._detectors.adapters import FRAMEWORKS, adapter_for
-from roideploy_export._detectors.wrappers import unwrap
+from roideploy_export._commands.sources import Source, only_for_detectors
+from roideploy_export._detectors.adapters import Adapter
 
 
 def _as_detector_gives(settings: Settings, found: Detections) -> Detections:
@@ -30,16 +29,13 @@ def _as_detector_gives(settings: Settings, found: Detections) -> Detections:
 @contextlib.contextmanager
 def pytorch_candidate(name: str, source: Source, threads: int | None) -> Iterator[Candidate]:
     """It runs on CUDA where PyTorch can, as a file does."""
-    model = unwrap(source.model).eval()
-    if (adapter := adapter_for(model)) is None:
-        raise ValueError(
-            f"{name} is a {type(model).__name__}, and not an R-CNN of {', '.join(FRAMEWORKS)}"
-        )
-    model.to("cuda" if torch.cuda.is_available() else "cpu")
-    settings = adapter.describe(model, source.config, source.class_names).settings
+    if not isinstance(source, Adapter):
+        raise only_for_detectors("eval is", source.model)
+    source.model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+    settings = source.describe().settings
 
     def detect(pixels: Array) -> Detections:
-        (found,) = adapter.run_reference(model, source.config, [pixels], {}).results
+        (found,) = source.run_reference([pixels], {}).results
         return _as_detector_gives(settings, found)
 
     own_threads = torch.get_num_threads()

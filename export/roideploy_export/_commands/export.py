@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from roideploy._core.extras import require
@@ -10,26 +11,36 @@ from roideploy._core.extras import require
 require("torch")
 
 import onnx_ir as ir
+import torch
 from torch import nn
 
-from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import tolerance_for
+from roideploy_export._commands.export_provenance import provenance_of
 from roideploy_export._commands.export_tracing import (
+    Progress,
+    Traced,
+    expect_no_fixed_branch,
     traced_detector,
     traced_module,
     usable_exporter,
 )
-from roideploy_export._detectors.adapters import FRAMEWORKS, Adapter, adapter_for
+from roideploy_export._commands.model_info import describe_settings, describe_tensors
+from roideploy_export._commands.sources import Source, only_for_detectors, source_of
+from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.wrappers import explain_wrapper, named_inside, unwrap
 from roideploy_export._graph import nodes
 from roideploy_export._graph.model_file import save_model
 from roideploy_export._io import files
+from roideploy_export._io.provenance import append_provenance
 from roideploy_export._passes.end_to_end import EndToEndPass, expect_opset
 from roideploy_export._passes.half import HalfPrecisionPass
 from roideploy_export._passes.portable import PortablePass
 from roideploy_export._torch.borrow import borrowed
 from roideploy_export._torch.flat import Dynamic
+from roideploy_export._torch.request import Request
 from roideploy_export._torch.weights import expect_no_nan
+
+_RECORDED = ("fp16", "trim", "end_to_end", "portable", "allow_overrides", "allow_fixed_branches")
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,8 @@ class Report:
         inputs: Each input's type and shape by name, as text such as `"float32 [rois_0, 5]"`.
         outputs: The same for the outputs.
         checked: For each output, or each stage of a detector, a line on how much was compared.
+        settings: For a detector, a line each on the `sizes`, the `normalising` and the `classes`
+            that the file has.
     """
 
     nodes: dict[str, int]
@@ -51,16 +64,25 @@ class Report:
     inputs: dict[str, str]
     outputs: dict[str, str]
     checked: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
 
 
-def _describe(values: Sequence[ir.Value]) -> dict[str, str]:
-    def text(value: ir.Value) -> str:
-        axes = ", ".join(
-            str(axis if isinstance(axis, int) else axis.value or "?") for axis in value.shape or ()
-        )
-        return f"{value.dtype.numpy() if value.dtype else '?'} [{axes}]"
+@dataclass(frozen=True)
+class Options:
+    """As `export` explains them."""
 
-    return {str(value.name): text(value) for value in values}
+    exporter: str = "dynamo"
+    dynamic: Dynamic | None = None
+    output_names: Sequence[str] | None = None
+    fp16: bool = False
+    opset: int = nodes.OPSET
+    trim: bool = False
+    end_to_end: bool = False
+    portable: bool = False
+    check: bool = True
+    tolerance: float | None = None
+    allow_overrides: bool = False
+    allow_fixed_branches: bool = False
 
 
 def _expect_deployable(model: ir.Model) -> None:
@@ -73,28 +95,86 @@ def _expect_deployable(model: ir.Model) -> None:
             )
 
 
-def _expect_stock_logic(adapter: Adapter, model: nn.Module) -> None:
-    if overrides := adapter.overrides(model):
+def _trace_detector(adapter: Adapter, args: Any, options: Options) -> Traced:
+    if adapter.overrides and not options.allow_overrides:
         raise ValueError(
-            f"the export would leave out {', and '.join(overrides)}: the file has its own version "
-            "of that logic. If the detections do not depend on it, add --allow-overrides, "
+            f"the export would leave out {', and '.join(adapter.overrides)}: the file has its own "
+            "version of that logic. If the detections do not depend on it, add --allow-overrides, "
             "or allow_overrides=True"
         )
+    if options.dynamic or options.output_names:
+        raise ValueError(
+            "a detector's dynamic axes and output names are fixed, and cannot be given"
+        )
+    if options.end_to_end:
+        expect_opset(options.opset)
+    return traced_detector(adapter, args, options.trim, options.exporter, options.opset)
 
 
-def _note_hidden_detector(model: nn.Module, args: Any) -> None:
-    """With example inputs, a module that holds a detector is exported as any other is."""
+def _trace_module(model: nn.Module, args: Any, options: Options) -> Traced:
+    if options.trim or options.end_to_end:
+        raise only_for_detectors("trim is" if options.trim else "end to end is", model)
+    # With example inputs, a module that holds a detector is exported as any other is.
     if advice := explain_wrapper(model):
         if args is None:
             raise ValueError(advice)
         warnings.warn(f"roideploy.Detector will not open this file: {advice}", stacklevel=1)
+    dynamic, names = options.dynamic or {}, options.output_names
+    return traced_module(model, args, dynamic, names, options.exporter, options.opset)
 
 
-def _only_for_detectors(subject: str, model: nn.Module) -> ValueError:
-    return ValueError(
-        f"{subject} only for an R-CNN of {', '.join(FRAMEWORKS)}, "
-        f"and the model is a {type(model).__name__}"
-    )
+def _write(traced: Traced, draft: Path, options: Options) -> Report:
+    graph = traced.trace.model
+    _expect_deployable(graph)
+    if options.fp16:
+        HalfPrecisionPass()(graph)
+    if options.end_to_end:
+        EndToEndPass()(graph)
+    mapped = nodes.count_ours(graph)
+    if options.portable:
+        PortablePass()(graph)
+    save_model(graph, draft)
+    inputs, outputs = map(describe_tensors, (graph.graph.inputs, graph.graph.outputs))
+    settings = describe_settings(traced.description.settings) if traced.description else {}
+    return Report(mapped, None, inputs, outputs, settings=settings)
+
+
+def export_source(
+    source: Source,
+    args: Any,
+    path: files.StrPath,
+    options: Options,
+    progress: Progress | None = None,
+) -> Report:
+    progress = progress or (lambda _step: None)
+    options = replace(options, exporter=usable_exporter(options.exporter, source.model))
+    if options.check:
+        require("onnxruntime")
+        expect_no_nan(source.model)
+    with files.staged(path) as draft, borrowed(source.model):
+        progress("tracing the model")
+        if isinstance(source, Adapter):
+            traced = _trace_detector(source, args, options)
+        else:
+            traced = _trace_module(source.model, args, options)
+        progress("writing the file")
+        report, check = _write(traced, draft, options), None
+        if options.check:
+            tolerance = tolerance_for(options.tolerance, nodes.has_halves(traced.trace.model))
+            tally, difference = traced.check(draft, tolerance, progress)
+            report = replace(report, difference=difference, checked=tally.summary())
+            check = {"tolerance": tolerance, "difference": difference, "compared": report.checked}
+        if not options.allow_fixed_branches:
+            expect_no_fixed_branch(traced, options.exporter, options.check)
+        chosen = [name for name in _RECORDED if getattr(options, name)]
+        facts = {"exporter": options.exporter, "options": chosen, "check": check}
+        append_provenance(draft, provenance_of(source, traced.description) | facts)
+    return report
+
+
+def _numbers(values: Any) -> list[float] | None:
+    """From a number, a list, an array or a tensor."""
+    return None if values is None else torch.as_tensor(values, dtype=torch.float64).ravel().tolist()
 
 
 def export(
@@ -115,6 +195,10 @@ def export(
     config: Any = None,
     end_to_end: bool = False,
     portable: bool = False,
+    input_mean: Sequence[float] | None = None,
+    input_std: Sequence[float] | None = None,
+    allow_fixed_branches: bool = False,
+    progress: Progress | None = None,
 ) -> Report:
     """Writes a PyTorch model as an ONNX file, and checks the file against the model.
 
@@ -157,14 +241,22 @@ def export(
             any size, and gives results in their pixels.
         portable: Whether to write standard ONNX nodes alone, so that the file runs without
             roideploy's library. An operator that has no such form is refused.
+        input_mean: For a detector of torchvision whose photos you normalise before it gets them,
+            the mean that you subtract from pixels that run from 0 to 1. It has one number, or one
+            for each channel. The file then does this too.
+        input_std: The numbers by which you then divide.
+        allow_fixed_branches: Whether to export although the trace fixes a branch, a loop or a
+            number that depends on the inputs, and the check cannot show that to be harmless.
+        progress (Callable[[str], None] | None): A function that gets a few words on each step, as
+            that begins.
 
     Returns:
         The file's inputs, outputs and nodes, and what the check found.
 
     Raises:
         TypeError: `model` is not a `torch.nn.Module`.
-        ValueError: The example or an option does not fit the model, or a detector has a part that
-            is not supported.
+        ValueError: The example or an option does not fit the model, a detector has a part that is
+            not supported, or the trace fixes a branch.
         RuntimeError: The file's results differ from PyTorch's. The message names the output or the
             stage.
 
@@ -182,51 +274,24 @@ def export(
         raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
     if not (dynamic or output_names):
         model = unwrap(model)
-    model = named_inside(model, dynamic or ())
-    exporter, opset = usable_exporter(exporter, model), int(opset)
-    class_names = None if class_names is None else [str(name) for name in class_names]
-    if check:
-        require("onnxruntime")
-        expect_no_nan(model)
-    adapter = adapter_for(model)
-    if adapter and not allow_overrides:
-        _expect_stock_logic(adapter, model)
-    if adapter and (dynamic or output_names):
-        raise ValueError(
-            "a detector's dynamic axes and output names are fixed, and cannot be given"
-        )
-    if not adapter:
-        _note_hidden_detector(model, args)
-        if trim or class_names or config is not None:
-            raise _only_for_detectors("trim, class names and a config are", model)
-        if end_to_end:
-            raise _only_for_detectors("end to end is", model)
-    if end_to_end:
-        expect_opset(opset)
-    with files.staged(path) as draft, borrowed(model):
-        if adapter:
-            graph, compare = traced_detector(
-                adapter, model, config, args, trim, class_names, exporter, opset
-            )
-        else:
-            graph, compare = traced_module(
-                model, args, dynamic or {}, output_names, exporter, opset
-            )
-        _expect_deployable(graph)
-        if fp16:
-            HalfPrecisionPass()(graph)
-        if end_to_end:
-            EndToEndPass()(graph)
-        mapped = nodes.count_ours(graph)
-        if portable:
-            PortablePass()(graph)
-        save_model(graph, draft)
-        tolerance = tolerance_for(tolerance, nodes.has_halves(graph))
-        tally, difference = compare(draft, tolerance) if check else (Tally(), None)
-    return Report(
-        mapped,
-        difference,
-        _describe(graph.graph.inputs),
-        _describe(graph.graph.outputs),
-        tally.summary(),
+    request = Request(
+        class_names=None if class_names is None else [str(name) for name in class_names],
+        input_mean=_numbers(input_mean),
+        input_std=_numbers(input_std),
     )
+    options = Options(
+        exporter=exporter,
+        dynamic=dynamic,
+        output_names=output_names,
+        fp16=fp16,
+        opset=int(opset),
+        trim=trim,
+        end_to_end=end_to_end,
+        portable=portable,
+        check=check,
+        tolerance=tolerance,
+        allow_overrides=allow_overrides,
+        allow_fixed_branches=allow_fixed_branches,
+    )
+    source = source_of(named_inside(model, dynamic or ()), config, request)
+    return export_source(source, args, path, options, progress)

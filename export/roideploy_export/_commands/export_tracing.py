@@ -1,29 +1,42 @@
 """Traces a module or a detector, and gives the check that goes with its graph."""
 
-import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
+import numpy as np
 import torch
 from torch import nn
 
+from roideploy._detector.inputs import prepare
 from roideploy._runtime.runner import SessionRunner
 from roideploy._runtime.session import CPU
 from roideploy_export._check.modules import check_module
 from roideploy_export._check.tally import Tally
-from roideploy_export._detectors.adapters import Adapter, Limits
+from roideploy_export._check.tensors import Arrays
+from roideploy_export._check.variations import variations
+from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.check import check_detector
-from roideploy_export._detectors.check.cases import example_photos
+from roideploy_export._detectors.check.cases import cases
+from roideploy_export._detectors.description import Description
+from roideploy_export._detectors.examples import ExamplePhotos
 from roideploy_export._detectors.export import trace_detector
 from roideploy_export._torch.flat import Dynamic, Flat, Traceable
 from roideploy_export._torch.runner import ModuleRunner
-from roideploy_export._torch.trace import EXPORTERS, has_torchscript, trace
+from roideploy_export._torch.trace import EXPORTERS, Trace, has_torchscript, trace
 
-# From the file and the tolerance to what was compared, and the largest difference.
-Check = Callable[[Path, float], tuple[Tally, float | None]]
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Traced:
+    trace: Trace
+    inputs: Callable[[], Iterator[Arrays]]  # those that the check gives to the graph
+    # From the file and the tolerance to what was compared, and the largest difference.
+    check: Callable[[Path, float, Progress], tuple[Tally, float | None]]
+    description: Description | None = None
 
 
 def traced_module(
@@ -33,7 +46,7 @@ def traced_module(
     output_names: Sequence[str] | None,
     exporter: str,
     opset: int,
-) -> tuple[ir.Model, Check]:
+) -> Traced:
     flat = Flat(model, args)
     axes = flat.dynamic_axes(dynamic)
     original = ModuleRunner(flat)
@@ -43,38 +56,62 @@ def traced_module(
         raise ValueError(
             f"got {len(output_names)} output_names, but the model returns {len(names)} tensors"
         )
-    traceable = Traceable(flat, outputs).eval()
-    graph = trace(traceable, flat.example, axes, output_names or names, exporter, opset)
 
-    def check(path: Path, tolerance: float) -> tuple[Tally, float | None]:
+    def inputs() -> Iterator[Arrays]:
+        yield original.example
+        yield from (feeds for _, feeds in variations(original.example, axes))
+
+    def check(path: Path, tolerance: float, progress: Progress) -> tuple[Tally, float | None]:
         exported = SessionRunner(path, [CPU])
         tally = check_module(original, exported, original.example, axes, tolerance)
         return tally, None if tally.is_empty else tally.largest
 
-    return graph, check
+    traceable = Traceable(flat, outputs).eval()
+    return Traced(
+        trace(traceable, flat.example, axes, output_names or names, exporter, opset), inputs, check
+    )
 
 
-def traced_detector(
-    adapter: Adapter,
-    model: nn.Module,
-    config: Any,
-    args: Any,
-    trim: bool,
-    class_names: Sequence[str] | None,
-    exporter: str,
-    opset: int,
-) -> tuple[ir.Model, Check]:
-    if (dtype := next(model.parameters()).dtype) != torch.float32:
+def traced_detector(adapter: Adapter, args: Any, trim: bool, exporter: str, opset: int) -> Traced:
+    if (dtype := next(adapter.model.parameters()).dtype) != torch.float32:
         raise ValueError(
             f"the detector is {dtype}: give it in float32, and ask for fp16 in the export"
         )
-    config = adapter.configure(model, config, Limits())
-    description = adapter.describe(model, config, class_names)
-    examples = example_photos(args, description.settings.photo_channels, description.white)
-    with adapter.patches():
-        graph = trace_detector(description, exporter, opset, trim)
-    reference = functools.partial(adapter.run_reference, model, config)
-    return graph, functools.partial(check_detector, description, reference, examples)
+    description = adapter.describe()
+    settings = description.settings
+    if max(settings.mean) > 1:
+        raise ValueError(
+            f"the model's mean is {max(settings.mean) * 255:g} where white is 255, so it was "
+            "trained on deeper samples than the bytes that the file would get"
+        )
+    examples = ExamplePhotos(args, settings.photo_channels, adapter.input_scaling())
+
+    def inputs() -> Iterator[Arrays]:
+        for case in cases(settings, examples):
+            yield prepare(settings, case.photos, np.dtype(np.float32))
+
+    def check(path: Path, tolerance: float, progress: Progress) -> tuple[Tally, float | None]:
+        return check_detector(description, adapter.run_reference, examples, path, tolerance)
+
+    traced = trace_detector(description, exporter, opset, trim, adapter.patches)
+    return Traced(traced, inputs, check, description)
+
+
+def expect_no_fixed_branch(traced: Traced, exporter: str, is_checked: bool) -> None:
+    """A branch may stay fixed if the check took its other side too, and saw no difference."""
+    lines = traced.trace.fixed_lines
+    if lines and is_checked:
+        reached = traced.trace.branches_that_turn(traced.inputs())
+        lines = [line for line in lines if line not in reached]
+    if not lines:
+        return
+    more = f" (and {len(lines) - 1} more lines)" if len(lines) > 1 else ""
+    other = "try the dynamo exporter, which knows the fixed sizes, " if exporter != "dynamo" else ""
+    raise ValueError(
+        f"{lines[0]}{more}. No check shows that the file is right for other inputs. Write that "
+        f"as arithmetic on tensors, {other}or add --allow-fixed-branches "
+        "(allow_fixed_branches=True) if your inputs never change the outcome"
+    )
 
 
 def usable_exporter(exporter: str, model: nn.Module) -> str:

@@ -23,8 +23,9 @@ from roideploy_export._commands.evaluate import Evaluation, Rules, open_candidat
 from roideploy_export._graph import nodes, plain
 from roideploy_export._graph.model_file import data_files, load_model, save_model
 from roideploy_export._io.arrays import is_archive
-from roideploy_export._io.files import expect_distinct, expect_writable, staged
+from roideploy_export._io.files import expect_distinct_model, expect_writable, staged
 from roideploy_export._io.photos import examples_at, spread
+from roideploy_export._io.provenance import note_later_step
 from roideploy_export._io.table import tracked
 from roideploy_export._passes.int8 import (
     Calibration,
@@ -205,8 +206,7 @@ def quantize(request: Request, listener: Listener) -> None:
     _expect_quantiser()
     model = _load(request.model)
     data, files = data_files(model), examples_at(request.examples)
-    for written in (request.output, f"{request.output}.data"):
-        expect_distinct(written, request.model, request.annotations, *data, *files)
+    expect_distinct_model(request.output, request.model, request.annotations, *data, *files)
     expect_writable(request.output)
     if not Settings.from_metadata(model.metadata_props) and not all(map(is_archive, files)):
         warnings.warn(
@@ -221,6 +221,7 @@ def quantize(request: Request, listener: Listener) -> None:
             stack.callback(evaluation.close)
             evaluation.check([open_candidate(request.model, providers=[CPU])])
         int8, files = _to_int8(model, spread(files, request.rules.limit), request, listener)
+        note_later_step(int8.metadata_props, "quantize")
         draft = stack.enter_context(staged(request.output))
         save_model(int8, draft, external=bool(data))
         if not request.check:

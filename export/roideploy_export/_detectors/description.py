@@ -77,4 +77,3 @@ class Description:
     class_scores: Callable[[Sequence[Tensor]], Tensor]  # from every head's logits to [B,R,C]
     selection: Selection
     branches: Sequence[Branch] = ()
-    white: float = 1.0  # a white pixel in the framework's own input, which `settings` allow for

@@ -5,10 +5,12 @@ import torch
 
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.graph import DetectorGraph, output_names
-from roideploy_export._torch.trace import trace
+from roideploy_export._torch.trace import Patches, Trace, trace
 
 
-def trace_detector(description: Description, exporter: str, opset: int, trim: bool) -> ir.Model:
+def trace_detector(
+    description: Description, exporter: str, opset: int, trim: bool, patches: Patches
+) -> Trace:
     settings, device = description.settings, next(description.module.parameters()).device
     size = settings.usual_size()
     # With a batch of one, the exporters could take that length for a constant.
@@ -22,9 +24,9 @@ def trace_detector(description: Description, exporter: str, opset: int, trim: bo
     if settings.takes_photo_ratios:
         example.append(torch.ones(2, 2, device=device))
         axes["photo_ratios"] = {0: "batch"}
-    model = trace(graph, example, axes, output_names(description), exporter, opset)
-    for value in model.graph.outputs:
+    traced = trace(graph, example, axes, output_names(description), exporter, opset, patches)
+    for value in traced.model.graph.outputs:
         rows = [] if value.name == "count" else [description.selection.max_output]
         value.shape = ir.Shape(["batch", *rows, *list(value.shape or ())[2:]])
-    model.metadata_props.update(settings.to_metadata())
-    return model
+    traced.model.metadata_props.update(settings.to_metadata())
+    return traced

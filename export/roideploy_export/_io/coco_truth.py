@@ -16,13 +16,13 @@ from roideploy_export._io.coco_objects import completed, has_mask
 from roideploy_export._io.files import StrPath
 from roideploy_export._io.photos import find_photos
 from roideploy_export._io.spool import Spool
+from roideploy_export._io.text import some
 
 _MAX_NAMED = 5
 
 
 def _some(names: Sequence[object]) -> str:
-    rest = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(map(repr, names[:_MAX_NAMED])) + rest
+    return some([repr(name) for name in names], _MAX_NAMED)
 
 
 def _could_be(photo: Path, image: Record) -> bool:

@@ -5,7 +5,7 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 StrPath = str | os.PathLike[str]
@@ -45,6 +45,16 @@ def _make_durable(draft: Path, replaced: Path) -> None:
         shutil.copymode(replaced, draft)
 
 
+def _expect_one_folder(path: StrPath, places: Iterable[Path]) -> None:
+    """Runtimes look for a model's data beside the path that they are given, and nowhere else."""
+    folder = Path(os.path.realpath(Path(path).absolute().parent))
+    if stray := next((place for place in places if place.parent != folder), None):
+        raise ValueError(
+            f"cannot write {os.fspath(path)}: it has a data file that must lie beside it, and a "
+            f"link leads to {stray}. Name an output that is no link"
+        )
+
+
 @contextlib.contextmanager
 def staged(path: StrPath) -> Iterator[Path]:
     """Yields a path of the same name in a scratch folder near `path`.
@@ -59,6 +69,8 @@ def staged(path: StrPath) -> Iterator[Path]:
             yield draft
         drafts = sorted(Path(folder).iterdir(), key=lambda file: file == draft)
         moves = {file: Path(os.path.realpath(target.with_name(file.name))) for file in drafts}
+        if len(drafts) > 1:
+            _expect_one_folder(path, moves.values())
         with _naming(path):
             for file, place in moves.items():
                 if file.is_file():  # weights beside a private model are private too
@@ -92,3 +104,9 @@ def expect_distinct(output: StrPath, *inputs: StrPath | None) -> None:
     for given in filter(None, inputs):
         if os.path.exists(given) and os.path.samefile(target, given):
             raise ValueError(f"the output {output} is also an input: choose another name")
+
+
+def expect_distinct_model(output: StrPath, *inputs: StrPath | None) -> None:
+    """The data file that it may get, too."""
+    expect_distinct(output, *inputs)
+    expect_distinct(f"{os.path.realpath(output)}.data", *inputs)

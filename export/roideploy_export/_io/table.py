@@ -1,12 +1,20 @@
 """Tables and progress bars for the command line."""
 
+import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from rich import box
 from rich.console import Console, JustifyMethod
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
 from rich.table import Table
 from rich.text import Text
 
@@ -51,3 +59,21 @@ def tracked(items: Sequence[Item], description: str) -> Iterator[Item]:
     """With a bar that is drawn between the items, so that it does not disturb their timing."""
     with progress_bars(auto_refresh=False) as bars:
         yield from bars.track(items, description=escaped(description))
+
+
+@contextlib.contextmanager
+def showing_steps() -> Iterator[Callable[[str], None]]:
+    """Yields a function that names the step under way, on a line that only a terminal gets."""
+    console = Console(file=sys.stderr)  # as it is now, since a step may redirect it
+    with Progress(
+        SpinnerColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not console.is_terminal,
+    ) as line:
+        task = line.add_task("", total=None)
+        yield lambda step: line.update(task, description=escaped(step), refresh=True)

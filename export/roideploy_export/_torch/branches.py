@@ -1,19 +1,20 @@
 """Shows where a trace has fixed something that the model's code decides anew in each call."""
 
 import ast
+import collections
 import contextlib
 import functools
 import linecache
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import is_concrete_int, statically_known_true
 from torch.utils._pytree import tree_leaves
 
@@ -32,6 +33,16 @@ _WARNINGS = {
     "Using len to get tensor shape": "a size that len() gave",
     "Iterating over a tensor": _LOOP,
 }
+
+
+class FixedLine(NamedTuple):
+    filename: str
+    line: int
+    what: str
+
+    def __str__(self) -> str:
+        code = linecache.getline(self.filename, self.line).strip()
+        return f"the trace fixes {self.what}, at {self.filename}:{self.line}: {code}"
 
 
 def _is_guard(node: ast.AST) -> bool:
@@ -53,7 +64,7 @@ def _parse(filename: str) -> list[Any]:
 
 class _Notes:
     def __init__(self) -> None:
-        self.sentences: list[str] = []
+        self.lines: list[FixedLine] = []
         self._parse = functools.cache(_parse)
 
     def _around(self, filename: str, line: int) -> list[Any]:
@@ -63,10 +74,8 @@ class _Notes:
     def add(self, what: str, filename: str, line: int) -> None:
         if filename.startswith(_TRUSTED) or any(map(_is_guard, self._around(filename, line))):
             return
-        code = linecache.getline(filename, line).strip()
-        sentence = f"{filename}:{line}: the trace fixes {what}, as in the example: {code}"
-        if sentence not in self.sentences:
-            self.sentences.append(sentence)
+        if (fixed := FixedLine(filename, line, what)) not in self.lines:
+            self.lines.append(fixed)
 
     def calls_on_tensors(self, frame: FrameType, *functions: str) -> bool:
         """Whether that line gives one of these functions something that is made from a tensor."""
@@ -90,8 +99,8 @@ def _frame_in(filename: str) -> FrameType | None:
 
 
 @contextlib.contextmanager
-def noting_torchscript_branches() -> Iterator[list[str]]:
-    """Yields a list, which gets a sentence for each such line of code."""
+def noting_torchscript_branches() -> Iterator[list[FixedLine]]:
+    """Yields a list, which gets each such line of code."""
     notes, show_others = _Notes(), warnings.showwarning
 
     def show(message: Any, category: Any, filename: str, line: int, *rest: Any) -> None:
@@ -115,7 +124,7 @@ def noting_torchscript_branches() -> Iterator[list[str]]:
     with warnings.catch_warnings(), mock.patch.object(Tensor, "__index__", index):
         warnings.simplefilter("always", torch.jit.TracerWarning)
         warnings.showwarning = show  # type: ignore[assignment]
-        yield notes.sentences
+        yield notes.lines
 
 
 def _is_pytorchs(frame: FrameType) -> bool:
@@ -133,7 +142,7 @@ def _is_known(value: Any) -> bool:
 
 
 @contextlib.contextmanager
-def noting_dynamo_branches() -> Iterator[list[str]]:
+def noting_dynamo_branches() -> Iterator[list[FixedLine]]:
     """As that, for torch.export. It assumes the same outcome for all sizes, and ONNX drops that."""
     notes = _Notes()
 
@@ -155,4 +164,20 @@ def noting_dynamo_branches() -> Iterator[list[str]]:
     with contextlib.ExitStack() as stack:
         for owner, name, what in conversions:
             stack.enter_context(mock.patch.object(owner, name, noting(getattr(owner, name), what)))
-        yield notes.sentences
+        yield notes.lines
+
+
+def branch_outcomes(module: nn.Module, tensors: Sequence[Tensor]) -> dict[FixedLine, list[bool]]:
+    """The side that each branch on a size or a value takes in one run, each time it is met."""
+    outcomes = collections.defaultdict(list)
+
+    def decide(tensor: Tensor) -> bool:
+        frame, outcome = sys._getframe(1), torch._C.TensorBase.__bool__(tensor)
+        outcomes[FixedLine(frame.f_code.co_filename, frame.f_lineno, _BRANCH)].append(outcome)
+        return outcome
+
+    # In this tracer sizes are tensors too.
+    with warnings.catch_warnings(), mock.patch.object(Tensor, "__bool__", decide):
+        warnings.simplefilter("ignore")
+        torch.jit.trace(module, tuple(tensors), check_trace=False)
+    return outcomes

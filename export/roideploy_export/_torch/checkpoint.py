@@ -8,7 +8,7 @@ import types
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,14 +25,16 @@ class _TorchScriptError(Exception):
     pass
 
 
-class _Inert(dict[Any, Any]):
+class PickledObject(dict[Any, Any]):
     """Stands in for any class or function that a pickle names. It keeps data, and does nothing."""
+
+    attributes: Mapping[str, Any] = types.MappingProxyType({})
 
     def __init__(self, *_: Any, **__: Any) -> None:
         super().__init__()
 
-    def __call__(self, *_: Any, **__: Any) -> "_Inert":
-        return _Inert()
+    def __call__(self, *_: Any, **__: Any) -> "PickledObject":
+        return PickledObject()
 
     def __hash__(self) -> int:  # type: ignore[override]
         return id(self)
@@ -40,6 +42,7 @@ class _Inert(dict[Any, Any]):
     def __setstate__(self, state: Any) -> None:
         """A pickled module is laid out as its state dict would be."""
         if isinstance(state, dict):
+            self.attributes = state
             for part in ("_parameters", "_buffers", "_modules"):
                 if isinstance(members := state.get(part), dict):
                     self.update(members)
@@ -48,6 +51,10 @@ class _Inert(dict[Any, Any]):
         pass
 
     append = extend = add = _ignore
+
+
+def is_module(content: Any) -> bool:
+    return isinstance(content, PickledObject) and "_modules" in content.attributes
 
 
 class _Unpickler(pickle.Unpickler):
@@ -65,7 +72,7 @@ class _Unpickler(pickle.Unpickler):
             return vars(torch)[name]
         if (module, name) == ("torch.storage", "_load_from_bytes"):  # a tensor in a plain pickle
             return lambda data: _load_storage(data)
-        return numpy_stand_in(module, name) or type("Inert", (_Inert,), {})
+        return numpy_stand_in(module, name) or type(name, (PickledObject,), {})
 
 
 _INERT_PICKLE = types.SimpleNamespace(
@@ -99,7 +106,7 @@ def _load_storage(data: bytes) -> Any:
     try:
         return _load(io.BytesIO(data))
     except RuntimeError:  # it is something else
-        return _Inert()
+        return PickledObject()
 
 
 def _read(path: Path) -> Any:
@@ -117,20 +124,31 @@ def _read(path: Path) -> Any:
         return _load(file)
 
 
-def _entries(content: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Any]]:
+class Entry(NamedTuple):
+    value: Any
+    owner: Any  # the dict or the list that holds it, or the outermost pickled module
+
+
+def _entries(
+    content: Any, path: tuple[str, ...], owner: Any, seen: set[int]
+) -> Iterator[tuple[str, Entry]]:
     content = content.tensor if isinstance(content, PickledArray) else content
     if isinstance(content, Tensor) or (path and path[-1].endswith("_extra_state")):
-        yield ".".join(path), content
+        yield ".".join(path), Entry(content, owner)
     elif isinstance(content, Mapping | list | tuple):
         if id(content) in seen or len(path) > _MAX_DEPTH:
             return
         seen.add(id(content))
+        if is_module(content):
+            yield ".".join(path), Entry(content, owner)
+        if not is_module(owner):
+            owner = content
         for key, value in content.items() if isinstance(content, Mapping) else enumerate(content):
-            yield from _entries(value, (*path, str(key)), seen)
+            yield from _entries(value, (*path, str(key)), owner, seen)
 
 
-def read_checkpoint(path: StrPath) -> tuple[Any, dict[str, Any]]:
-    """All that it holds, and each tensor by its whole path, such as `ema.module.conv.weight`."""
+def read_checkpoint(path: StrPath) -> tuple[Any, dict[str, Entry]]:
+    """All that it holds, and each tensor and module by its path, such as `ema.conv.weight`."""
     try:
         content = _read(expect_file(path, "weights file"))
     except (ImportError, MemoryError, FileNotFoundError, PermissionError):
@@ -144,7 +162,7 @@ def read_checkpoint(path: StrPath) -> tuple[Any, dict[str, Any]]:
         raise ValueError(
             f"{path} is not a PyTorch checkpoint or a safetensors file, or is damaged"
         ) from None
-    entries = dict(_entries(content, (), set()))
-    if not entries:
+    entries = dict(_entries(content, (), None, set()))
+    if all(is_module(entry.value) for entry in entries.values()):
         raise ValueError(f"{path} holds no tensors")
     return content, entries

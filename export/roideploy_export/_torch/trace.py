@@ -4,7 +4,8 @@ import contextlib
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,13 +16,47 @@ from onnx_ir.passes import common as passes
 from torch import Tensor, nn
 
 from roideploy._core.native import DOMAIN, VERSION
+from roideploy_export._check.tensors import Arrays
 from roideploy_export._check.variations import Axes
 from roideploy_export._passes.boundaries import BoundaryPass
 from roideploy_export._passes.tidy import TidyPass
-from roideploy_export._torch.branches import noting_dynamo_branches, noting_torchscript_branches
+from roideploy_export._torch.branches import (
+    FixedLine,
+    branch_outcomes,
+    noting_dynamo_branches,
+    noting_torchscript_branches,
+)
+from roideploy_export._torch.runner import to_tensor
 from roideploy_export._torch.symbolics import symbolics
 
 EXPORTERS = ("dynamo", "torchscript")
+
+Patches = Callable[[], contextlib.AbstractContextManager[object]]
+
+
+@dataclass(frozen=True)
+class Trace:
+    model: ir.Model
+    fixed_lines: Sequence[FixedLine]
+    module: nn.Module
+    example: dict[str, Tensor]
+    patches: Patches
+
+    def branches_that_turn(self, inputs: Iterable[Arrays]) -> set[FixedLine]:
+        """Those where, each time that the example met them, some input takes the other side."""
+        with self.patches(), symbolics(), torch.no_grad():
+            first = branch_outcomes(self.module, [t.clone() for t in self.example.values()])
+            unturned = {line: set(range(len(sides))) for line, sides in first.items()}
+            for feeds in inputs:
+                tensors = [to_tensor(feeds[name], t.device) for name, t in self.example.items()]
+                try:
+                    outcomes = branch_outcomes(self.module, tensors)
+                except Exception:
+                    continue  # the model itself does not take these, so they were not checked
+                for line, sides in first.items():
+                    pairs = enumerate(zip(sides, outcomes[line], strict=False))
+                    unturned[line] -= {n for n, (one, other) in pairs if one != other}
+        return {line for line, times in unturned.items() if not times}
 
 
 class _Packed(nn.Module):
@@ -121,7 +156,8 @@ def trace(
     output_names: Sequence[str],
     exporter: str,
     opset: int,
-) -> ir.Model:
+    patches: Patches = contextlib.nullcontext,
+) -> Trace:
     """`module` takes *tensors, and `axes` has an entry for each of them, in order."""
     tensors = [tensor.clone() for tensor in example]
     options = {
@@ -130,6 +166,7 @@ def trace(
         "opset_version": opset,
     }
     with (
+        patches(),
         symbolics() as table,
         torch.no_grad(),
         warnings.catch_warnings(),
@@ -146,11 +183,10 @@ def trace(
         else:
             with noting_torchscript_branches() as notes, _blaming_torchscript(module):
                 model = _with_torchscript(module, tensors, axes, options)
-    for note in notes:
-        warnings.warn(note, stacklevel=1)
     if model.opset_imports.get("", opset) != opset:  # it gives up on converting, and only logs that
         raise ValueError(
             f"the {exporter} exporter cannot write this model in opset {opset}: "
             "try the torchscript one, or another opset"
         )
-    return TidyPass()(model).model
+    named = dict(zip(axes, example, strict=True))
+    return Trace(TidyPass()(model).model, notes, module, named, patches)

@@ -1,36 +1,37 @@
 """Finds a model's weights in a checkpoint, under any prefix, and loads them."""
 
+import functools
+import hashlib
 import os
-import warnings
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from roideploy_export._io.files import StrPath
-from roideploy_export._torch.checkpoint import read_checkpoint
+from roideploy_export._io.text import some
+from roideploy_export._torch.checkpoint import PickledObject, is_module, read_checkpoint
+from roideploy_export._torch.pickled_settings import restore_settings
 
 # What DataParallel and torch.compile put into a name, at any depth.
 _WRAPPERS = ("module", "_orig_mod")
-# Where checkpoints keep the weights that were trained, from the likeliest on.
-_USUAL = ("state_dict", "model", "model_state_dict", "model_state", "net", "module", "weights")
-_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+_BATCH_COUNT = "num_batches_tracked"
+_STATISTICS = ("running_mean", "running_var", _BATCH_COUNT)
+# The start of a name, up to the word by which trainers call a running average of the weights.
+_AVERAGE = re.compile(r"(.*?[._])?(ema|swa|shadow)(_\w+|model|callback)?(?=\.)", re.IGNORECASE)
 
 
 def _unwrapped(parts: Iterable[str]) -> str:
     return ".".join(part for part in parts if part not in _WRAPPERS)
 
 
-def _likelihood(prefix: str) -> list[int]:
-    """Less is likelier."""
-    parts = prefix.split(".") if prefix else []
-    return [_USUAL.index(part) if part in _USUAL else len(_USUAL) for part in parts]
-
-
-def _some(keys: Sequence[str]) -> str:
-    return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
+def _is_under(name: str, prefix: str) -> bool:
+    return not prefix or name.startswith(f"{prefix}.")
 
 
 def _are_equal(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
@@ -41,13 +42,41 @@ def _are_equal(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     )
 
 
+def _spelt_as(keys: Collection[str], state: Mapping[str, Any]) -> dict[str, Any]:
+    """The model and the checkpoint may have wrappers in different places."""
+    spelt = {_unwrapped(key.split(".")): key for key in keys}
+    found = {key: value for key, value in state.items() if key in keys}
+    for key, value in state.items():
+        if key not in keys:
+            plain = _unwrapped(key.split("."))
+            found.setdefault(spelt.get(plain, plain), value)
+    return found
+
+
+@dataclass(frozen=True)
+class Weights:
+    """One set of a checkpoint's."""
+
+    state: dict[str, Any]  # by the model's own keys
+    beside: Sequence[str] = ()  # tensors of the same trained module that lie outside the set
+    module: PickledObject | None = None  # if the whole module was pickled
+
+
 class Checkpoint:
     """`choice` names one of several sets of weights, by the start or a part of their prefix."""
 
-    def __init__(self, path: StrPath, choice: str | None = None) -> None:
-        self.path = os.fspath(path)
-        self._content, self._entries = read_checkpoint(path)
-        self.choice = choice
+    def __init__(
+        self, path: StrPath, choice: str | None = None, allow_unused: bool = False
+    ) -> None:
+        self.path, self.choice, self._allow_unused = os.fspath(path), choice, allow_unused
+        self._content, entries = read_checkpoint(path)
+        self._modules = {name: e.value for name, e in entries.items() if is_module(e.value)}
+        self._entries = {name: e for name, e in entries.items() if name not in self._modules}
+        self.restored: list[str] = []  # the settings that `load` took from a pickled module
+
+    @functools.cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(Path(self.path).read_bytes()).hexdigest()
 
     def field(self, *keys: str) -> Any:
         """What it holds under those nested keys, in upper or lower case, or None."""
@@ -57,9 +86,17 @@ class Checkpoint:
             found = next((value for name, value in items if str(name).lower() == key), None)
         return found
 
+    def forget(self, prefix: str) -> None:
+        """Leaves out a set that the framework itself never loads, unless the user chose a set."""
+        if self.choice is None:
+            self._entries = {k: v for k, v in self._entries.items() if not _is_under(k, prefix)}
+
     def _under(self, prefix: str) -> dict[str, Any]:
-        start = f"{prefix}." if prefix else ""
-        return {k.removeprefix(start): v for k, v in self._entries.items() if k.startswith(start)}
+        return {
+            name.removeprefix(prefix).removeprefix("."): entry.value
+            for name, entry in self._entries.items()
+            if _is_under(name, prefix)
+        }
 
     def _prefixes(self, keys: Collection[str]) -> Counter[str]:
         """How many of the keys lie under each."""
@@ -75,46 +112,94 @@ class Checkpoint:
     def coverage(self, keys: Collection[str]) -> int:
         return max(self._prefixes(keys).values(), default=0)
 
-    def _choose(self, candidates: list[str]) -> str:
-        names = ", ".join(prefix or "." for prefix in candidates)
-        if self.choice is not None:
-            choice = self.choice.strip(".")
-            fitting = [prefix for prefix in candidates if prefix == choice] or [
-                prefix for prefix in candidates if f".{choice}." in f".{prefix}."
-            ]
-            if len(fitting) != 1:
-                raise ValueError(f"--weights-key {self.choice} must name one of these: {names}")
-            return fitting[0]
-        first, *others = candidates
-        if not all(_are_equal(self._under(first), self._under(other)) for other in others):
-            warnings.warn(
-                f"{self.path} has {len(candidates)} sets of weights that fit: {names}. "
-                f"It uses {first or '.'}; choose with --weights-key",
-                stacklevel=1,
-            )
-        return first
-
-    def find(self, keys: Collection[str]) -> dict[str, Any]:
-        """All that lies under the prefix that has the most of these keys, spelt as they are."""
-        counts = self._prefixes(keys)
+    def _sets(self, keys: Collection[str]) -> list[str]:
+        """The prefix of each set of weights for those keys, from the fullest on."""
+        counts = self._prefixes([key for key in keys if not key.endswith(_BATCH_COUNT)])
         if not counts:
-            return dict(self._entries)
-        # A running average may lack the statistics of batch norm, and then uses the model's.
+            return [""]
+        # A running average may lack the statistics of batch norm, and the layers that were frozen.
         least = min(max(counts.values()), sum(not key.endswith(_STATISTICS) for key in keys))
-        candidates = [prefix for prefix, count in counts.items() if count >= least]
-        sizes = self._prefixes([key for key in keys if not key.endswith(_STATISTICS[-1])])
-        candidates.sort(key=lambda prefix: (-sizes[prefix], _likelihood(prefix)))
-        state = self._under(self._choose(candidates))
-        if not any(key.endswith(_STATISTICS) for key in state):
-            likeliest = self._under(candidates[0])
-            state |= {key: value for key, value in likeliest.items() if key.endswith(_STATISTICS)}
-        spelt = {_unwrapped(key.split(".")): key for key in keys}
-        found = {key: value for key, value in state.items() if key in keys}
-        for key, value in state.items():
-            if key not in keys:
-                plain = _unwrapped(key.split("."))
-                found.setdefault(spelt.get(plain, plain), value)
-        return found
+        fitting = [prefix for prefix, count in counts.most_common() if count >= least]
+        own_averages = {found[0] for key in keys if (found := _AVERAGE.match(key))}
+        for name, entry in self._entries.items():
+            average = _AVERAGE.match(name)
+            if (
+                average
+                and not average[0].endswith(tuple(own_averages))
+                and getattr(entry.value, "ndim", 0) > 1
+                and not any(_is_under(f"{prefix}.", average[0]) for prefix in fitting)
+            ):
+                inside = (p for p, _ in counts.most_common() if _is_under(f"{p}.", average[0]))
+                fitting.append(next(inside, average[0]))
+        return fitting
+
+    def _choose(self, sets: list[str]) -> str:
+        names = ", ".join(prefix or "." for prefix in sets)
+        if self.choice is None:
+            if all(_are_equal(self._under(sets[0]), self._under(other)) for other in sets[1:]):
+                return sets[0]
+            raise ValueError(
+                f"{self.path} has {len(sets)} different sets of weights: {names}. "
+                "Choose the one that you evaluated, with --weights-key"
+            )
+        choice = self.choice.strip(".")
+        fitting = [prefix for prefix in sets if prefix == choice] or [
+            prefix for prefix in sets if f".{choice}." in f".{prefix}."
+        ]
+        if len(fitting) != 1:
+            raise ValueError(f"--weights-key {self.choice} must name one of these: {names}")
+        return fitting[0]
+
+    def _beside(self, chosen: str, sets: Sequence[str]) -> list[str]:
+        """Such as a layer that a wrapper runs before its detector."""
+        owners = {id(e.owner) for name, e in self._entries.items() if _is_under(name, chosen)}
+        return [
+            name
+            for name, entry in self._entries.items()
+            if id(entry.owner) in owners
+            and getattr(entry.value, "ndim", 0) > 0
+            and not any(_is_under(name, prefix) for prefix in sets)
+        ]
+
+    def find(self, keys: Collection[str]) -> Weights:
+        """The set that has these keys."""
+        sets = self._sets(keys)
+        chosen = self._choose(sets)
+        state, fullest = self._under(chosen), self._under(sets[0])
+        if _AVERAGE.match(f"{chosen}.") and state.keys() & fullest.keys():
+            state = fullest | state
+        elif not any(key.endswith(_STATISTICS) for key in state):
+            state |= {key: value for key, value in fullest.items() if key.endswith(_STATISTICS)}
+        if not chosen:  # so the other sets lie within it
+            state = {k: v for k, v in state.items() if not any(_is_under(k, p) for p in sets if p)}
+        module = next((self._modules[p] for p in (chosen, *sets) if p in self._modules), None)
+        return Weights(_spelt_as(keys, state), self._beside(chosen, sets), module)
+
+    def load(self, model: nn.Module, weights: Weights | None = None) -> None:
+        own = model.state_dict()
+        weights = weights or self.find(own.keys())
+        for key, value in weights.state.items():
+            if isinstance(value, Tensor) and key in own and own[key].shape != value.shape:
+                raise ValueError(
+                    f"{self.path} does not fit the model: {key} has shape {list(value.shape)} "
+                    f"there, and {list(own[key].shape)} in the model"
+                )
+        missing, unexpected = model.load_state_dict(dict(weights.state), strict=False)
+        unused = [key for key in (*unexpected, *weights.beside) if not key.endswith(_BATCH_COUNT)]
+        if missing or any(_alters_a_layer(model, key) for key in unexpected):
+            faults = [
+                f"it {verb} {some(keys)}"
+                for verb, keys in (("lacks", missing), ("also has", unexpected))
+                if keys
+            ]
+            raise ValueError(f"{self.path} does not fit the model: {'; '.join(faults)}")
+        if unused and not self._allow_unused:
+            raise ValueError(
+                f"the model has no place for {some(unused)}, in {self.path}. Build it as it was "
+                "trained, or add --allow-unused-weights if those serve training alone"
+            )
+        if weights.module is not None:
+            self.restored = restore_settings(model, weights.module, self.path)
 
 
 def _alters_a_layer(model: nn.Module, key: str) -> bool:
@@ -128,30 +213,6 @@ def _alters_a_layer(model: nn.Module, key: str) -> bool:
     return False
 
 
-def load_state(model: nn.Module, state: Mapping[str, Any], source: str) -> None:
-    own = model.state_dict()
-    for key, value in state.items():
-        if isinstance(value, Tensor) and key in own and own[key].shape != value.shape:
-            raise ValueError(
-                f"{source} does not fit the model: {key} has shape {list(value.shape)} there, "
-                f"and {list(own[key].shape)} in the model"
-            )
-    missing, unused = model.load_state_dict(dict(state), strict=False)
-    if missing or any(_alters_a_layer(model, key) for key in unused):
-        faults = [
-            f"it {verb} {_some(keys)}"
-            for verb, keys in (("lacks", missing), ("also has", unused))
-            if keys
-        ]
-        raise ValueError(f"{source} does not fit the model: {'; '.join(faults)}")
-    if unused:
-        warnings.warn(f"the model has no use for {_some(unused)}, in {source}", stacklevel=1)
-
-
-def load_weights(model: nn.Module, checkpoint: Checkpoint) -> None:
-    load_state(model, checkpoint.find(model.state_dict().keys()), checkpoint.path)
-
-
 def expect_no_nan(model: nn.Module) -> None:
     spoilt = [
         name
@@ -159,4 +220,14 @@ def expect_no_nan(model: nn.Module) -> None:
         if tensor.is_floating_point() and not tensor.is_sparse and tensor.isnan().any()
     ]
     if spoilt:
-        raise ValueError(f"the model has NaN in {_some(spoilt)}: its training may have diverged")
+        raise ValueError(f"the model has NaN in {some(spoilt)}: its training may have diverged")
+
+
+def sha256_of_tensors(model: nn.Module) -> str:
+    """Of the bytes of each tensor of the state dict, in its order."""
+    digest = hashlib.sha256()
+    for tensor in model.state_dict().values():
+        if isinstance(tensor, Tensor):
+            plain = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+            digest.update(plain.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -32,8 +32,14 @@ NARROW = {
 MASK_RCNN = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml"
 
 
-def narrow_config(name, changes=None):
+def zoo_config(name):
     config = model_zoo.get_config(name)
+    config.MODEL.DEVICE = "cpu"
+    return config
+
+
+def narrow_config(name, changes=None):
+    config = zoo_config(name)
     config.merge_from_list([part for item in (NARROW | (changes or {})).items() for part in item])
     return config
 

@@ -9,6 +9,8 @@ import torch
 from detectron2 import model_zoo
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import LazyConfig
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data.datasets import register_coco_instances
 from detectron2.modeling import StandardROIHeads, build_model
 from PIL import Image
 from pycocotools import mask as run_lengths
@@ -16,11 +18,13 @@ from pycocotools import mask as run_lengths
 import roideploy
 from frameworks.detectron2.models import MASK_RCNN, NARROW, narrow_config, predictor, seeded
 from roideploy_export import export
+from roideploy_export._commands.sources import load_source, source_of
+from roideploy_export._torch.request import Limits, Request
 from support import cli
 from support.detectors import WIDE
 from support.frameworks import assert_same_on_photos, elsewhere
 
-SETTINGS = [f"{key}={value}" for key, value in NARROW.items()]
+SETTINGS = [f"{key}={value}" for key, value in NARROW.items() if "KEYPOINT" not in key]
 QUICKLY = ("--exporter", "torchscript", "--no-check")
 
 OWN_PARTS = """
@@ -124,11 +128,11 @@ def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "parts.py").write_text(OWN_PARTS)
     (tmp_path / "own.yaml").write_text(OWN_CONFIG)
-    command = ("export", "detectron2:own.yaml", "-o", "model.onnx")
+    command = ("export", "detectron2:own.yaml", "-o", "model.onnx", "--random-weights")
     assert "--import" in cli.fails(*command)
     pairs = [str(part) for item in NARROW.items() for part in item]
+    command += ("--allow-unused-keys",)  # those of the parts that it replaces
     result = cli.succeeds(*command, "--import", "parts.py:add_config", "--opts", *pairs)
-    assert "the trace fixes" not in result.err
     assert "checked the head for masks" in result.out
 
 
@@ -161,25 +165,113 @@ def test_the_flags_for_sizes_and_counts(weights, tmp_path):
 @pytest.mark.parametrize(
     ("name", "setting", "message"),
     [
-        ("panoptic_fpn_R_50_1x", "SEED=1", "is a PanopticFPN, which is not supported"),
-        ("retinanet_R_50_FPN_3x", "SEED=1", "is a RetinaNet, which is not supported"),
-        ("fast_rcnn_R_50_FPN_1x", "SEED=1", "proposal_generator is missing"),
-        ("mask_rcnn_R_50_FPN_1x", "SEED=1", "has more than one"),
+        ("panoptic_fpn_R_50_1x", "MODEL.DEVICE=cpu", "is a PanopticFPN, which is not supported"),
+        ("retinanet_R_50_FPN_3x", "MODEL.DEVICE=cpu", "is a RetinaNet, which is not supported"),
+        ("fast_rcnn_R_50_FPN_1x", "MODEL.DEVICE=cpu", "proposal_generator is missing"),
+        ("mask_rcnn_R_50_FPN_1x", "MODEL.DEVICE=cpu", "has more than one"),
         (
             "mask_rcnn_R50_FPN_3x",
-            "SEED=1",
+            "MODEL.DEVICE=cpu",
             "the nearest are COCO-InstanceSegmentation/mask_rcnn_R_50",
         ),
         (MASK_RCNN, "INPUT.FORMAT=YUV-BT.601", "format YUV-BT.601 is not supported"),
         (MASK_RCNN, "TEST.DETECTIONS_PER_IMAGE=-1", "DETECTIONS_PER_IMAGE sets no limit"),
         (MASK_RCNN, "MODEL.ROI_HEAD.NUM_CLASSES=3", "has no key MODEL.ROI_HEAD.NUM_CLASSES"),
         (MASK_RCNN, "MODEL.MASK_ON=maybe", "is not of that key's type"),
+        (MASK_RCNN, "MODEL.RETINANET.SCORE_THRESH_TEST=0.5", "reads MODEL.RETINANET.SCORE"),
+        (MASK_RCNN, "INPUT.MIN_SIZE_TRAIN=(500,)", "reads INPUT.MIN_SIZE_TRAIN"),
+        (MASK_RCNN, "TEST.AUG.ENABLED=True", "reads TEST.AUG.ENABLED"),
     ],
 )
 def test_what_is_refused(name, setting, message, tmp_path):
     path = tmp_path / "model.onnx"
-    assert message in cli.fails("export", f"detectron2:{name}", "-o", path, *SETTINGS, setting)
+    settings = [*(SETTINGS if name == MASK_RCNN else ()), setting]
+    command = ("export", f"detectron2:{name}", "-o", path, "--random-weights")
+    assert message in cli.fails(*command, *settings)
     assert not path.exists()
+
+
+def loaded(config, weights=None, **request):
+    return load_source(f"detectron2:{config}", Request(weights and str(weights), **request))[0]
+
+
+def test_the_weights_that_training_began_from_are_not_taken(weights, tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text(narrow_config(MASK_RCNN, {"MODEL.WEIGHTS": str(weights)}).dump())
+    with pytest.raises(ValueError, match=r"MODEL\.WEIGHTS only says where training began"):
+        loaded(path)
+    chosen = loaded(path, settings=["MODEL.WEIGHTS", str(weights)])
+    torch.testing.assert_close(chosen.model.state_dict(), loaded(path, weights).model.state_dict())
+    with pytest.raises(ValueError, match="given twice"):
+        loaded(path, weights, settings=["MODEL.WEIGHTS=other.pth"])
+
+
+def test_a_checkpoint_with_another_mean(tmp_path):
+    config = narrow_config(MASK_RCNN)
+    (tmp_path / "config.yaml").write_text(config.dump())
+    state = build_model(config).state_dict() | {"pixel_mean": torch.full((3, 1, 1), 50.0)}
+    torch.save({"model": state}, tmp_path / "old.pth")
+    with pytest.raises(ValueError, match=r"trained with a pixel_mean of \[50"):
+        loaded(tmp_path / "config.yaml", tmp_path / "old.pth")
+
+
+@pytest.mark.parametrize(
+    "text", ["INPUT: {MIN_TEST_SIZE: 64}", "INPUTS: {MIN_SIZE_TEST: 64}", "SOLVER: {RATE: 1}"]
+)
+def test_a_key_that_nothing_reads(text, weights, tmp_path):
+    (tmp_path / "base.yaml").write_text(narrow_config(MASK_RCNN).dump())
+    (tmp_path / "mine.yaml").write_text(f"_BASE_: base.yaml\n{text}")
+    with pytest.raises(ValueError, match=f"reads {text.partition(':')[0]}.*--allow-unused-keys"):
+        loaded(tmp_path / "mine.yaml", weights)
+    assert loaded(tmp_path / "mine.yaml", weights, allow_unused_keys=True).pipeline.min_size == 300
+
+
+def test_a_trainers_file_may_have_keys_for_training(weights, tmp_path):
+    config, path = narrow_config(MASK_RCNN), tmp_path / "config.yaml"
+    config.SOLVER.OPTIMIZER, config.EXPERIMENT = "adamw", "first"
+    path.write_text(config.dump())
+    assert loaded(path, weights).pipeline.min_size == 300
+    config.MODEL.ROI_HEADS.SCORE_THRESHOLD = 0.7
+    path.write_text(config.dump())
+    with pytest.raises(ValueError, match=r"reads MODEL\.ROI_HEADS\.SCORE_THRESHOLD\. "):
+        loaded(path, weights)
+
+
+def test_a_lazy_config_that_leaves_things_open(tmp_path):
+    whole, bare = tmp_path / "whole.py", tmp_path / "bare.py"
+    whole.write_text(LAZY_CONFIG)
+    bare.write_text(f"{LAZY_CONFIG}\ndel dataloader")
+    with pytest.raises(ValueError, match=r"reads dataloader\.test\.maper"):
+        loaded(whole, random_weights=True, settings=["dataloader.test.maper.image_format=RGB"])
+    with pytest.raises(ValueError, match="give both --min-size and --max-size"):
+        loaded(bare, random_weights=True, limits=Limits(min_size=200))
+    sized = {"random_weights": True, "limits": Limits(min_size=200, max_size=300)}
+    pipeline = loaded(bare, **sized).pipeline
+    assert (pipeline.min_size, pipeline.max_size, pipeline.format) == (200, 300, "BGR")
+    with pytest.raises(ValueError, match="the channels' order"):
+        loaded(bare, settings=["model.input_format=null"], **sized)
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "count", "names"),
+    [
+        ("street", "coco_2017_val", 2, ["cyclist", "walker"]),
+        ("unregistered", "street", 2, ["cyclist", "walker"]),
+        ("street", "street", 5, ["cyclist", "walker"]),
+        ("unregistered", "keypoints_coco_2017_val", 1, None),
+        ("keypoints_coco_2017_train", "keypoints_coco_2017_val", 1, ["person"]),
+        ("coco_2017_train", "coco_2017_val", 5, None),
+    ],
+)
+def test_the_names_of_a_registered_data_set(train, test, count, names, tmp_path, request):
+    categories = [{"id": 7, "name": "walker"}, {"id": 3, "name": "cyclist"}]
+    content = {"images": [], "annotations": [], "categories": categories}
+    (tmp_path / "street.json").write_text(json.dumps(content))
+    register_coco_instances("street", {}, str(tmp_path / "street.json"), str(tmp_path))
+    request.addfinalizer(lambda: [c.remove("street") for c in (DatasetCatalog, MetadataCatalog)])
+    changes = {"DATASETS.TRAIN": (train,), "DATASETS.TEST": (test,)}
+    config = narrow_config(MASK_RCNN, changes | {"MODEL.ROI_HEADS.NUM_CLASSES": count})
+    assert source_of(build_model(config), config, Request()).class_names() == names
 
 
 def test_weights_in_place_of_the_configuration(weights, tmp_path):

@@ -11,8 +11,6 @@ from roideploy_export import export
 from roideploy_export._torch.layers.references import reference_deform_convs
 from support.deform import assert_exports, layer_inputs
 
-pytestmark = pytest.mark.filterwarnings("error:.*the trace fixes")
-
 
 class EveryLayer(torch.nn.Module):
     def __init__(self):

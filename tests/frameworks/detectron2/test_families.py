@@ -22,12 +22,11 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_family(family, tmp_path, recwarn):
+def test_a_family(family, tmp_path):
     name, exporter = FAMILIES[family]
     config, path = narrow_config(name), tmp_path / "model.onnx"
     model = seeded(config)
     report = export(model, None, path, config=config, exporter=exporter)
-    assert not [warning for warning in recwarn if "the trace fixes" in str(warning.message)]
     # One NMS ranks the 6,000 candidates of a single level, which TensorRT's TopK cannot.
     assert report.nodes["PaddedNMS"] == (2 if "FPN" in name else 3)
     assert_same_on_photos(path, predictor(model, config))

@@ -25,8 +25,12 @@ def _narrow(node):
             _narrow(value)
 
 
+def zoo_config(name, framework="mmdet"):
+    return Config.fromfile(zoo_of(framework) / name)
+
+
 def narrow_config(name, changes=None, framework="mmdet"):
-    config = Config.fromfile(zoo_of(framework) / name)
+    config = zoo_config(name, framework)
     _narrow(config.model)
     if config.model.backbone.type.endswith("ResNet"):
         config.model.backbone.base_channels = 64 // _DIVISOR

@@ -1,20 +1,23 @@
 """`roideploy export mmdet:CONFIG`, with what users have."""
 
+import copy
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 from mmdet.apis import init_detector
 from mmengine import MessageHub
+from mmengine.hooks import EMAHook
 from numpy.testing import assert_array_equal
 
 import roideploy
 from frameworks.mmdet.models import MASK_RCNN, built, narrow_config, predictor, seeded
 from roideploy_export import export
-from roideploy_export._detectors.adapters import Request
-from roideploy_export._detectors.adapters.mmdet import build
+from roideploy_export._detectors.adapters.mmdet import MMDetection
 from roideploy_export._detectors.adapters.mmdet.model import detection_selection
+from roideploy_export._torch.request import Limits, Request
 from support import cli
 from support.detectors import TALL
 from support.frameworks import assert_same_on_photos
@@ -92,9 +95,8 @@ def test_an_older_checkpoint_that_names_fewer_classes(trained, tmp_path):
         "0.1",
     )
     arguments = ("--weights", weights, "-o", path, *flags, *QUICKLY)
-    result = cli.succeeds("export", f"mmdet:{folder}/config.py", *arguments)
-    assert "names 3 classes, and the model has 5" in result.err
-    assert roideploy.Detector(path).class_names == ["ant", "bee", "cat", "3", "4"]
+    assert not cli.succeeds("export", f"mmdet:{folder}/config.py", *arguments).err
+    assert roideploy.Detector(path).class_names == ["ant", "bee", "cat"]
     changes = {
         f"{PIPELINE}.1.scale": (470, 200),
         "model.test_cfg.rpn.max_per_img": 30,
@@ -132,12 +134,11 @@ def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
     config.model.backbone = {"type": "Tiny"}
     del config.model.roi_head.bbox_head["fc_out_channels"]
     config.dump("own.py")
-    command = ("export", "mmdet:own.py", "-o", "model.onnx")
+    command = ("export", "mmdet:own.py", "-o", "model.onnx", "--random-weights")
     assert "Tiny is not in the" in cli.fails(*command)
     config.custom_imports = {"imports": ["own_parts"]}
     config.dump("own.py")
     result = cli.succeeds(*command)
-    assert "the trace fixes" not in result.err
     assert "checked the head for masks" in result.out
 
 
@@ -159,7 +160,8 @@ def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
 )
 def test_what_is_refused(name, changes, message, tmp_path):
     narrow_config(name, changes).dump(tmp_path / "config.py")
-    assert message in cli.fails("export", f"mmdet:{tmp_path}/config.py", "-o", tmp_path / "m.onnx")
+    command = ("export", f"mmdet:{tmp_path}/config.py", "--random-weights")
+    assert message in cli.fails(*command, "-o", tmp_path / "m.onnx")
     assert not (tmp_path / "m.onnx").exists()
 
 
@@ -184,10 +186,11 @@ def test_a_dumped_new_style_configuration(trained, tmp_path):
         text = text.replace(short, f"type='{path}'")
     (tmp_path / "dumped.py").write_text(text)
     dumped, usual = (
-        build(Request(str(path), str(trained[0] / "epoch_12.pth")))
+        MMDetection.build(str(path), Request(str(trained[0] / "epoch_12.pth")))
         for path in (tmp_path / "dumped.py", trained[0] / "config.py")
     )
-    found, expected = (predictor(each.model.eval(), each.config)(TALL) for each in (dumped, usual))
+    config = narrow_config(MASK_RCNN)
+    found, expected = (predictor(each.model.eval(), config)(TALL) for each in (dumped, usual))
     assert len(expected["boxes"])
     assert_array_equal(found["boxes"], expected["boxes"])
     assert detection_selection(dumped.model) == detection_selection(usual.model)
@@ -195,6 +198,63 @@ def test_a_dumped_new_style_configuration(trained, tmp_path):
 
 def test_a_name_of_the_zoo_with_weights_for_other_classes(trained, tmp_path):
     arguments = ("--weights", trained[0] / "epoch_12.pth", "-o", tmp_path / "model.onnx")
-    result = cli.run("export", "mmdet:mask-rcnn_r50_fpn_1x_coco", *arguments, "model.test_cfg.x=1")
-    assert "the configuration had no model.test_cfg.x" in result.err
-    assert "add model.roi_head.bbox_head.num_classes=5" in result.err
+    error = cli.fails("export", "mmdet:mask-rcnn_r50_fpn_1x_coco", *arguments)
+    assert "add model.roi_head.bbox_head.num_classes=5" in error
+
+
+def loaded(trained, weights="epoch_12.pth", **request):
+    path = weights and str(trained[0] / weights)
+    return MMDetection.build(str(trained[0] / "config.py"), Request(path, **request))
+
+
+def test_no_weights(trained):
+    with pytest.raises(ValueError, match="would be random"):
+        loaded(trained, None)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "model.test_cfg.rcnn.score_threshold=0.5",
+        "model.test_cfg.score_thr=0.5",
+        "model.train_cfg.rpn_proposal.max_per_img=5",
+        "test_pipeline.1.scale=(100,100)",
+        "val_dataloader.dataset.pipeline.1.scale=(100,100)",
+        "num_classes=3",
+    ],
+)
+def test_a_change_that_does_nothing(setting, trained):
+    with pytest.raises(ValueError, match=f"reads {setting.partition('=')[0]}.*--allow-unused-keys"):
+        loaded(trained, settings=[setting])
+    assert loaded(trained, settings=[setting], allow_unused_keys=True).class_names() == [*NAMES]
+
+
+def test_the_running_average_that_the_trainer_saves(trained, tmp_path):
+    hook, model = EMAHook(), built(narrow_config(MASK_RCNN))
+    hook.before_run(SimpleNamespace(model=model))
+    hook.ema_model.module.load_state_dict(trained[1].state_dict())
+    checkpoint = {"state_dict": copy.deepcopy(model.state_dict())}
+    hook.before_save_checkpoint(None, checkpoint)
+    torch.save(checkpoint, tmp_path / "ema.pth")
+    found = loaded(trained, tmp_path / "ema.pth").model
+    torch.testing.assert_close(found.state_dict(), trained[1].state_dict())
+
+
+def test_the_names_of_a_data_set_with_more_classes_are_not_cut_to_fit(trained, tmp_path):
+    weights = save_as_trained(trained[1], tmp_path / "w.pth", {"CLASSES": (*NAMES, "fox")})
+    with pytest.warns(UserWarning, match="names 6 classes, and the model has 5"):
+        assert loaded(trained, weights).class_names() is None
+
+
+def test_new_sizes_keep_the_rest_of_the_resize(trained):
+    changes = [f"{PIPELINE}.1.interpolation=area"]
+    with pytest.raises(ValueError, match="resizes with area"):
+        loaded(trained, settings=changes, limits=Limits(min_size=100)).describe()
+
+
+@pytest.mark.parametrize("old", ["data = dict(test={})", "model['pretrained'] = 'resnet50.pth'"])
+def test_a_configuration_of_version_2(old, tmp_path):
+    (tmp_path / "old.py").write_text(f"model = dict(type='FasterRCNN')\n{old}")
+    assert "mmdetection 2.x" in cli.fails(
+        "export", f"mmdet:{tmp_path}/old.py", "-o", tmp_path / "m"
+    )

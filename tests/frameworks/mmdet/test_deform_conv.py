@@ -9,8 +9,6 @@ from torch.testing import assert_close
 from roideploy import ops
 from support.deform import LAYERS, assert_exports, layer_inputs, with_gradients
 
-pytestmark = pytest.mark.filterwarnings("error:.*the trace fixes")
-
 
 def in_mmcv(input, offset, weight, stride, padding, dilation, mask=None, bias=None):
     groups = input.shape[1] // weight.shape[1], offset.shape[1] // weight[0, 0].numel() // 2

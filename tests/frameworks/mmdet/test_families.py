@@ -36,10 +36,9 @@ def narrow_model(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_family(family, tmp_path, recwarn):
+def test_a_family(family, tmp_path):
     (model, config), path = narrow_model(family), tmp_path / "model.onnx"
     export(model, None, path, config=config, exporter=FAMILIES[family][2])
-    assert not [warning for warning in recwarn if "the trace fixes" in str(warning.message)]
     assert_same_on_photos(path, predictor(model, config))
     if family == "mask":
         path = assert_same_end_to_end(path, predictor(model, config))

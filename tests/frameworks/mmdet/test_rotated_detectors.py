@@ -46,8 +46,8 @@ def test_a_detector_matches_and_builds(name, tmp_path):
     config.dump(tmp_path / "config.py")
     torch.save({"state_dict": model.state_dict()}, tmp_path / "weights.pth")
     arguments = ("--weights", tmp_path / "weights.pth", "-o", path, "--exporter", "torchscript")
-    result = cli.succeeds("export", f"mmrotate:{tmp_path}/config.py", *arguments)
-    assert "the trace fixes" not in result.err
+    cli.succeeds("export", f"mmrotate:{tmp_path}/config.py", *arguments)
+    assert "mmrotate 1." in cli.succeeds("info", path).out
     assert_same_on_photos(path, predictor(model, config))
     detector = roideploy.Detector(path)
     assert detector.box_convention == config.angle_version

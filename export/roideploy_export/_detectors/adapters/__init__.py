@@ -1,109 +1,114 @@
 """Reads each framework's detectors into descriptions."""
 
+import abc
 import contextlib
 import importlib
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from torch import nn
 
 from roideploy._detector.resize import Array
 from roideploy_export._detectors.description import Description
+from roideploy_export._detectors.examples import BYTES, InputScaling
 from roideploy_export._detectors.reference import Recording, Stages
+from roideploy_export._torch.request import Limits, Origin, Request
 from roideploy_export._torch.weights import Checkpoint
 
 WHITE = 255.0  # in the frameworks that take bytes as they are
-RANDOM_WEIGHTS = "no --weights were given, so the weights are random"
 USUAL_SIZES = (800, 1333)  # stand for the photos of a model that does not resize them
 
-
-@dataclass(frozen=True)
-class Limits:
-    """What to change in a model before it is exported. None leaves a setting as it is."""
-
-    min_size: int | None = None
-    max_size: int | None = None
-    fixed_size: tuple[int, int] | None = None  # height and width
-    score_threshold: float | None = None
-    nms_threshold: float | None = None
-    proposals: int | None = None
-    detections: int | None = None
-
-    @property
-    def changes_size(self) -> bool:
-        return bool(self.min_size or self.max_size or self.fixed_size)
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the command line names as FRAMEWORK:NAME."""
-
-    name: str
-    weights: str | None = None
-    weights_key: str | None = None
-    norm_eps: float | None = None
-    settings: Sequence[str] = ()  # KEY=VALUE, as the framework's own tools take them
-    config_functions: Sequence[Callable[[Any], object]] = ()  # add a user's keys to the defaults
-
-
-@dataclass(frozen=True)
-class Built:
-    model: nn.Module
-    config: Any = None
-    class_names: list[str] | None = None
-
-
-class Adapter(Protocol):
-    """A package in this folder, named for its framework.
-
-    `config` is what the framework keeps outside the model, as a user or `configure` gives it.
-    """
-
-    def recognises(self, model: nn.Module, /) -> bool: ...
-
-    def overrides(self, model: nn.Module, /) -> list[str]:
-        """The methods and hooks with which a user replaces logic that a description stands for."""
-
-    def configure(self, model: nn.Module, config: Any, limits: Limits, /) -> Any:
-        """Changes the model, and returns the configuration that then goes with it."""
-
-    def describe(
-        self, model: nn.Module, config: Any, class_names: Sequence[str] | None, /
-    ) -> Description:
-        """The model is in evaluation mode. What cannot be described is a ValueError."""
-
-    def run_reference(
-        self, model: nn.Module, config: Any, photos: Sequence[Array], given: Stages, /
-    ) -> Recording:
-        """As `Reference` says."""
-
-    def patches(self) -> contextlib.AbstractContextManager[object]:
-        """Replaces those of the framework's layers that do not export well, during a trace."""
-
-    def load_weights(self, model: nn.Module, checkpoint: Checkpoint, /) -> None:
-        """With whatever else the framework's checkpoints hold, such as class names."""
-
-    def build(self, request: Request, /) -> Built: ...
-
-
-# Each, and the module that defines its detectors.
+# Each package in this folder, and the module that defines its framework's detectors. One that
+# builds on another framework comes before it.
 FRAMEWORKS = {
     "torchvision": "torchvision.models.detection",
     "detectron2": "detectron2.modeling",
-    "mmdet": "mmdet.models",
     "mmrotate": "mmrotate.models",
+    "mmdet": "mmdet.models",
 }
+_REGISTERED: dict[str, type["Adapter"]] = {}
 
 
-def load_adapter(framework: str) -> Adapter:
-    return cast(Adapter, importlib.import_module(f"{__name__}.{framework}"))
+class Adapter(abc.ABC):
+    """A detector in its own framework, with all that the framework keeps beside the model."""
+
+    framework: ClassVar[str]
+    packages: Sequence[str]  # whose versions a file records
+    takes_normalised_input = False  # whether users' own code may come before the model
+
+    def __init_subclass__(cls, framework: str) -> None:
+        cls.framework = framework
+        _REGISTERED[framework] = cls
+
+    def __init__(self, model: nn.Module, config: Any, request: Request) -> None:
+        """`config` is the framework's own configuration, or the path of one."""
+        self.model: Any = model
+        self.origin = Origin(type(model).__name__)
+        self.overrides = self._find_overrides()
+        self.pipeline = self._read_pipeline(config, request)
+        self._given_names = request.class_names
+        if (request.input_mean or request.input_std) and not self.takes_normalised_input:
+            raise ValueError(
+                f"a detector of {self.framework} takes no mean and std for its input: "
+                "its configuration says how photos are normalised"
+            )
+
+    @classmethod
+    @abc.abstractmethod
+    def recognises(cls, model: nn.Module) -> bool: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def build(cls, name: str, request: Request) -> "Adapter":
+        """What the command line names as FRAMEWORK:NAME, with its weights and their origin."""
+
+    @abc.abstractmethod
+    def _find_overrides(self) -> list[str]:
+        """The methods and hooks with which a user replaces logic that a description stands for.
+
+        A part that is not supported at all is a ValueError.
+        """
+
+    @abc.abstractmethod
+    def _read_pipeline(self, config: Any, request: Request) -> Any:
+        """How a photo becomes the model's input, at the sizes that were asked for."""
+
+    def input_scaling(self) -> InputScaling:
+        """What the framework's model takes in place of a photo's bytes."""
+        return BYTES
+
+    def load_weights(self, checkpoint: Checkpoint) -> None:
+        checkpoint.load(self.model)
+
+    @abc.abstractmethod
+    def set_limits(self, limits: Limits) -> None:
+        """Changes those that the model itself holds."""
+
+    @abc.abstractmethod
+    def class_names(self) -> list[str] | None:
+        """By label. Classes that the training data lacked come last, and have none."""
+
+    @abc.abstractmethod
+    def describe(self) -> Description:
+        """The model is in evaluation mode. What cannot be described is a ValueError."""
+
+    @abc.abstractmethod
+    def run_reference(self, photos: Sequence[Array], given: Stages) -> Recording:
+        """As `Reference` says."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def patches() -> contextlib.AbstractContextManager[object]:
+        """Replaces those of the framework's layers that do not export well, during a trace."""
 
 
-def adapter_for(model: nn.Module) -> Adapter | None:
+def adapter_named(framework: str) -> type[Adapter]:
+    importlib.import_module(f"{__name__}.{framework}")
+    return _REGISTERED[framework]
+
+
+def adapter_for(model: nn.Module) -> type[Adapter] | None:
     # A framework that was never imported has made no model.
-    adapters = (
-        load_adapter(name) for name, models in FRAMEWORKS.items() if sys.modules.get(models)
-    )
-    return next((adapter for adapter in adapters if adapter.recognises(model)), None)
+    kinds = (adapter_named(name) for name, models in FRAMEWORKS.items() if sys.modules.get(models))
+    return next((kind for kind in kinds if kind.recognises(model)), None)

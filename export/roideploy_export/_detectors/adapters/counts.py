@@ -1,26 +1,38 @@
 """Checks the counts in a configuration. Classes count from 0, and the background has no name."""
 
+import warnings
 from collections.abc import Sequence
 
 from roideploy_export._io.class_names import is_background
 
 
-def choose_names(
-    given: Sequence[str] | None, known: Sequence[str] | None, count: int
-) -> list[str] | None:
-    """A data set's `known` names are used only if they are as many as the classes."""
-    if given is not None and len(given) != count:
+def checked_names(given: Sequence[str], count: int) -> list[str]:
+    if len(given) != count:
         raise ValueError(
             f"got {len(given)} class names, but the model has {count} classes, "
             "and its background takes no name"
         )
-    if background := next(filter(is_background, given or ()), None):
+    if background := next(filter(is_background, given), None):
         raise ValueError(
             f"the class names have {background}, but this framework's background takes no name: "
             "if it is one of the model's own classes, give it another"
         )
-    names = given or known
-    return [str(name) for name in names] if names and len(names) == count else None
+    return list(given)
+
+
+def names_of_training(names: Sequence[str], count: int, source: str) -> list[str] | None:
+    """A model is often trained with more classes than its data has, which then stay unused.
+
+    With fewer, the names cannot be those of its data.
+    """
+    if len(names) <= count:
+        return [str(name) for name in names]
+    warnings.warn(
+        f"{source} names {len(names)} classes, and the model has {count}, so the file gets no "
+        "names: give them to --classes",
+        stacklevel=1,
+    )
+    return None
 
 
 def expect_class_count(found: int, built: int, source: str, setting: str) -> None:

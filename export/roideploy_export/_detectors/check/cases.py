@@ -1,20 +1,13 @@
 """The photos on which a detector is checked."""
 
-import os
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from PIL.Image import Image
-from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from roideploy._detector.resize import Array, resize_image
 from roideploy._detector.settings import Settings
-from roideploy._photos import as_pixels
-from roideploy_export._io.photos import photos_at, synthetic_photo
+from roideploy_export._io.photos import synthetic_photo
 
 _STRIP = 12  # pixels across, once it is resized
 _MAX_ASPECT = 3  # a greatest side beyond that many least ones stands for no limit
@@ -25,45 +18,6 @@ class Case:
     name: str
     photos: Sequence[Array]
     is_example: bool = False
-
-
-def _to_bytes(images: Array, white: float) -> Array:
-    if images.min() < -0.01 * white or images.max() > 1.01 * white:
-        warnings.warn(
-            f"the example runs from {images.min():.3g} to {images.max():.3g}, and is clipped: "
-            f"roideploy.Detector gives this model photos from 0 to {white:g}",
-            stacklevel=1,
-        )
-    return np.asarray(((images / white).clip(0, 1) * 255).round(), np.uint8)
-
-
-def _as_photos(leaf: Any, channels: int, white: float) -> list[Array]:
-    if isinstance(leaf, str | os.PathLike):
-        return [as_pixels(file, channels) for file in photos_at(leaf)]
-    if isinstance(leaf, Image):
-        return [as_pixels(leaf, channels)]
-    array = leaf.numpy(force=True) if isinstance(leaf, Tensor) else np.asarray(leaf)
-    if array.ndim == 2:
-        array = array[None] if array.dtype.kind == "f" else array[..., None]
-    if array.ndim in (3, 4) and array.size:
-        batch = array.reshape(-1, *array.shape[-3:])
-        if batch.dtype == np.uint8 and batch.shape[3] == channels:
-            return list(batch)
-        if batch.dtype == np.uint8 and (batch.shape[3], channels) == (3, 1):
-            return [as_pixels(photo, channels) for photo in batch]
-        if batch.dtype.kind == "f" and batch.shape[1] == channels and np.isfinite(batch).all():
-            return list(_to_bytes(batch, white).transpose(0, 2, 3, 1))
-    raise ValueError(
-        f"the example is {array.dtype} of shape {list(array.shape)}, but must be "
-        f"uint8 [H,W,{channels}], or [{channels},H,W] with numbers from 0 to {white:g}"
-    )
-
-
-def example_photos(args: Any, channels: int, white: float) -> list[Array]:
-    """From [C,H,W] tensors as the stock model takes them, uint8 arrays, pictures or their paths."""
-    kinds = (Tensor, np.ndarray, Image, str, os.PathLike)
-    leaves = [leaf for leaf in tree_leaves(args) if isinstance(leaf, kinds)]
-    return [photo for leaf in leaves for photo in _as_photos(leaf, channels, white)]
 
 
 def _reshaped(photo: Array, height: float, width: float) -> Array:

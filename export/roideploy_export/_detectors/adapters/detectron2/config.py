@@ -2,49 +2,52 @@
 
 import ast
 import contextlib
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from detectron2.config import CfgNode, LazyConfig, get_cfg
+from omegaconf import OmegaConf
 
 from roideploy_export._detectors.adapters.packaged import expect_config
 from roideploy_export._io.files import StrPath
+from roideploy_export._torch.request import Request
+
+_EXPORTED_OF_LAZY = (
+    "model",
+    "dataloader.test.mapper",
+    "dataloader.test.dataset.names",
+    "dataloader.train.dataset.names",
+    "train.init_checkpoint",
+)
 
 
-def _pairs(settings: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """From KEY=VALUE, or from KEY and then VALUE, as detectron2's tools take a YAML's."""
-    words = iter(settings)
-    for word in words:
-        key, has_value, value = word.partition("=")
-        if (given := value if has_value else next(words, None)) is None:
-            raise ValueError(f"the setting {key} has no value: write {key}=VALUE")
-        yield key, given
-
-
-def _keys(node: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def all_keys(node: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for name, value in node.items():
         if isinstance(value, Mapping):
-            yield from _keys(value, f"{prefix}{name}.")
+            yield from all_keys(value, f"{prefix}{name}.")
         else:
             yield prefix + name
 
 
-def _read_yaml(
-    path: str, settings: Sequence[str], functions: Sequence[Callable[[Any], object]]
-) -> Any:
+def _defaults(request: Request) -> Any:
     config = get_cfg()
-    for add_keys in functions:
+    for add_keys in request.config_functions:
         add_keys(config)
-    known = set(_keys(config))
-    # A user's backbone or head may read keys of its own, and so does a later detectron2.
-    config.set_new_allowed(True)
+    return config
+
+
+def added_keys(config: Any, request: Request) -> list[str]:
+    """Those of a YAML file that neither detectron2 nor a function of the user's declares."""
+    known = set(all_keys(_defaults(request)))
+    return [key for key in all_keys(config) if key not in known]
+
+
+def _read_yaml(path: str, request: Request) -> Any:
+    config = _defaults(request)
+    config.set_new_allowed(True)  # a user's backbone or head may read keys of its own
     config.merge_from_file(path, allow_unsafe=True)
-    keys = list(_keys(config))
-    if others := [key for key in keys if key not in known]:
-        message = f"detectron2 itself does not read these keys of {path}: {', '.join(others)}"
-        warnings.warn(message, stacklevel=1)
-    for key, value in _pairs(settings):
+    keys = set(all_keys(config))
+    for key, value in request.changes():
         if key not in keys:
             raise ValueError(f"the configuration has no key {key}")
         try:
@@ -54,23 +57,31 @@ def _read_yaml(
     return config
 
 
-def _read_lazy(path: str, settings: Sequence[str]) -> Any:
+def _exported_part(config: Any) -> list[Any]:
+    parts = (OmegaConf.select(config, key) for key in _EXPORTED_OF_LAZY)
+    return [OmegaConf.to_container(p, resolve=True) if OmegaConf.is_config(p) else p for p in parts]
+
+
+def _read_lazy(path: str, request: Request) -> Any:
     config = LazyConfig.load(path)
-    for key, value in _pairs(settings):
+    for key, value in request.changes():
         if (first := key.partition(".")[0]) not in config:
             raise ValueError(f"the configuration has no key {first}; it has {', '.join(config)}")
         with contextlib.suppress(ValueError, SyntaxError):  # Hydra's grammar has no tuples
             if isinstance(literal := ast.literal_eval(value), tuple):
                 value = str(list(literal))
+        is_exported = f"{key}.".startswith(tuple(f"{part}." for part in _EXPORTED_OF_LAZY))
+        before = None if is_exported else _exported_part(config)
         LazyConfig.apply_overrides(config, [f"{key}={value}"])
+        # Any other key counts only if one of those refers to it.
+        if not is_exported and _exported_part(config) == before:
+            request.expect_used([key])
     return config
 
 
-def read_config(
-    path: StrPath, settings: Sequence[str] = (), functions: Sequence[Callable[[Any], object]] = ()
-) -> Any:
+def read_config(path: StrPath, request: Request) -> Any:
     file = expect_config(path, (".yaml", ".yml", ".py"))
     # Training from a LazyConfig also saves it as YAML, in which the keys are in lower case.
     if file.endswith(".py") or "model" in CfgNode.load_yaml_with_base(file, allow_unsafe=True):
-        return _read_lazy(file, settings)
-    return _read_yaml(file, settings, functions)
+        return _read_lazy(file, request)
+    return _read_yaml(file, request)

@@ -8,18 +8,16 @@ from detectron2.modeling.roi_heads import Res5ROIHeads
 from torch import Tensor, nn
 
 from roideploy_export._check.selection import ANY_NUMBER, Selection, Threshold
-from roideploy_export._detectors.adapters import WHITE, Limits
-from roideploy_export._detectors.adapters.counts import choose_names, expect_limit
+from roideploy_export._detectors.adapters.counts import expect_limit
 from roideploy_export._detectors.adapters.detectron2.boxes import (
     is_rotated,
     kind_of,
     rois_from_graph,
     to_graph,
 )
-from roideploy_export._detectors.adapters.detectron2.parts import overrides, predictors
+from roideploy_export._detectors.adapters.detectron2.parts import predictors
 from roideploy_export._detectors.adapters.detectron2.pipeline import (
     Pipeline,
-    pipeline_of,
     settings_of,
 )
 from roideploy_export._detectors.anchors import GridAnchors
@@ -33,21 +31,6 @@ from roideploy_export._detectors.padded import by_class, of_label
 from roideploy_export._torch.layers.detectron2 import pool_rois
 
 TESTING = False  # the RPN keeps each count by whether it trains
-
-
-def configure(model: Any, config: Any, limits: Limits) -> Pipeline:
-    overrides(model)
-    rpn, predictor = model.proposal_generator, predictors(model)[-1]
-    if limits.score_threshold is not None:
-        predictor.test_score_thresh = limits.score_threshold
-    if limits.nms_threshold is not None:
-        predictor.test_nms_thresh = limits.nms_threshold
-    if limits.proposals:
-        rpn.post_nms_topk[TESTING] = limits.proposals
-        rpn.pre_nms_topk[TESTING] = max(rpn.pre_nms_topk[TESTING], limits.proposals)
-    if limits.detections:
-        predictor.test_topk_per_image = limits.detections
-    return pipeline_of(model, config).within(limits)
 
 
 def used_maps(model: Any) -> list[str]:
@@ -135,7 +118,6 @@ def _class_scores(stages: Sequence[Any]) -> Callable[[Sequence[Tensor]], Tensor]
 
 def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) -> Description:
     names, last = used_maps(model), predictors(model)[-1]
-    class_names = choose_names(class_names, pipeline.class_names(), int(last.num_classes))
 
     def backbone(images: Tensor) -> list[Tensor]:
         maps = model.backbone(images)
@@ -160,5 +142,4 @@ def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) 
             finite_only=True,
         ),
         branches=_branches(model),
-        white=WHITE,
     )

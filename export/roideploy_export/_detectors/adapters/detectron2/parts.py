@@ -50,10 +50,6 @@ _HEAD_PARTS: dict[str, Stock] = {
 }
 
 
-def recognises(model: nn.Module) -> bool:
-    return isinstance(model, GeneralizedRCNN)
-
-
 def predictors(model: Any) -> list[Any]:
     """One for each stage."""
     predictor = model.roi_heads.box_predictor

@@ -4,19 +4,25 @@ import dataclasses
 import math
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from detectron2.config import CfgNode, instantiate
-from detectron2.data import DatasetMapper, MetadataCatalog
+from detectron2.data import DatasetMapper
 from detectron2.data.transforms import Resize, ResizeShortestEdge
 from omegaconf import DictConfig, OmegaConf
 from PIL import Image
 
 from roideploy._detector.settings import Settings
-from roideploy_export._detectors.adapters import USUAL_SIZES, WHITE, Limits
-from roideploy_export._detectors.adapters.detectron2.config import read_config
+from roideploy_export._detectors.adapters import USUAL_SIZES, WHITE
+from roideploy_export._detectors.adapters.detectron2.config import added_keys, read_config
+from roideploy_export._torch.request import Limits, Request
 
+YAML_KEYS = (  # that are read here
+    *("INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST", "INPUT.FORMAT"),
+    *("DATASETS.TRAIN", "DATASETS.TEST"),
+)
 _FORMATS = {"BGR": "BGR", "RGB": "RGB", "L": "grey", "RGBA": "RGB"}  # and their channel orders
 
 
@@ -26,7 +32,7 @@ class Pipeline:
     max_size: int
     fixed_size: tuple[int, int] | None
     format: str
-    dataset: str | None
+    data_sets: Sequence[str]  # for training, and then for testing
 
     def augmentation(self) -> Any:
         if self.fixed_size:
@@ -36,20 +42,19 @@ class Pipeline:
     def within(self, limits: Limits) -> "Pipeline":
         if not limits.changes_size:
             return self
+        if not self.min_size:
+            limits.expect_all_sizes("the test pipeline has no sizes of its own")
         return dataclasses.replace(
             self,
-            min_size=limits.min_size or self.min_size or USUAL_SIZES[0],
+            min_size=limits.min_size or self.min_size or min(limits.fixed_size or ()),
             max_size=limits.max_size or self.max_size,
             fixed_size=limits.fixed_size,
         )
 
-    def class_names(self) -> list[str] | None:
-        is_known = self.dataset in MetadataCatalog.list()
-        return MetadataCatalog.get(self.dataset).get("thing_classes") if is_known else None
 
-
-def _first(names: Any) -> str | None:
-    return names if isinstance(names, str) else next(iter(names or ()), None)
+def _listed(*names: Any) -> list[str]:
+    """Each is a name, several or None."""
+    return [name for each in names for name in ([each] if isinstance(each, str) else each or ())]
 
 
 def _from_yaml(config: Any) -> Pipeline:
@@ -58,7 +63,8 @@ def _from_yaml(config: Any) -> Pipeline:
         message = "TEST.AUG is left out, as DefaultPredictor leaves it out: each photo runs once"
         warnings.warn(message, stacklevel=1)
     sizes = int(config.INPUT.MIN_SIZE_TEST), int(config.INPUT.MAX_SIZE_TEST)
-    return Pipeline(*sizes, None, config.INPUT.FORMAT, _first(config.DATASETS.TEST))
+    data_sets = _listed(config.DATASETS.TRAIN, config.DATASETS.TEST)
+    return Pipeline(*sizes, None, config.INPUT.FORMAT, data_sets)
 
 
 def _sizes(steps: list[Any]) -> tuple[int, int, tuple[int, int] | None]:
@@ -80,33 +86,36 @@ def _sizes(steps: list[Any]) -> tuple[int, int, tuple[int, int] | None]:
     return int(lengths.pop()), int(step.max_size), None
 
 
-def _from_lazy(config: Any, model: Any) -> Pipeline:
+def _from_lazy(config: Any, model: Any, limits: Limits) -> Pipeline:
     mapper = OmegaConf.select(config, "dataloader.test.mapper")
+    data_sets = _listed(
+        *(OmegaConf.select(config, f"dataloader.{use}.dataset.names") for use in ("train", "test"))
+    )
     if mapper is None:
-        order = model.input_format or "BGR"
-        message = (
-            "the configuration has no dataloader.test.mapper, so the model is taken to read "
-            f"{order}, at the sizes {USUAL_SIZES} unless you give others"
-        )
-        warnings.warn(message, stacklevel=1)
-        return Pipeline(*USUAL_SIZES, None, order, None)
+        cause = "the configuration has no dataloader.test.mapper"
+        limits.expect_all_sizes(f"{cause}, which would say how photos are resized")
+        if not model.input_format:
+            raise ValueError(
+                f"{cause}, which would say the channels' order: add model.input_format=BGR, or RGB"
+            )
+        return Pipeline(0, USUAL_SIZES[1], None, model.input_format, data_sets)
     mapper = instantiate(mapper)
     if type(mapper).__call__ is not DatasetMapper.__call__:
         name = getattr(mapper, "__name__", type(mapper).__name__)
         raise ValueError(f"the test mapper {name} is not supported: it must be a DatasetMapper")
-    dataset = _first(OmegaConf.select(config, "dataloader.test.dataset.names"))
-    return Pipeline(*_sizes(mapper.augmentations.augs), mapper.image_format, dataset)
+    return Pipeline(*_sizes(mapper.augmentations.augs), mapper.image_format, data_sets)
 
 
-def pipeline_of(model: Any, config: Any) -> Pipeline:
+def pipeline_of(model: Any, config: Any, request: Request) -> Pipeline:
     if isinstance(config, str | os.PathLike):
-        config = read_config(config)
-    if isinstance(config, Pipeline):
-        return config
+        config = read_config(config, request)
+        if isinstance(config, CfgNode):  # the model was built elsewhere, and may have read the rest
+            added = added_keys(config, request)
+            request.expect_used([key for key in added if key.startswith("INPUT")])
     if isinstance(config, CfgNode):
-        return _from_yaml(config)
+        return _from_yaml(config).within(request.limits)
     if isinstance(config, DictConfig):
-        return _from_lazy(config, model)
+        return _from_lazy(config, model, request.limits).within(request.limits)
     raise ValueError(
         "a model of detectron2 does not hold how photos are resized, so it needs its "
         "configuration: give config=cfg, or --config FILE"

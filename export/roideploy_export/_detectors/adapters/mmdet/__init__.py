@@ -4,19 +4,101 @@ from roideploy_export._detectors.adapters.openmmlab import import_framework
 
 import_framework("mmdet")
 
-from roideploy_export._detectors.adapters.mmdet.layers import patches
-from roideploy_export._detectors.adapters.mmdet.model import configure, describe
-from roideploy_export._detectors.adapters.mmdet.parts import overrides, recognises
-from roideploy_export._detectors.adapters.mmdet.reference import run_reference
-from roideploy_export._detectors.adapters.mmdet.zoo import build, load_weights
+from collections.abc import Sequence
+from typing import Any
 
-__all__ = [
-    "build",
-    "configure",
-    "describe",
-    "load_weights",
-    "overrides",
-    "patches",
-    "recognises",
-    "run_reference",
-]
+from mmdet.models import TwoStageDetector
+from torch import nn
+
+from roideploy._detector.resize import Array
+from roideploy_export._detectors.adapters import Adapter
+from roideploy_export._detectors.adapters.counts import (
+    checked_names,
+    expect_class_count,
+    names_of_training,
+)
+from roideploy_export._detectors.adapters.mmdet import layers, zoo
+from roideploy_export._detectors.adapters.mmdet.config import read_config
+from roideploy_export._detectors.adapters.mmdet.model import describe
+from roideploy_export._detectors.adapters.mmdet.parts import box_heads, overrides
+from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline, pipeline_of
+from roideploy_export._detectors.adapters.mmdet.reference import run_reference
+from roideploy_export._detectors.adapters.packaged import find_config
+from roideploy_export._detectors.description import Description
+from roideploy_export._detectors.reference import Recording, Stages
+from roideploy_export._torch.request import Limits, Request
+from roideploy_export._torch.weights import Checkpoint
+
+
+def _stored_names(checkpoint: Checkpoint) -> Sequence[str] | None:
+    names = checkpoint.field("meta", "dataset_meta", "classes")
+    names = names or checkpoint.field("meta", "classes")
+    names = [names] if isinstance(names, str) else names
+    is_list = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    return names if is_list else None
+
+
+class MMDetection(Adapter, framework="mmdet"):
+    packages: Sequence[str] = ("mmdet", "mmcv", "mmengine")
+    patches = staticmethod(layers.patches)
+
+    @classmethod
+    def recognises(cls, model: nn.Module) -> bool:
+        return isinstance(model, TwoStageDetector)
+
+    @classmethod
+    def build(cls, name: str, request: Request) -> Adapter:
+        path = find_config(name, cls.framework, zoo.zoo_of(cls.framework), (".py",))
+        config = read_config(path, request)
+        adapter = cls(zoo.build_model(config, path, cls.framework), config, request)
+        if checkpoint := request.checkpoint():
+            adapter.load_weights(checkpoint)
+        adapter.origin = request.origin(f"{cls.framework}:{path.name}", checkpoint)
+        return adapter
+
+    def _find_overrides(self) -> list[str]:
+        return overrides(self.model)
+
+    def _read_pipeline(self, config: Any, request: Request) -> Pipeline:
+        return pipeline_of(self.model, config).within(request.limits)
+
+    def load_weights(self, checkpoint: Checkpoint) -> None:
+        # EMAHook swaps the two sets as it saves them, so the average is the one in `state_dict`.
+        checkpoint.forget("ema_state_dict")
+        model, last = self.model, box_heads(self.model)[-1]
+        weights = checkpoint.find(model.state_dict().keys())
+        path = next(name for name, module in model.named_modules() if module is last)
+        own, stored = (s.get(f"{path}.fc_cls.weight") for s in (model.state_dict(), weights.state))
+        if own is not None and stored is not None:
+            count, setting = last.num_classes, f"model.{path}.num_classes"
+            expect_class_count(count + len(stored) - len(own), count, checkpoint.path, setting)
+        checkpoint.load(model, weights)
+        model.dataset_meta = {"classes": _stored_names(checkpoint)}  # as init_detector sets it
+
+    def set_limits(self, limits: Limits) -> None:
+        rpn, rcnn = self.model.rpn_head.test_cfg, self.model.roi_head.test_cfg
+        if limits.score_threshold is not None:
+            rcnn["score_thr"] = limits.score_threshold
+        if limits.nms_threshold is not None:
+            rcnn["nms"].pop("iou_thr", None)
+            rcnn["nms"]["iou_threshold"] = limits.nms_threshold
+        if limits.proposals:
+            rpn["max_per_img"] = limits.proposals
+            rpn["nms_pre"] = max(rpn.get("nms_pre", -1), limits.proposals)
+        if limits.detections:
+            rcnn["max_per_img"] = limits.detections
+
+    def class_names(self) -> list[str] | None:
+        count = int(box_heads(self.model)[-1].num_classes)
+        if self._given_names is not None:
+            return checked_names(self._given_names, count)
+        if stored := (getattr(self.model, "dataset_meta", None) or {}).get("classes"):
+            return names_of_training(stored, count, "the checkpoint")
+        configured = self.pipeline.class_names or ()
+        return [str(name) for name in configured] if len(configured) == count else None
+
+    def describe(self) -> Description:
+        return describe(self.model, self.pipeline, self.class_names())
+
+    def run_reference(self, photos: Sequence[Array], given: Stages) -> Recording:
+        return run_reference(self.model, self.pipeline, photos, given)

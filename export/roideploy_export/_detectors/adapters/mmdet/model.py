@@ -10,11 +10,10 @@ from mmdet.models.roi_heads import CascadeRoIHead
 from torch import Tensor
 
 from roideploy_export._check.selection import ANY_NUMBER, Selection, Threshold
-from roideploy_export._detectors.adapters import WHITE, Limits
-from roideploy_export._detectors.adapters.counts import choose_names, expect_limit
+from roideploy_export._detectors.adapters.counts import expect_limit
 from roideploy_export._detectors.adapters.mmdet.coders import convention_of, kind_of
-from roideploy_export._detectors.adapters.mmdet.parts import box_heads, mask_heads, overrides
-from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline, pipeline_of, settings_of
+from roideploy_export._detectors.adapters.mmdet.parts import box_heads, mask_heads
+from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline, settings_of
 from roideploy_export._detectors.anchors import GridAnchors
 from roideploy_export._detectors.description import BoxHead, Branch, Description, ProposalNetwork
 from roideploy_export._detectors.padded import by_class, of_label
@@ -23,24 +22,6 @@ from roideploy_export._detectors.padded import by_class, of_label
 _NMS_OPTIONS = {"iou_threshold", "iou_thr", "class_agnostic", "score_threshold", "max_num"}
 _NMS_OPTIONS |= {"type", "split_thr"}
 _NMS_DEFAULTS = [("offset", 0), ("clockwise", True)]
-
-
-def configure(model: Any, config: Any, limits: Limits) -> Pipeline:
-    overrides(model)
-    rpn, rcnn = model.rpn_head.test_cfg, model.roi_head.test_cfg
-    if rpn is None or rcnn is None:
-        raise ValueError("the model's test_cfg lacks rpn or rcnn, so it selects no detections")
-    if limits.score_threshold is not None:
-        rcnn["score_thr"] = limits.score_threshold
-    if limits.nms_threshold is not None:
-        rcnn["nms"].pop("iou_thr", None)
-        rcnn["nms"]["iou_threshold"] = limits.nms_threshold
-    if limits.proposals:
-        rpn["max_per_img"] = limits.proposals
-        rpn["nms_pre"] = max(rpn.get("nms_pre", -1), limits.proposals)
-    if limits.detections:
-        rcnn["max_per_img"] = limits.detections
-    return pipeline_of(model, config).within(limits)
 
 
 def _selection(
@@ -143,9 +124,6 @@ def _masks(model: Any, maps: list[Tensor], rois: Tensor, labels: Tensor) -> Tens
 
 def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) -> Description:
     heads = box_heads(model)
-    count, stored = int(heads[-1].num_classes), getattr(model, "dataset_meta", None) or {}
-    known = choose_names(None, stored.get("classes"), count) or pipeline.class_names
-    class_names = choose_names(class_names, known, count)
     return Description(
         settings=dataclasses.replace(
             settings_of(model, pipeline),
@@ -159,5 +137,4 @@ def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) 
         class_scores=functools.partial(_class_scores, heads[-1]),
         selection=detection_selection(model),
         branches=[Branch("masks", functools.partial(_masks, model))] if mask_heads(model) else [],
-        white=WHITE,
     )

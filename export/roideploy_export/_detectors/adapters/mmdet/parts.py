@@ -33,10 +33,6 @@ _POOLINGS = (ops.RoIAlign, ops.RoIAlignRotated)
 _OPERATORS = (*_POOLINGS, ops.DeformConv2d, ops.ModulatedDeformConv2d, ops.SAConv2d)
 
 
-def recognises(model: nn.Module) -> bool:
-    return isinstance(model, TwoStageDetector)
-
-
 def stages(part: Any) -> list[Any]:
     """A cascade has a list of heads where the standard head has one, or none."""
     return [] if part is None else list(part) if isinstance(part, nn.ModuleList) else [part]
@@ -73,6 +69,8 @@ def overrides(model: Any) -> list[str]:
         is_compiled = any(kind.__module__.startswith("mmcv.ops.") for kind in type(layer).__mro__)
         if is_compiled and not isinstance(layer, _OPERATORS):
             raise ValueError(f"{path} is mmcv's {type(layer).__name__}, which is not supported")
+    if model.rpn_head.test_cfg is None or model.roi_head.test_cfg is None:
+        raise ValueError("the model's test_cfg lacks rpn or rcnn, so it selects no detections")
     if not all(head.with_cls and head.with_reg for head in box_heads(model)):
         raise ValueError("a bbox_head without with_cls or with_reg is not supported")
     if mask_heads(model) and convention_of(box_heads(model)[-1].bbox_coder) != "xyxy":

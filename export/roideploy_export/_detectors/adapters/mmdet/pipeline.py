@@ -14,8 +14,9 @@ from mmengine import Config, DefaultScope
 from mmengine.registry import DATASETS, TRANSFORMS
 
 from roideploy._detector.settings import Border, Settings
-from roideploy_export._detectors.adapters import USUAL_SIZES, WHITE, Limits
+from roideploy_export._detectors.adapters import USUAL_SIZES, WHITE
 from roideploy_export._detectors.adapters.mmdet.config import read_config
+from roideploy_export._torch.request import Limits, Request
 
 # Each step that touches the pixels, in the order in which they may come, and its stock classes.
 _STEPS = {
@@ -40,12 +41,13 @@ class Pipeline:
     def within(self, limits: Limits) -> "Pipeline":
         if not limits.changes_size:
             return self
-        own = getattr(self.resize, "scale", None) or USUAL_SIZES
+        if not (own := getattr(self.resize, "scale", None) or limits.fixed_size or ()):
+            limits.expect_all_sizes("the test pipeline has no sizes of its own")
         sides = (limits.min_size or min(own), limits.max_size or max(own))
         # Of two sides, the framework takes the lesser for the photo's shorter one.
         scale = limits.fixed_size[::-1] if limits.fixed_size else (min(sides), sides[1])
-        backend = getattr(self.resize, "backend", "cv2")
-        resize = Resize(scale=scale, keep_ratio=not limits.fixed_size, backend=backend)
+        manner = {k: getattr(self.resize, k) for k in ("backend", "interpolation") if self.resize}
+        resize = Resize(scale=scale, keep_ratio=not limits.fixed_size, **manner)
         return dataclasses.replace(self, resize=resize)
 
 
@@ -102,9 +104,7 @@ def _read(config: Any) -> Pipeline:
 def pipeline_of(model: Any, config: Any) -> Pipeline:
     config = getattr(model, "cfg", None) if config is None else config  # from init_detector
     if isinstance(config, str | os.PathLike):
-        config = read_config(config)
-    if isinstance(config, Pipeline):
-        return config
+        config = read_config(config, Request())
     if isinstance(config, Config | Mapping):
         return _read(config)
     raise ValueError(

@@ -7,28 +7,17 @@ from roideploy_export._detectors.adapters.openmmlab import import_framework
 
 import_framework("mmrotate")
 
-from roideploy_export._detectors.adapters import Built, Request, mmdet
-from roideploy_export._detectors.adapters.mmdet import (
-    configure,
-    describe,
-    load_weights,
-    overrides,
-    patches,
-    recognises,
-    run_reference,
-)
+from torch import nn
 
-__all__ = [
-    "build",
-    "configure",
-    "describe",
-    "load_weights",
-    "overrides",
-    "patches",
-    "recognises",
-    "run_reference",
-]
+from roideploy_export._detectors.adapters.mmdet import MMDetection
 
 
-def build(request: Request) -> Built:
-    return mmdet.build(request, "mmrotate")
+class MMRotate(MMDetection, framework="mmrotate"):
+    packages = ("mmrotate", *MMDetection.packages)
+
+    @classmethod
+    def recognises(cls, model: nn.Module) -> bool:
+        coders = (getattr(module, "bbox_coder", None) for module in model.modules())
+        return super().recognises(model) and any(
+            type(coder).__module__.startswith("mmrotate.") for coder in coders
+        )

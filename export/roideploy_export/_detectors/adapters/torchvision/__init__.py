@@ -4,20 +4,89 @@ from roideploy._core.extras import require
 
 require("torchvision")
 
-from roideploy_export._detectors.adapters.torchvision.layers import patches
-from roideploy_export._detectors.adapters.torchvision.model import configure, describe, recognises
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
+
+from roideploy._detector.resize import Array
+from roideploy_export._detectors.adapters import Adapter
+from roideploy_export._detectors.adapters.torchvision import layers, zoo
+from roideploy_export._detectors.adapters.torchvision.model import (
+    class_count,
+    describe,
+    own_scaling,
+    with_background,
+)
 from roideploy_export._detectors.adapters.torchvision.overrides import overrides
 from roideploy_export._detectors.adapters.torchvision.reference import run_reference
-from roideploy_export._detectors.adapters.torchvision.zoo import build
-from roideploy_export._torch.weights import load_weights
+from roideploy_export._detectors.description import Description
+from roideploy_export._detectors.examples import InputScaling
+from roideploy_export._detectors.reference import Recording, Stages
+from roideploy_export._torch.request import Limits, Request
 
-__all__ = [
-    "build",
-    "configure",
-    "describe",
-    "load_weights",
-    "overrides",
-    "patches",
-    "recognises",
-    "run_reference",
-]
+
+class Torchvision(Adapter, framework="torchvision"):
+    """Its model holds the whole pipeline, but for any normalising that the user does before."""
+
+    packages = ("torchvision",)
+    takes_normalised_input = True
+    patches = staticmethod(layers.patches)
+    _published_names: list[str] | None = None
+
+    @classmethod
+    def recognises(cls, model: nn.Module) -> bool:
+        return isinstance(model, GeneralizedRCNN)
+
+    @classmethod
+    def build(cls, name: str, request: Request) -> Adapter:
+        model, origin, published_names = zoo.build(name, request)
+        adapter = cls(model, None, request)
+        adapter.origin, adapter._published_names = origin, published_names
+        return adapter
+
+    def _find_overrides(self) -> list[str]:
+        return overrides(self.model)
+
+    def _read_pipeline(self, config: Any, request: Request) -> InputScaling | None:
+        if config is not None:
+            raise ValueError(
+                "a detector of torchvision holds all its settings, and takes no config"
+            )
+        if request.input_mean is None and request.input_std is None:
+            return None
+        return InputScaling(request.input_mean or (0.0,), request.input_std or (1.0,))
+
+    def input_scaling(self) -> InputScaling:
+        return self.pipeline or own_scaling(self.model)
+
+    def set_limits(self, limits: Limits) -> None:
+        transform, rpn, heads = self.model.transform, self.model.rpn, self.model.roi_heads
+        if limits.min_size or limits.max_size:
+            transform.fixed_size = None
+            transform.min_size = (limits.min_size,) if limits.min_size else transform.min_size
+            transform.max_size = limits.max_size or transform.max_size
+        if limits.fixed_size:
+            transform.fixed_size = limits.fixed_size[::-1]
+        if limits.score_threshold is not None:
+            heads.score_thresh = limits.score_threshold
+        if limits.nms_threshold is not None:
+            heads.nms_thresh = limits.nms_threshold
+        if limits.proposals:
+            rpn._post_nms_top_n["testing"] = limits.proposals
+            # Each level must be able to supply that many.
+            rpn._pre_nms_top_n["testing"] = max(rpn._pre_nms_top_n["testing"], limits.proposals)
+        if limits.detections:
+            heads.detections_per_img = limits.detections
+
+    def class_names(self) -> list[str] | None:
+        if self._given_names:
+            return with_background(self._given_names, class_count(self.model))
+        return self._published_names
+
+    def describe(self) -> Description:
+        return describe(self.model, self.input_scaling(), self.class_names())
+
+    def run_reference(self, photos: Sequence[Array], given: Stages) -> Recording:
+        return run_reference(self.model, self.input_scaling(), photos, given)

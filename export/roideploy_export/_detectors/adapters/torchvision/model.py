@@ -2,21 +2,17 @@
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
-from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from roideploy import ops
 from roideploy._detector.settings import Settings
 from roideploy.nn._pyramid import level_areas_of, pad_large, scales_of
 from roideploy_export._check.selection import Selection, Threshold
-from roideploy_export._detectors.adapters import Limits
 from roideploy_export._detectors.anchors import GridAnchors
 from roideploy_export._detectors.boxes import Coding, UprightBoxes
 from roideploy_export._detectors.description import (
@@ -25,6 +21,7 @@ from roideploy_export._detectors.description import (
     Description,
     ProposalNetwork,
 )
+from roideploy_export._detectors.examples import BYTES, InputScaling
 from roideploy_export._detectors.padded import of_label
 from roideploy_export._io.class_names import is_background
 
@@ -32,31 +29,29 @@ _MIN_DETECTION_SIDE = 1e-2  # a constant in RoIHeads.postprocess_detections
 _MAX_UNIT_MEAN = 16
 
 
-def recognises(model: nn.Module) -> bool:
-    return isinstance(model, GeneralizedRCNN)
+def class_count(model: Any) -> int:
+    """With the background. A predictor of the user's own is asked by running it."""
+    heads = model.roi_heads
+    if count := getattr(getattr(heads.box_predictor, "cls_score", None), "out_features", None):
+        return int(count)
+    size = heads.box_roi_pool.output_size
+    pooled = next(model.parameters()).new_zeros(1, model.backbone.out_channels, size[0], size[-1])
+    with torch.no_grad():
+        return int(heads.box_predictor(heads.box_head(pooled))[0].shape[1])
 
 
-def class_count(model: Any) -> int | None:
-    """With the background."""
-    return getattr(getattr(model.roi_heads.box_predictor, "cls_score", None), "out_features", None)
-
-
-def _with_background(names: Sequence[str], count: int | None) -> list[str]:
+def with_background(names: Sequence[str], count: int) -> list[str]:
     """`count` includes the background, and `names` may."""
     if any(map(is_background, names[1:])):
         raise ValueError("the background must be the first of the class names, or be left out")
-    classes = names[1:] if is_background(names[0]) else names
-    if count is None or len(names) == count:
-        if count and len(classes) == count:
-            message = f"the first class name, {names[0]}, is taken for the background's"
-            warnings.warn(message, stacklevel=1)
-        return list(names)
+    background, *classes = names if is_background(names[0]) else ["__background__", *names]
     if len(classes) != count - 1:
+        advice = f". If {names[0]} stands for that, leave it out" if len(classes) == count else ""
         raise ValueError(
             f"got {len(classes)} class names, "
-            f"but the model has {count - 1} classes and the background"
+            f"but the model has {count - 1} classes and the background{advice}"
         )
-    return ["__background__", *names]
+    return [background, *classes]
 
 
 def _numbers(values: Any) -> list[float]:
@@ -64,10 +59,10 @@ def _numbers(values: Any) -> list[float]:
     return [float(value) for value in torch.as_tensor(values, dtype=torch.float64).flatten()]
 
 
-def white_of(model: Any) -> float:
+def own_scaling(model: Any) -> InputScaling:
     """A mean such as 123.7 shows that the model takes pixels from 0 to 255, and not to 1."""
     numbers = _numbers(model.transform.image_mean) + _numbers(model.transform.image_std)
-    return 255.0 if max(numbers) > _MAX_UNIT_MEAN else 1.0
+    return BYTES if max(numbers) > _MAX_UNIT_MEAN else InputScaling()
 
 
 def _whole(size: Any) -> Any:
@@ -86,13 +81,8 @@ def _channels(model: Any, size: tuple[int, int]) -> int:
     raise ValueError("cannot tell how many channels the backbone takes: give a mean for each")
 
 
-def _settings(model: Any, class_names: Sequence[str] | None) -> Settings:
+def _settings(model: Any, scaling: InputScaling, class_names: Sequence[str] | None) -> Settings:
     transform = model.transform
-    if not isinstance(transform, GeneralizedRCNNTransform):
-        raise ValueError(
-            f"the detector's transform is a {type(transform).__name__}, "
-            "but must be torchvision's own"
-        )
     mean, std = _numbers(transform.image_mean), _numbers(transform.image_std)
     fixed = transform.fixed_size
     settings = Settings(
@@ -102,37 +92,22 @@ def _settings(model: Any, class_names: Sequence[str] | None) -> Settings:
         size_divisible=int(transform.size_divisible),
         mean=mean,
         std=std,
-        class_names=_with_background(class_names, class_count(model)) if class_names else None,
+        class_names=class_names,
     )
     channels = max(len(mean), len(std))
     if channels == 1:
         channels = _channels(model, settings.usual_size())
+    if {len(scaling.mean), len(scaling.std)} - {1, channels}:
+        raise ValueError(
+            f"the model takes {channels} channels, so the input's mean and std must each have "
+            "that many numbers, or one"
+        )
+    # Two normalisations in turn are one.
     mean, std = (
-        (np.broadcast_to(values, channels) / white_of(model)).tolist() for values in (mean, std)
+        np.broadcast_to(values, channels).tolist()
+        for values in (np.multiply(mean, scaling.std) + scaling.mean, np.multiply(std, scaling.std))
     )
     return dataclasses.replace(settings, mean=mean, std=std)
-
-
-def configure(model: Any, config: None, limits: Limits) -> None:
-    if config is not None:
-        raise ValueError("a detector of torchvision holds all its settings, and takes no config")
-    transform, heads = model.transform, model.roi_heads
-    if limits.min_size or limits.max_size:
-        transform.fixed_size = None
-        transform.min_size = (limits.min_size,) if limits.min_size else transform.min_size
-        transform.max_size = limits.max_size or transform.max_size
-    if limits.fixed_size:
-        transform.fixed_size = limits.fixed_size[::-1]
-    if limits.score_threshold is not None:
-        heads.score_thresh = limits.score_threshold
-    if limits.nms_threshold is not None:
-        heads.nms_thresh = limits.nms_threshold
-    if limits.proposals:
-        model.rpn._post_nms_top_n["testing"] = limits.proposals
-        # Each level must be able to supply that many.
-        model.rpn._pre_nms_top_n["testing"] = max(model.rpn.pre_nms_top_n(), limits.proposals)
-    if limits.detections:
-        heads.detections_per_img = limits.detections
 
 
 def named_maps(features: Tensor | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
@@ -181,9 +156,9 @@ def _proposal_network(rpn: Any) -> ProposalNetwork:
     )
 
 
-def describe(model: Any, _config: None, class_names: Sequence[str] | None) -> Description:
+def describe(model: Any, scaling: InputScaling, class_names: Sequence[str] | None) -> Description:
     weight = next(model.parameters())
-    settings, heads = _settings(model, class_names), model.roi_heads
+    settings, heads = _settings(model, scaling, class_names), model.roi_heads
     # torchvision's poolers learn their scales from the first maps, and that image's unpadded size.
     # A square one has the height of the check's first picture.
     size = settings.resized(1000, 1000)
@@ -226,5 +201,4 @@ def describe(model: Any, _config: None, class_names: Sequence[str] | None) -> De
             max_output=int(heads.detections_per_img),
         ),
         branches=branches,
-        white=white_of(model),
     )

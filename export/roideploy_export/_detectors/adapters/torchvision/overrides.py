@@ -29,6 +29,11 @@ _REWRITTEN = {
 
 
 def overrides(model: Any) -> list[str]:
+    if not isinstance(model.transform, GeneralizedRCNNTransform):
+        raise ValueError(
+            f"the detector's transform is a {type(model.transform).__name__}, "
+            "but must be torchvision's own"
+        )
     found: list[str] = []
     for path, (stock, methods) in _REWRITTEN.items():
         part = model

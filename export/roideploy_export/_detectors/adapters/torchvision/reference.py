@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from roideploy._detector.resize import Array
 from roideploy_export._detectors.adapters.hooks import Hook, reference_run
 from roideploy_export._detectors.adapters.recorder import Recorder
-from roideploy_export._detectors.adapters.torchvision.model import named_maps, white_of
+from roideploy_export._detectors.adapters.torchvision.model import named_maps
+from roideploy_export._detectors.examples import InputScaling
 from roideploy_export._detectors.reference import Recording, Stages
 
 
@@ -42,11 +42,13 @@ def _hooks(model: Any, recorder: Recorder) -> list[Hook]:
     ]
 
 
-def run_reference(model: Any, _config: None, photos: Sequence[Array], given: Stages) -> Recording:
+def run_reference(
+    model: Any, scaling: InputScaling, photos: Sequence[Array], given: Stages
+) -> Recording:
     limits = int(model.rpn.post_nms_top_n()), int(model.roi_heads.detections_per_img)
     recorder = Recorder(given, *limits)
-    device, divisor = next(model.parameters()).device, 255 / white_of(model)
-    images = [torch.tensor(np.array(p), device=device).permute(2, 0, 1) / divisor for p in photos]
+    device = next(model.parameters()).device
+    images = [torch.tensor(scaling.apply(p), device=device).permute(2, 0, 1) for p in photos]
     with reference_run(_hooks(model, recorder)):
         results = model(images)
     arrays = [{name: rows.numpy(force=True) for name, rows in found.items()} for found in results]

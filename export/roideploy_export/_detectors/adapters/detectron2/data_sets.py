@@ -1,0 +1,35 @@
+"""The class names of the data sets that a configuration names."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from detectron2.data import DatasetCatalog, MetadataCatalog
+
+from roideploy_export._detectors.adapters.counts import names_of_training
+
+# detectron2 registers these itself, and a configuration that began in its zoo often still has one.
+_BUILT_IN = re.compile(r"(keypoints_)?coco_201[47]_|lvis_v[01]|cityscapes_fine_|voc_20(07|12)_")
+
+
+def _names_of(data_set: str) -> Sequence[str]:
+    if data_set not in MetadataCatalog:
+        return ()
+    metadata = MetadataCatalog.get(data_set)
+    # `register_coco_instances` sets the names only when the annotations are first loaded.
+    if not metadata.get("thing_classes") and os.path.isfile(metadata.get("json_file") or ""):
+        DatasetCatalog.get(data_set)
+    names: Sequence[str] = metadata.get("thing_classes", ())
+    return names
+
+
+def registered_names(data_sets: Sequence[str], count: int) -> list[str] | None:
+    """The sets for training come first, since they decide what each label means."""
+    own = [name for name in data_sets if not _BUILT_IN.match(name)]
+    for data_set in own:
+        if names := _names_of(data_set):
+            return names_of_training(names, count, f"the data set {data_set}")
+    if own or not data_sets:
+        return None
+    names = _names_of(data_sets[0])
+    return list(names) if len(names) == count else None
