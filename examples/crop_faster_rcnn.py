@@ -1,6 +1,7 @@
 """A Faster R-CNN head that crops 14×14 and takes 2×2 maxima, as TensorFlow's detectors do.
 
-roideploy export examples/crop_faster_rcnn.py:build --random-weights -o crop.onnx --dynamic image:0,2,3 rois:0
+roideploy export examples/crop_faster_rcnn.py:build --random-weights -o crop.onnx \\
+    --dynamic image:0,2,3 rois:0
 """
 
 from backbone import CHANNELS, CLASSES, SCALE, example_inputs, trunk

@@ -1,6 +1,7 @@
 """Deformable R-FCN, whose pooling predicts an offset and a weight for each bin.
 
-roideploy export examples/deformable_rfcn.py:build --random-weights -o deformable.onnx --dynamic image:0,2,3 rois:0
+roideploy export examples/deformable_rfcn.py:build --random-weights -o deformable.onnx \\
+    --dynamic image:0,2,3 rois:0
 """
 
 from backbone import CHANNELS, CLASSES, SCALE, example_inputs, trunk

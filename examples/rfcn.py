@@ -1,6 +1,7 @@
 """R-FCN, on torchvision's own position-sensitive pooling, unmodified.
 
-roideploy export examples/rfcn.py:build --random-weights -o rfcn.onnx --dynamic image:0,2,3 rois:0
+roideploy export examples/rfcn.py:build --random-weights -o rfcn.onnx \\
+    --dynamic image:0,2,3 rois:0
 """
 
 from backbone import CHANNELS, CLASSES, SCALE, example_inputs, trunk

@@ -127,9 +127,10 @@ def padded_if_odd(features, _rois):
 
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
 def test_a_branch_whose_other_side_was_checked_needs_no_flag(export, exporter):
-    export(padded_if_odd, exporter=exporter)
-    with pytest.raises(ValueError, match="fixes a branch .* if odd == 1"):
-        export(padded_if_odd, exporter=exporter, check=False)
+    odd = torch.randn(2, 3, 20, 21)
+    export(padded_if_odd, odd, exporter=exporter)
+    with pytest.raises(ValueError, match=r"fixes a branch .* if odd == 1"):
+        export(padded_if_odd, odd, exporter=exporter, check=False)
 
 
 def test_a_slice_by_a_size_and_a_returned_size_are_harmless(export):

@@ -91,11 +91,13 @@ class Checkpoint:
         if self.choice is None:
             self._entries = {k: v for k, v in self._entries.items() if not _is_under(k, prefix)}
 
-    def _under(self, prefix: str) -> dict[str, Any]:
+    def _under(self, prefix: str, sets: Sequence[str]) -> dict[str, Any]:
+        """Without the other sets that lie within it."""
+        inner = [other for other in sets if other != prefix and _is_under(other, prefix)]
         return {
             name.removeprefix(prefix).removeprefix("."): entry.value
             for name, entry in self._entries.items()
-            if _is_under(name, prefix)
+            if _is_under(name, prefix) and not any(_is_under(name, other) for other in inner)
         }
 
     def _prefixes(self, keys: Collection[str]) -> Counter[str]:
@@ -136,7 +138,8 @@ class Checkpoint:
     def _choose(self, sets: list[str]) -> str:
         names = ", ".join(prefix or "." for prefix in sets)
         if self.choice is None:
-            if all(_are_equal(self._under(sets[0]), self._under(other)) for other in sets[1:]):
+            first, *others = (self._under(prefix, sets) for prefix in sets)
+            if all(_are_equal(first, other) for other in others):
                 return sets[0]
             raise ValueError(
                 f"{self.path} has {len(sets)} different sets of weights: {names}. "
@@ -165,13 +168,11 @@ class Checkpoint:
         """The set that has these keys."""
         sets = self._sets(keys)
         chosen = self._choose(sets)
-        state, fullest = self._under(chosen), self._under(sets[0])
+        state, fullest = self._under(chosen, sets), self._under(sets[0], sets)
         if _AVERAGE.match(f"{chosen}.") and state.keys() & fullest.keys():
             state = fullest | state
         elif not any(key.endswith(_STATISTICS) for key in state):
             state |= {key: value for key, value in fullest.items() if key.endswith(_STATISTICS)}
-        if not chosen:  # so the other sets lie within it
-            state = {k: v for k, v in state.items() if not any(_is_under(k, p) for p in sets if p)}
         module = next((self._modules[p] for p in (chosen, *sets) if p in self._modules), None)
         return Weights(_spelt_as(keys, state), self._beside(chosen, sets), module)
 
