@@ -23,6 +23,7 @@ nav:
   - Exporting:
       - export.md
       - checks.md
+      - info.md
       - int8.md
       - portable.md
   - Runtimes:

@@ -1,6 +1,6 @@
-"""A Faster R-CNN head that crops 14×14 and takes 2×2 maxima, as TensorFlow's detectors do.
+r"""A Faster R-CNN head that crops 14×14 and takes 2×2 maxima, as TensorFlow's detectors do.
 
-roideploy export examples/crop_faster_rcnn.py:build --random-weights -o crop.onnx \\
+roideploy export examples/crop_faster_rcnn.py:build --random-weights -o crop.onnx \
     --dynamic image:0,2,3 rois:0
 """
 

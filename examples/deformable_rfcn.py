@@ -1,6 +1,6 @@
-"""Deformable R-FCN, whose pooling predicts an offset and a weight for each bin.
+r"""Deformable R-FCN, whose pooling predicts an offset and a weight for each bin.
 
-roideploy export examples/deformable_rfcn.py:build --random-weights -o deformable.onnx \\
+roideploy export examples/deformable_rfcn.py:build --random-weights -o deformable.onnx \
     --dynamic image:0,2,3 rois:0
 """
 

@@ -1,6 +1,6 @@
-"""An ImageNet ResNet-18 that labels any boxes of a photo from one pass over it.
+r"""An ImageNet ResNet-18 that labels any boxes of a photo from one pass over it.
 
-roideploy export examples/region_classifier.py:build --random-weights -o regions.onnx \\
+roideploy export examples/region_classifier.py:build --random-weights -o regions.onnx \
     --dynamic image:0,2,3 rois:0
 """
 

@@ -1,6 +1,6 @@
-"""R-FCN, on torchvision's own position-sensitive pooling, unmodified.
+r"""R-FCN, on torchvision's own position-sensitive pooling, unmodified.
 
-roideploy export examples/rfcn.py:build --random-weights -o rfcn.onnx \\
+roideploy export examples/rfcn.py:build --random-weights -o rfcn.onnx \
     --dynamic image:0,2,3 rois:0
 """
 
