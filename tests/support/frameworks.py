@@ -46,8 +46,8 @@ def assert_partners(found, expected, pixels=0.1, score=1e-3, mask_iou=0.98):
     assert_allclose(found["boxes"][:, 4:], expected["boxes"][:, 4:], atol=1e-3, rtol=1e-4)
     assert_allclose(found["scores"], expected["scores"], atol=score, rtol=0)
     if "masks" in expected:
-        both = np.minimum(found["masks"], expected["masks"]).sum((1, 2))
-        either = np.maximum(found["masks"], expected["masks"]).sum((1, 2))
+        masks = [each["masks"].reshape(len(order), -1) for each in (found, expected)]
+        both, either = np.minimum(*masks).sum(1), np.maximum(*masks).sum(1)
         assert either.any()
         assert (both[either > 0] / either[either > 0]).min() > mask_iou
     if "keypoints" in expected:  # a point can jump between two peaks that are as high
