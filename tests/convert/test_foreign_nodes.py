@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from onnx import helper, numpy_helper, parser
 
 import roideploy
-from support import cases, cli, graphs, reference
+from support import cases, cli, graphs, reference, stored
 
 SIZE = {"output_height": 3, "output_width": 4}
 ALIGN = SIZE | {"spatial_scale": 0.5, "sampling_ratio": 2}
@@ -102,7 +102,7 @@ def test_crop_and_resize():
     assert "its crop size is not a constant" in convert(model)
     model.graph.initializer.append(numpy_helper.from_array(inputs[3], model.graph.input.pop().name))
     assert "same" in convert(model)
-    assert_allclose(run(case.inputs), content["output"], atol=1e-4)
+    assert_allclose(run(case.inputs), content["output"], **stored.VALUES)
 
 
 @pytest.mark.parametrize("mode", ["avg", "max"])
@@ -120,7 +120,7 @@ def test_mmcv_roi_align(mode):
 def test_mmcv_rotated(domain, name):
     case, content = cases.golden(name)
     convert(graphs.one_node("MMCVRoIAlignRotated", case.attributes, case.inputs, domain))
-    assert_allclose(run(case.inputs), content["output"], atol=1e-4)
+    assert_allclose(run(case.inputs), content["output"], **stored.VALUES)
 
 
 @pytest.mark.parametrize("size", [(3, 3), (2, 5)])

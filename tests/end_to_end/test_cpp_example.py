@@ -13,6 +13,7 @@ from pycocotools import mask as run_lengths
 from rattler import VirtualPackage, install, solve
 
 import roideploy
+from support import stored
 from support.end_to_end import wrapped
 from support.frameworks import assert_partners
 from support.paths import BUILD, DATA, ROOT
@@ -77,10 +78,10 @@ def test_it_has_pytorchs_precision(detect, trained):
 @pytest.mark.parametrize("name", ["detectron2", "mmdet", "mmrotate"])
 def test_the_other_frameworks(detect, name, tmp_path):
     path = wrapped(DATA / "version-2" / name / "model.onnx", tmp_path / "m.onnx")
-    expected = dict(np.load(DATA / "version-2" / name / "results.npz"))
-    Image.fromarray(expected.pop("photo")).save(tmp_path / "photo.png")
+    photo, expected = stored.results(DATA / "version-2" / name)
+    Image.fromarray(photo).save(tmp_path / "photo.png")
     result = detect(path, tmp_path / "photo.png")
-    assert_partners(*detections(result), expected)
+    assert_partners(*detections(result), expected, **stored.DETECTIONS)
     best = json.loads(result.stdout)["detections"][0]
     assert best["name"] == ["cat", "dog"][best["label"]]
 

@@ -8,14 +8,14 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import roideploy
 import roideploy_export
 from roideploy_export._graph.model_file import load_model
 from roideploy_export._passes.portable import PortablePass
-from support import cli, detectors, shapes
+from support import cli, detectors, shapes, stored
 from support.end_to_end import open_in, paste, wrapped
 from support.frameworks import assert_partners
 from support.paths import DATA
@@ -113,9 +113,8 @@ def test_on_a_device(trained, tmp_path):
 @pytest.mark.parametrize("name", ["detectron2", "mmdet", "mmrotate"])
 def test_the_other_frameworks_results(name, tmp_path):
     plain = DATA / "version-2" / name / "model.onnx"
-    expected = dict(np.load(plain.with_name("results.npz")))
-    path, photo = wrapped(plain, tmp_path / "m.onnx"), expected.pop("photo")
-    assert_partners(roideploy.Detector(path)(photo), expected, pixels=1e-3, mask_iou=0.999)
+    path, (photo, expected) = wrapped(plain, tmp_path / "m.onnx"), stored.results(plain.parent)
+    assert_partners(roideploy.Detector(path)(photo), expected, **stored.DETECTIONS)
     Image.fromarray(photo).resize((700, 500)).save(tmp_path / "large.png")
     printed = cli.succeeds("verify", path, plain, "--example", tmp_path / "large.png").out
     assert re.search(r"([1-4]) compared, \1 paired, 0 excused", printed)
@@ -123,11 +122,11 @@ def test_the_other_frameworks_results(name, tmp_path):
 
 def test_detectron2s_resize_masks_and_keypoints_in_openvino(tmp_path):
     plain = DATA / "version-2/detectron2/model.onnx"
-    path, expected = wrapped(plain, tmp_path / "m.onnx"), np.load(plain.with_name("results.npz"))
+    path, (photo, expected) = wrapped(plain, tmp_path / "m.onnx"), stored.results(plain.parent)
     model = load_model(path)
     PortablePass()(model)
-    outputs = open_in("openvino", model)({"image": expected["photo"][None]})
-    assert outputs[-1][0] == pytest.approx(expected["keypoints"], rel=1e-3)
+    outputs = open_in("openvino", model)({"image": photo[None]})
+    assert_allclose(outputs[-1][0], expected["keypoints"], **stored.POSITIONS)
 
 
 def test_what_cannot_be_end_to_end(tmp_path):

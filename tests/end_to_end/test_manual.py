@@ -12,6 +12,7 @@ import roideploy
 from roideploy._detector.resize import RESIZES
 from roideploy._detector.results import finish, photo_ratio
 from roideploy._detector.settings import Settings
+from support import stored
 from support.detectors import assert_same
 from support.frameworks import assert_partners
 from support.paths import DATA, ROOT
@@ -54,10 +55,9 @@ def test_torchvisions_results(manual, trained):
 
 @pytest.mark.parametrize("name", ["detectron2", "mmdet", "mmrotate"])
 def test_the_other_frameworks_results(manual, name):
-    expected = dict(np.load(DATA / "version-2" / name / "results.npz"))
+    photo, expected = stored.results(DATA / "version-2" / name)
     session = roideploy.session(DATA / "version-2" / name / "model.onnx")
-    found = detect(manual, session, expected.pop("photo"))
-    assert_partners(found, expected, pixels=1e-3, score=1e-5, mask_iou=0.999)
+    assert_partners(detect(manual, session, photo), expected, **stored.DETECTIONS)
 
 
 # The rest hold it to `Detector`'s own steps, which the frameworks' tests hold to the frameworks.

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx.backend.test.case.node import collect_testcases
 from onnx.helper import get_attribute_value
 
-from support import cases
+from support import cases, stored
 
 F = np.float32
 
@@ -21,7 +21,7 @@ def size(side):
 @pytest.mark.parametrize("name", cases.GOLDEN)
 def test_golden_output(host, name):
     case, content = cases.golden(name)
-    assert_allclose(host.forward(*case), content["output"], atol=1e-4, rtol=0)
+    assert_allclose(host.forward(*case), content["output"], **stored.VALUES)
 
 
 @pytest.mark.parametrize("name", [n for n in cases.GOLDEN if "grad_output" in cases.golden(n)[1]])
@@ -30,7 +30,7 @@ def test_golden_gradients(training_host, name):
     found = training_host.backward(*case, content["grad_output"])
     assert {f"grad_input_{n}" for n in found} == {k for k in content if k.startswith("grad_input")}
     for index, gradient in found.items():
-        assert_allclose(gradient, content[f"grad_input_{index}"], atol=5e-4, rtol=0)
+        assert_allclose(gradient, content[f"grad_input_{index}"], **stored.GRADIENTS)
 
 
 @functools.cache
@@ -48,7 +48,7 @@ def test_onnx_conformance(host, name):
     (features, boxes, indices), (expected,) = case.data_sets[0]
     rois = np.column_stack([indices, boxes]).astype(F)
     assert_allclose(
-        host.forward("RoIAlign", attributes, [features, rois]), expected, atol=1e-4, rtol=0
+        host.forward("RoIAlign", attributes, [features, rois]), expected, **stored.VALUES
     )
 
 
@@ -74,7 +74,7 @@ def test_dcnv2s_own_check(host, offsets):
     rois = F([[0, 65, 65, 103, 103], [1, 81, 41, 119, 79]])
     attributes = size(7) | {"spatial_scale": 0.25, "trans_std": 0.1}
     found = host.forward("DeformPSRoIPool", attributes, [features, rois, *offsets])
-    assert_allclose(found.mean((1, 2, 3)), [0.971507, 1.943014], atol=2e-6)
+    assert_allclose(found.mean((1, 2, 3)), [0.971507, 1.943014], **stored.VALUES)
 
 
 def test_a_whole_crop_keeps_its_last_row(host):

@@ -26,7 +26,7 @@ from roideploy._runtime.tensorrt.metadata import unpack_metadata
 from roideploy_export._cli import make_parser
 from roideploy_export._commands.export import Report
 from roideploy_export._targets.engine import EngineReport
-from support.detectors import assert_same
+from support import stored
 from support.frameworks import assert_partners
 from support.paths import DATA, ROOT
 from support.tensorrt import UNWRITTEN, CppPlugin, Origin, PythonPlugin, need_headers, stored_fields
@@ -81,7 +81,7 @@ def test_stored_plugin_fields_run_in_the_workspace_that_was_reserved(name, kind)
     *inputs, output = np.load(STORED / f"{op}.npz").values()
     run = host.run(op, fields, inputs, Origin.STORED_FIELDS, 0, RESERVED[name] + 2**20)
     host.close()
-    assert_allclose(run.output, output, atol=1e-4)
+    assert_allclose(run.output, output, **stored.VALUES)
     assert (run.workspace[RESERVED[name] :] == UNWRITTEN).all()
     assert run.stored_names == [*fields]
 
@@ -205,11 +205,11 @@ def test_what_counts_as_a_break(current, count):
 
 
 def test_stored_pickles_and_checkpoints_of_modules():
-    stored = torch.load(STORED / "modules.pt", weights_only=False)
-    assert {type(module).__name__ for module, *_ in stored} == {*released_names("roideploy.nn")}
-    for module, state, inputs, output in stored:
+    modules = torch.load(STORED / "modules.pt", weights_only=False)
+    assert {type(module).__name__ for module, *_ in modules} == {*released_names("roideploy.nn")}
+    for module, state, inputs, output in modules:
         module.load_state_dict(state)
-        torch.testing.assert_close(module(*inputs), output)
+        torch.testing.assert_close(module(*inputs), output, **stored.VALUES)
         assert type(module).__name__ in repr(module)
 
 
@@ -223,11 +223,11 @@ def released_names(module):
     [(2, "detectron2"), (2, "mmdet"), (2, "mmrotate"), (3, "detectron2"), (3, "mmrotate")],
 )
 def test_a_stored_detector_of_a_later_format(version, name):
-    expected = dict(np.load(DATA / "version-2" / name / "results.npz"))
+    photo, expected = stored.results(DATA / "version-2" / name)
     detector = roideploy.Detector(DATA / f"version-{version}" / name / "model.onnx")
     assert detector.class_names == ["cat", "dog"]
     assert len(expected["boxes"]) >= 3
-    assert_partners(detector(expected.pop("photo")), expected)
+    assert_partners(detector(photo), expected, **stored.DETECTIONS)
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -261,9 +261,8 @@ def test_detector_metadata_that_cannot_be_followed(change, message):
 
 
 def test_a_stored_detector():
-    expected = dict(np.load(STORED / "detector" / "results.npz"))
+    photo, expected = stored.results(STORED / "detector")
     detector = roideploy.Detector(STORED / "detector" / "model.onnx")
     assert detector.class_names == ["__background__", "cat", "dog"]
-    found = detector(expected.pop("photo"))
-    assert len(found["boxes"]) == 4
-    assert_same(found, expected)
+    assert len(expected["boxes"]) == 4
+    assert_partners(detector(photo), expected, **stored.DETECTIONS)

@@ -16,6 +16,7 @@ import tomllib
 import torch
 from PIL import Image
 
+from support import stored
 from support.paths import DATA, ROOT, built
 
 # These test the way from the sources to a package. Other tests have the optimised code.
@@ -92,10 +93,12 @@ def install_and_use(folder, *requirement, **environment):
     (packages,) = folder.glob("env/lib/*/site-packages")
     ours = Path(torch.__file__).parents[1]
     (packages / "onnxruntime").symlink_to(ours / "onnxruntime")
-    expected = dict(np.load(DETECTOR / "results.npz"))
-    Image.fromarray(expected.pop("photo")).save(folder / "photo.png")
+    photo, expected = stored.results(DETECTOR)
+    Image.fromarray(photo).save(folder / "photo.png")
     run(python, "-c", DETECT, DETECTOR / "model.onnx", cwd=folder)
-    np.testing.assert_allclose(np.load(folder / "found.npz")["boxes"], expected["boxes"], atol=0.01)
+    np.testing.assert_allclose(
+        np.load(folder / "found.npz")["boxes"], expected["boxes"], **stored.POSITIONS
+    )
     run(command, "detect", DETECTOR / "model.onnx", "photo.png", "-o", "results", cwd=folder)
     assert list(folder.glob("results/photo.detected.*"))
 

@@ -18,6 +18,7 @@ from torchvision.models.feature_extraction import get_graph_node_names
 
 from roideploy import nn, ops
 from roideploy.ops import roi_align
+from support import stored
 from support.modules import Function
 from support.paths import DATA
 
@@ -159,7 +160,7 @@ def test_scripted_errors_name_the_cause():
 
 def test_stored_pickles_are_scripted():
     for module, _, inputs, output in torch.load(DATA / "version-1/modules.pt", weights_only=False):
-        assert_close(torch.jit.script(module)(*inputs), output)
+        assert_close(torch.jit.script(module)(*inputs), output, **stored.VALUES)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -319,5 +320,5 @@ torch.testing.assert_close(torch.jit.script(module)(*inputs), expected)
 def test_a_pickle_loads_beside_a_torchvision_that_cannot_be_imported(tmp_path):
     (tmp_path / "torchvision.py").write_text("raise RuntimeError('built for another PyTorch')")
     module, inputs = make("MultiScaleRoIAlign")
-    stored = pickle.dumps((module, inputs, module(*inputs)))
-    subprocess.run([sys.executable, "-c", WITHOUT_TORCHVISION, tmp_path], input=stored, check=True)
+    pickled = pickle.dumps((module, inputs, module(*inputs)))
+    subprocess.run([sys.executable, "-c", WITHOUT_TORCHVISION, tmp_path], input=pickled, check=True)

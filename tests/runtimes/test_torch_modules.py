@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import roideploy_export
 from roideploy import nn
-from support import cases, reference
+from support import cases, reference, stored
 
 ROIS = torch.tensor([[0, 4, 6, 40, 30], [1, 10, 2, 30, 44], [1, 0, 0, 47, 47.0]])
 
@@ -69,13 +69,13 @@ def test_a_pyramid_keeps_the_scales_of_its_first_call():
 def test_rotated_module():
     case, content = cases.golden("rotated_clockwise")
     found = nn.RoIAlignRotated((3, 4), 0.25, clockwise=True)(*map(torch.tensor, case.inputs))
-    assert_close(found.numpy(), content["output"], atol=1e-4, rtol=0)
+    assert_close(found.numpy(), content["output"], **stored.VALUES)
 
 
 def test_crop_module():
     case, content = cases.golden("crop_bilinear")
     found = nn.CropAndResize(5, 4, -2.5)(*map(torch.tensor, case.inputs))
-    assert_close(found.numpy(), content["output"], atol=1e-4, rtol=0)
+    assert_close(found.numpy(), content["output"], **stored.VALUES)
 
 
 def test_crop_roi_align():
@@ -91,7 +91,9 @@ def test_dcnv2_pooling():
     case, content = cases.golden("deform_classes_parts")
     tensors = list(map(torch.tensor, case.inputs))
     assert_close(
-        nn.DCNv2Pooling(0.25, 6, 4, False, 2, 3, 3, 0.1)(*tensors).numpy(), content["output"]
+        nn.DCNv2Pooling(0.25, 6, 4, False, 2, 3, 3, 0.1)(*tensors).numpy(),
+        content["output"],
+        **stored.VALUES,
     )
     with pytest.raises(ValueError, match="must equal part_size, 6"):
         nn.DCNv2Pooling(0.25, 6, 4, False, 2)(*tensors)
@@ -99,7 +101,7 @@ def test_dcnv2_pooling():
         nn.DCNv2Pooling(0.25, 6, 4, True)(*tensors)
     case, content = cases.golden("deform_plain")
     found = nn.DCNv2Pooling(0.25, 5, 4, True)(*map(torch.tensor, case.inputs), torch.empty(0))
-    assert_close(found.numpy(), content["output"])
+    assert_close(found.numpy(), content["output"], **stored.VALUES)
 
 
 def linear_layers(name, widths):

@@ -15,7 +15,7 @@ from tritonclient.utils import InferenceServerException
 
 import roideploy_export
 from serving import load
-from support import cli, constant_detector, detectors, shapes, triton
+from support import cli, constant_detector, detectors, shapes, stored, triton
 from support.frameworks import assert_partners
 from support.paths import DATA, ROOT
 
@@ -178,10 +178,9 @@ def test_the_manuals_client(server, photos, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("name", STORED)
 def test_each_frameworks_own_results(client, name):
-    expected = dict(np.load(DATA / "version-2" / name[2:] / "results.npz"))
-    photo = expected.pop("photo")
+    photo, expected = stored.results(DATA / "version-2" / name[2:])
     (rows,) = client.detect(name, [triton.encoded(photo)])
-    assert_partners(triton.decoded(rows, photo.shape[:2]), expected)
+    assert_partners(triton.decoded(rows, photo.shape[:2]), expected, **stored.DETECTIONS)
     assert rows["names"].tolist() == [[b"cat", b"dog"][label] for label in rows["labels"]]
     if name.endswith("mmrotate"):
         assert_allclose(rows["corners"].mean(1), rows["boxes"][:, :2], atol=1e-3)
@@ -202,9 +201,8 @@ def test_a_model_of_one_channel(grpc):
 
 def test_a_stored_repository(grpc):
     """Never change the files in stored/: users have the same."""
-    expected = dict(np.load(DATA / "version-1/detector/results.npz"))
-    photo = expected.pop("photo")
+    photo, expected = stored.results(DATA / "version-1/detector")
     (rows,) = grpc.detect("stored", [triton.encoded(photo)], [0])
     assert rows.keys() == {"boxes", "scores", "labels", "names", "masks"}
     expected["masks"] = expected["masks"][:, 0] > 0.5
-    assert_partners(triton.decoded(rows, photo.shape[:2]), expected)
+    assert_partners(triton.decoded(rows, photo.shape[:2]), expected, **stored.DETECTIONS)

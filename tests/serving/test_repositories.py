@@ -22,7 +22,7 @@ from roideploy._runtime import tensorrt
 from roideploy._runtime.tensorrt import metadata
 from roideploy_export import build_engine
 from roideploy_export._targets.triton import server
-from support import cases, cli, constant_detector, graphs, reference, triton
+from support import cases, cli, constant_detector, graphs, reference, stored, triton
 from support.paths import DATA
 from support.tensorrt import need_headers
 
@@ -163,13 +163,13 @@ def as_tritonserver(command, search_path):
 
 def test_the_printed_command_starts_a_server_whatever_the_names():
     printed = cli.succeeds("triton", DETECTOR, "-o", "mes modèles", "--name", "chat & chien").out
-    expected = np.load(DETECTOR.with_name("results.npz"))
+    photo, expected = stored.results(DETECTOR.parent)
     with (
         as_tritonserver(printed.splitlines()[-1], [triton.PACKAGES, *sys.path]) as started,
         started.client("grpc") as client,
     ):
-        (rows,) = client.detect("chat_chien", [triton.encoded(expected["photo"])])
-    assert_allclose(rows["boxes"], expected["boxes"], atol=0.1)
+        (rows,) = client.detect("chat_chien", [triton.encoded(photo)])
+    assert_allclose(rows["boxes"], expected["boxes"], **stored.POSITIONS)
 
 
 def test_a_server_accepts_scalars_and_says_that_numpy_2_is_too_new_for_it():

@@ -11,7 +11,7 @@ VALUES = {"atol": 1e-4, "rtol": 0}  # of one operator or module
 GRADIENTS = {"atol": 5e-4, "rtol": 0}
 # For `assert_partners`. The overlap lets a pixel that lies on a mask's threshold fall either way.
 DETECTIONS = {"pixels": 2e-3, "score": 2e-4, "mask_iou": 0.99}
-BOXES = {"atol": DETECTIONS["pixels"], "rtol": 0}
+POSITIONS = {"atol": DETECTIONS["pixels"], "rtol": 0}  # of boxes or keypoints alone
 # An int8 file is held to the framework's float32 results, since integer kernels need not round
 # alike. The stored one is within 0.09 pixels, 5e-4 of a score and an overlap of 0.991.
 INT8_DETECTIONS = {"pixels": 0.5, "score": 5e-3, "mask_iou": 0.95}

@@ -15,7 +15,7 @@ from roideploy._core import abi, native
 from roideploy._runtime import tensorrt
 from roideploy._runtime.tensorrt.plugin import RULE_TACTIC
 from roideploy_export import build_engine
-from support import cases, cli, deform, graphs, nms, reference, specs
+from support import cases, cli, deform, graphs, nms, reference, specs, stored
 from support.hosts import BFLOAT16
 from support.paths import ROOT
 from support.tensorrt import (
@@ -51,7 +51,7 @@ def adapter(request):
 @pytest.mark.parametrize("name", cases.GOLDEN)
 def test_golden_values(adapter, name):
     case, content = cases.golden(name)
-    assert_allclose(adapter.forward(*case), content["output"], atol=1e-4, rtol=0)
+    assert_allclose(adapter.forward(*case), content["output"], **stored.VALUES)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16])
