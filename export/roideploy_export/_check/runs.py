@@ -9,13 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from roideploy._detector.settings import Settings
-from roideploy._runtime.runner import Runner, cast_feeds
+from roideploy._runtime.runner import Runner, cast_feeds, open_model
+from roideploy._runtime.session import CPU
 from roideploy._runtime.tensorrt.plan import is_engine
 from roideploy_export._check.end_to_end import reconciled
 from roideploy_export._check.outputs import compare_outputs
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import Arrays, Difference, MismatchError
 from roideploy_export._check.timing import median_times
+from roideploy_export._graph.model_file import load_model
+from roideploy_export._graph.nodes import has_halves
+from roideploy_export._graph.sessions import open_as_declared
+from roideploy_export._io.files import StrPath
 
 
 class CannotRunError(RuntimeError):
@@ -26,6 +31,7 @@ class CannotRunError(RuntimeError):
 class Contestant:
     name: str
     runner: Runner
+    timed: Runner  # the file as it is, where `runner` is a copy that rounds its float16 values
     # From the inputs and the outputs to what is compared.
     view: Callable[[Arrays, Arrays], Arrays] = lambda _, outputs: outputs
 
@@ -38,6 +44,13 @@ class Contestant:
         except Exception as error:
             raise CannotRunError(f"{self.name} fails on the inputs: {error}") from None
         return {name: np.asarray(value) for name, value in outputs.items()}
+
+
+def open_contestant(name: str, path: StrPath, provider: str = CPU) -> Contestant:
+    written = open_model(path, [provider])
+    if provider != CPU or is_engine(path) or not has_halves(load_model(path)):
+        return Contestant(name, written, written)
+    return Contestant(name, open_as_declared(path), written)
 
 
 @dataclass(frozen=True)
@@ -99,7 +112,7 @@ def compare_and_time(
         if tally.first_fault:
             break
     runs = {
-        key: functools.partial(model.runner, cast_feeds(model.runner, inputs))
+        key: functools.partial(model.timed, cast_feeds(model.timed, inputs))
         for key, model in (("first", first), ("second", second))
     }
     times = median_times(runs, seconds=0.5, pause=0.1)

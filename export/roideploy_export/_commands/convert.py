@@ -7,10 +7,13 @@ from typing import Protocol
 
 import onnx_ir as ir
 
-from roideploy._runtime.runner import open_model
-from roideploy._runtime.session import CPU
 from roideploy_export._check.examples import read_examples
-from roideploy_export._check.runs import CannotRunError, Comparison, Contestant, compare_and_time
+from roideploy_export._check.runs import (
+    CannotRunError,
+    Comparison,
+    compare_and_time,
+    open_contestant,
+)
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
 from roideploy_export._check.tensors import tolerance_for
 from roideploy_export._graph.model_file import data_files, load_model, save_model
@@ -43,14 +46,14 @@ def _verify(
     listener: Listener,
 ) -> None:
     try:
-        first = Contestant(names[0], open_model(names[0], [CPU]))
+        first = open_contestant(names[0], names[0])
         if not examples:
             synthetic = synthetic_inputs(model)
             first.run(synthetic)
     except (ImportError, ValueError, CannotRunError) as error:
         listener.not_compared(error)
         return
-    second = Contestant(names[1], open_model(draft, [CPU]))
+    second = open_contestant(names[1], draft)
     inputs = read_examples(model, examples) if examples else [(None, synthetic)]
     comparison = compare_and_time(
         first, second, inputs, tolerance_for(tolerance, has_halves(model))

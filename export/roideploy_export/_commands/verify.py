@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 from roideploy._core.extras import require
 from roideploy._detector.settings import PHOTO_INPUT, Settings
-from roideploy._runtime.runner import open_model
 from roideploy._runtime.session import CPU
 from roideploy._runtime.tensorrt.plan import is_engine
 from roideploy_export._check.end_to_end import PreparingRunner, comparable, settings_of
 from roideploy_export._check.examples import read_examples
-from roideploy_export._check.runs import Comparison, Contestant, compare_and_time
+from roideploy_export._check.runs import Comparison, Contestant, compare_and_time, open_contestant
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
 from roideploy_export._check.tensors import tolerance_for
 from roideploy_export._graph.model_file import load_model
@@ -27,9 +26,11 @@ def _provider(text: str) -> str:
 
 
 def _on_photos(contestant: Contestant, otherwise: Settings) -> Contestant:
-    runner, settings = contestant.runner, settings_of(contestant.runner, otherwise)
-    runner = runner if settings.end_to_end else PreparingRunner(runner, settings)
-    return Contestant(contestant.name, runner, functools.partial(comparable, settings))
+    settings = settings_of(contestant.runner, otherwise)
+    runner, timed = contestant.runner, contestant.timed
+    if not settings.end_to_end:
+        runner, timed = PreparingRunner(runner, settings), PreparingRunner(timed, settings)
+    return Contestant(contestant.name, runner, timed, functools.partial(comparable, settings))
 
 
 def verify(
@@ -39,7 +40,7 @@ def verify(
     if is_engine(paths[0]):
         raise ValueError(f"{paths[0]} is an engine: give the ONNX file first")
     models = [load_model(path) for path in paths if not is_engine(path)]
-    first, second = (Contestant(path, open_model(path, [provider])) for path in paths)
+    first, second = (open_contestant(path, path, provider) for path in paths)
     half_inputs = any("float16" in dtype.name for dtype in second.runner.dtypes.values())
     half = half_inputs or any(map(has_halves, models))
     # A GPU multiplies float32 with the 10 bits of TF32.

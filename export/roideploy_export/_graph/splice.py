@@ -34,3 +34,25 @@ def remove_unused(nodes: Sequence[ir.Node]) -> None:
             detach(node)
             assert node.graph is not None
             node.graph.remove(node, safe=True)
+
+
+def cast_after(value: ir.Value, dtype: ir.DataType) -> ir.Value:
+    """Inserts a Cast of it, which nothing uses yet."""
+    node = ir.node("Cast", [value], {"to": int(dtype)})
+    cast, graph = node.outputs[0], value.graph
+    cast.name, cast.dtype, cast.shape = f"{value.name}_{dtype.short_name()}", dtype, value.shape
+    assert graph is not None
+    if (producer := value.producer()) is None:
+        graph.insert_before(graph[0], node)
+    else:
+        graph.insert_after(producer, node)
+    return cast
+
+
+def replace_output(old: ir.Value, new: ir.Value) -> None:
+    """The new value takes the old one's place among its graph's outputs, and they swap names."""
+    assert old.graph is not None
+    old.name, new.name = new.name, old.name
+    for place, output in enumerate(old.graph.outputs):
+        if output is old:
+            old.graph.outputs[place] = new

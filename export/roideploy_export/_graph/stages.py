@@ -15,6 +15,19 @@ def expose(model: ir.Model) -> None:
     model.graph.outputs.extend(_boundaries(model))
 
 
+def randomise_logits(model: ir.Model, spread: float) -> bool:
+    """Has the stages after each box head read random logits. Returns whether it has such heads."""
+    logits = [v for v in _boundaries(model) if str(v.name).startswith(f"{PREFIX}logits.")]
+    for value in logits:
+        uses, producer = value.uses(), value.producer()
+        assert producer is not None
+        noise = ir.node("RandomNormalLike", [value], {"scale": spread, "seed": 0.0})
+        model.graph.insert_after(producer, noise)
+        for node, index in uses:
+            node.replace_input_with(index, noise.outputs[0])
+    return bool(logits)
+
+
 def cut(model: ir.Model) -> None:
     """Makes each of them an output, and has the next stage read an input in its place.
 

@@ -1,0 +1,45 @@
+"""Sessions on a CPU for looking into a graph, which hold little memory between their runs."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from roideploy._core.extras import require
+from roideploy._runtime.runner import Runner, open_model
+from roideploy._runtime.session import CPU
+from roideploy_export._graph.model_file import load_model, save_model
+from roideploy_export._graph.nodes import has_halves
+from roideploy_export._graph.rounding import round_halves
+from roideploy_export._io.files import StrPath
+
+
+def frugal_options() -> Any:
+    """By default a session keeps all the memory that its largest run needed."""
+    options = require("onnxruntime").SessionOptions()
+    options.enable_mem_pattern = options.enable_cpu_mem_arena = False
+    return options
+
+
+def open_graph(model: ir.Model, options: Any) -> Runner:
+    with tempfile.TemporaryDirectory() as folder:
+        save_model(model, path := Path(folder, "copy.onnx"), external=True)
+        return open_model(path, [CPU], options=options)
+
+
+def open_as_declared(path: StrPath, *changes: Callable[[ir.Model], None]) -> Runner:
+    """The file with those changes, and with each of its float16 values rounded."""
+    model = load_model(path)
+    is_half = has_halves(model)
+    if not changes:
+        written = open_model(path, [CPU], options=frugal_options())  # it must load as it is, too
+        if not is_half:
+            return written
+        del written
+    for change in changes:
+        change(model)
+    if is_half:
+        round_halves(model)
+    return open_graph(model, frugal_options())
