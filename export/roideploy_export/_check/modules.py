@@ -1,20 +1,27 @@
 """Runs an exported module against the original."""
 
-import warnings
 from collections.abc import Iterator
 
 from roideploy._runtime.runner import Runner, cast_feeds
 from roideploy_export._check.outputs import compare_outputs
+from roideploy_export._check.progress import Progress, silent
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import Arrays, MismatchError, is_finite
-from roideploy_export._check.variations import Axes, variations
+from roideploy_export._check.variations import Axes, count_variations, variations
+
+_SKIP = "skip the check with --no-check, or check=False"
 
 
-def _cases(original: Runner, example: Arrays, axes: Axes) -> Iterator[tuple[str, Arrays, Arrays]]:
+def _cases(
+    original: Runner, example: Arrays, axes: Axes, progress: Progress
+) -> Iterator[tuple[str, Arrays, Arrays]]:
     """The example, and then inputs that show whether a size or a branch was baked in."""
+    total = 1 + count_variations(example, axes)
+    progress(f"checking the example (1 of {total})")
     yield "", example, original(example)
     unvaried = {(name, axis) for name in axes for axis in axes[name]}
-    for how, feeds in variations(example, axes):
+    for place, (how, feeds) in enumerate(variations(example, axes), 2):
+        progress(f"checking inputs where {how} ({place} of {total})")
         try:
             expected = original(feeds)
         except Exception:
@@ -22,16 +29,24 @@ def _cases(original: Runner, example: Arrays, axes: Axes) -> Iterator[tuple[str,
         if all(map(is_finite, expected.values())):
             yield f" once {how}", feeds, expected
             unvaried = {(n, a) for n, a in unvaried if feeds[n].shape[a] == example[n].shape[a]}
-    for name, axis in sorted(unvaried):
-        message = f"the model took no other length on axis {axis} of {name}, so none was checked"
-        warnings.warn(message, stacklevel=1)
+    if unvaried:
+        names = " or ".join(f"axis {axis} of {name}" for name, axis in sorted(unvaried))
+        raise ValueError(
+            f"the model took no other length on {names}, so the file may hold for the example's "
+            f"alone: leave that out of the dynamic axes, or {_SKIP}"
+        )
 
 
 def check_module(
-    original: Runner, exported: Runner, example: Arrays, axes: Axes, tolerance: float
+    original: Runner,
+    exported: Runner,
+    example: Arrays,
+    axes: Axes,
+    tolerance: float,
+    progress: Progress = silent,
 ) -> Tally:
     tally = Tally()
-    for when, feeds, expected in _cases(original, example, axes):
+    for when, feeds, expected in _cases(original, example, axes, progress):
         try:
             found = list(exported(cast_feeds(exported, feeds)).values())
         except Exception as error:
@@ -45,5 +60,8 @@ def check_module(
         if fault := tally.first_fault:
             raise MismatchError(f"the exported model disagrees with PyTorch{when}: {fault}")
     if tally.is_empty:
-        warnings.warn("every output was empty, so the check compared nothing", stacklevel=1)
+        raise ValueError(
+            "every output was empty, so the check compared nothing: give an example for which "
+            f"the model returns values, or {_SKIP}"
+        )
     return tally

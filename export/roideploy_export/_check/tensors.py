@@ -1,7 +1,8 @@
 """Compares two arrays, element by element."""
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,20 @@ _MAX_SAMPLES = 100_000
 
 class MismatchError(RuntimeError):
     """Two runs that should agree do not."""
+
+
+@contextlib.contextmanager
+def advising_on_half(is_half: bool) -> Iterator[None]:
+    """Around an export's check, to say how to go on if float16 may be why it fails."""
+    try:
+        yield
+    except MismatchError as error:
+        if not is_half:
+            raise
+        raise MismatchError(
+            f"{error}. If the export passes in float32, then float16 is the cause: give examples "
+            "whose values are as large as any that the model will meet, or keep to float32"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -79,8 +94,9 @@ def allowances(expected: Array, tolerance: float) -> Array:
         table = magnitudes.reshape(-1, columns)
         by_column = np.array([_typical(column) for column in table.T], magnitudes.dtype)
         scale = np.maximum(by_column, least).reshape(expected.shape[-1:])
-    allowed: Array = tolerance * (magnitudes + np.maximum(scale, _MIN_SCALE))
-    return allowed
+    magnitudes += np.maximum(scale, _MIN_SCALE)  # in place, since a feature map is large
+    magnitudes *= tolerance
+    return np.asarray(magnitudes)
 
 
 def is_exact(array: Array) -> bool:
@@ -92,16 +108,27 @@ def is_finite(array: Array) -> bool:
 
 
 def widened(array: Array) -> Array:
-    """In a type in which NumPy can subtract it."""
-    return array.astype(np.float64 if array.itemsize > 4 or is_exact(array) else np.float32)
+    """In a type in which NumPy can subtract it. It may be the same array."""
+    dtype = np.float64 if array.itemsize > 4 or is_exact(array) else np.float32
+    return array.astype(dtype, copy=False)
+
+
+def _gaps(expected: Array, found: Array) -> Array:
+    if expected.dtype.kind in "OSU":
+        return np.asarray(expected != found, float)
+    gaps = np.asarray(widened(expected) - widened(found))
+    return np.asarray(np.abs(gaps, out=gaps))
+
+
+def _beyond(expected: Array, found: Array, gaps: Array, tolerance: float) -> Array:
+    if is_exact(expected):
+        return np.asarray(expected != found)
+    return np.asarray(~(gaps <= allowances(widened(expected), tolerance)))
 
 
 def outliers(expected: Array, found: Array, tolerance: float) -> Array:
     """Which values are too far off. Integers and text must be equal."""
-    if is_exact(expected):
-        return np.asarray(expected != found)
-    expected = widened(expected)
-    return np.asarray(~(np.abs(expected - widened(found)) <= allowances(expected, tolerance)))
+    return _beyond(expected, found, _gaps(expected, found), tolerance)
 
 
 def difference(
@@ -117,9 +144,8 @@ def difference(
             return failure(f"has NaN or infinite values in {side}")
     if expected.shape != found.shape:
         return failure(f"differs in shape: {list(found.shape)} for {list(expected.shape)}")
-    wrong = outliers(expected, found, tolerance)
-    is_text = expected.dtype.kind in "OSU"
-    gaps = wrong.astype(float) if is_text else np.abs(widened(expected) - widened(found))
+    gaps = _gaps(expected, found)
+    wrong = _beyond(expected, found, gaps, tolerance)
     if excused is not None:
         wrong, gaps = wrong & ~excused, np.where(excused, 0, gaps)
     largest = float(gaps.max(initial=0))

@@ -92,12 +92,21 @@ def _varied(example: Arrays, shapes: Shapes, reach: float, random: np.random.Gen
     return {name: vary(array, shapes[name]).astype(array.dtype) for name, array in example.items()}
 
 
+def _distinct_resizings(example: Arrays, axes: Axes) -> list[tuple[str, Shapes]]:
+    distinct: list[tuple[str, Shapes]] = []
+    for how, shapes in _resizings(example, axes):
+        if all(shapes != other for _, other in distinct):
+            distinct.append((how, shapes))
+    return distinct
+
+
+def count_variations(example: Arrays, axes: Axes) -> int:
+    return len(_distinct_resizings(example, axes)) + 1
+
+
 def variations(example: Arrays, axes: Axes) -> Iterator[tuple[str, Arrays]]:
     """Each comes with the words for how it differs. In every second one, boxes reach further."""
-    random = np.random.default_rng(0)
-    tried: list[Shapes] = []
-    for how, shapes in _resizings(example, axes):
-        if shapes not in tried:
-            tried.append(shapes)
-            yield how, _varied(example, shapes, 1 if len(tried) % 2 else 4, random)
-    yield "the boxes are larger", _varied(example, tried[0], 8, random)
+    random, resizings = np.random.default_rng(0), _distinct_resizings(example, axes)
+    for n, (how, shapes) in enumerate(resizings):
+        yield how, _varied(example, shapes, 4 if n % 2 else 1, random)
+    yield "the boxes are larger", _varied(example, resizings[0][1], 8, random)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from roideploy._detector.resize import Array
 
@@ -12,12 +12,15 @@ from roideploy._detector.resize import Array
 #   detections.scores, detections.groups, and each branch's output. A proposal's group need only
 #   say whether it is padding.
 Stages = Mapping[str, Array]
+# What the framework returns for one photo. Each is an array, but for masks that are too many to
+# hold. Those are pasted as they are sliced or iterated over.
+Results = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Recording:
     stages: Stages  # as each was computed, before anything took its place
-    results: Sequence[Mapping[str, Array]]  # what the framework returns for each photo
+    results: Sequence[Results]
 
 
 class Reference(Protocol):

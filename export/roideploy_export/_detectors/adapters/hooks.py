@@ -20,6 +20,8 @@ class Hook(NamedTuple):
     # What it returns, if anything, replaces the method's result.
     after: Callable[[Arguments, Any], Any] = lambda _arguments, _result: None
     before: Callable[[Arguments], None] = lambda _arguments: None  # not for "forward"
+    # It gets the method and its arguments, and runs in its place. Not for "forward" either.
+    instead: Callable[[Callable[..., Any], Arguments], Any] | None = None
 
 
 def _hooked(hook: Hook) -> Callable[..., Any]:
@@ -29,6 +31,8 @@ def _hooked(hook: Hook) -> Callable[..., Any]:
         bound = inspect.signature(method).bind(*positional, **named)
         bound.apply_defaults()
         hook.before(bound.args)
+        if hook.instead is not None:
+            return hook.instead(method, bound.args)
         result = method(*positional, **named)
         replacement = hook.after(bound.args, result)
         return result if replacement is None else replacement
@@ -36,7 +40,7 @@ def _hooked(hook: Hook) -> Callable[..., Any]:
     return call
 
 
-def _installed(hook: Hook) -> contextlib.AbstractContextManager[object]:
+def installed(hook: Hook) -> contextlib.AbstractContextManager[object]:
     if hook.method != "forward":
         return mock.patch.object(hook.owner, hook.method, _hooked(hook))
     # It must see what a user's own hooks make of the result.
@@ -53,5 +57,5 @@ def reference_run(hooks: Iterable[Hook]) -> Iterator[None]:
         stack.enter_context(reference_deform_convs())
         for hook in hooks:
             if hook.owner is not None:
-                stack.enter_context(_installed(hook))
+                stack.enter_context(installed(hook))
         yield

@@ -96,7 +96,8 @@ class Recorder:
             "detections.groups": labels,
         }
         for name, rows in parts.items():
-            self.stages[name] = _padded(rows, self._max_detections, -int(rows is labels))
+            padding = -1 if name == "detections.groups" else 0
+            self.stages[name] = _padded(rows, self._max_detections, padding)
         if "detections.boxes" in self._given:
             counts = self._given_counts("detections")
             boxes, scores, labels = (self._given_rows(k, counts, v[0]) for k, v in parts.items())

@@ -11,26 +11,32 @@ from roideploy._detector.inputs import prepare
 from roideploy._detector.resize import Array
 from roideploy_export._check.outputs import live_rows, padding_fault
 from roideploy_export._check.pairing import largest_gap, pair, unlike_partners
+from roideploy_export._check.progress import Progress, silent
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import TOLERANCE, Difference, MismatchError, difference
-from roideploy_export._detectors.check.cases import Case, cases
+from roideploy_export._detectors.check.cases import Case, cases, count_cases
 from roideploy_export._detectors.check.end_to_end import EndToEndCheck
 from roideploy_export._detectors.check.finishing import compare_finishing
 from roideploy_export._detectors.check.probe import Probe
 from roideploy_export._detectors.check.stages import (
     BOX_HEAD,
     BOX_HEAD_VALUES,
+    SELECTIONS,
     StageComparer,
     selected_rows,
 )
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.graph import output_names
-from roideploy_export._detectors.reference import Recording, Reference, Stages
+from roideploy_export._detectors.reference import Recording, Reference, Results, Stages
 
 _FINAL = "the final detections"
 _RESIZED = "the resized image"
 # In a cascade, the logits choose the class whose box is handed on.
 _CHOICES = ("proposals.", "logits.", "refined.", "detections.")
+_DENSE = ("images", "maps.", "objectness.", "anchor_deltas.")
+# Of random logits. The second is for a score threshold so high that the first passes none.
+_SPREADS = (3, 30)
+_GIVE_EXAMPLE = "give --example, or `args` from Python, a photo in which it finds something"
 
 
 class _Check:
@@ -120,37 +126,46 @@ class _Check:
             paired = pairing.rows.size
             yield Difference(_FINAL, paired + lone, largest, lone, paired, fault)
 
-    def compare(self, photos: Sequence[Array], recording: Recording) -> Iterator[Difference]:
+    def _finishing(self, photo: Array, rows: Stages, results: Results) -> Iterator[Difference]:
         # What happens outside the graph is float32, whatever the graph is.
-        expected, tolerance = self._completed(recording.stages), TOLERANCE
+        size = photo.shape[0], photo.shape[1]
+        yield from compare_finishing(self._probe.settings, rows, results, size, TOLERANCE)
+        if self._ends:
+            yield from self._ends.compare_ends(photo, rows, results)
+
+    def compare(self, photos: Sequence[Array], recording: Recording) -> Iterator[Difference]:
+        expected = self._completed(recording.stages)
         feeds = prepare(self._probe.settings, photos, np.dtype(np.float32))
         for name, array in feeds.items():
-            yield difference(_RESIZED, expected[name], array, tolerance)
+            yield difference(_RESIZED, expected[name], array, TOLERANCE)
         yield from self._by_stage(expected, {})
         yield from self._whole(photos, feeds, expected)
         for image, (photo, results) in enumerate(zip(photos, recording.results, strict=True)):
-            rows, size = self._rows(expected, image), (photo.shape[0], photo.shape[1])
-            yield from compare_finishing(self._probe.settings, rows, results, size, tolerance)
-            if self._ends:
-                yield from self._ends.compare_ends(photo, rows, results)
+            yield from self._finishing(photo, self._rows(expected, image), results)
+
+    def without_maps(self, recording: Recording) -> Stages:
+        """The small part of it, whose shapes the further comparisons go by."""
+        stages = self._completed(recording.stages)
+        return {name: values for name, values in stages.items() if not name.startswith(_DENSE)}
 
     def compare_end_to_end(self, photo: Array, like: Stages) -> Iterator[Difference]:
         if self._ends:
-            yield from self._ends.compare_whole(photo, self._rows(self._completed(like), 0))
+            yield from self._ends.compare_whole(photo, self._rows(like, 0))
 
-    def compare_on_random_logits(self, photo: Array, like: Stages) -> Iterator[Difference]:
+    def compare_on_random_logits(
+        self, photo: Array, like: Stages, spread: float
+    ) -> Iterator[Difference]:
         """So that the last stages have work, even if the model finds nothing in any picture."""
         random = np.random.default_rng(0)
         given = {
-            name: random.normal(0, 3, (1, *logits.shape[1:])).astype(np.float32)
+            name: random.normal(0, spread, (1, *logits.shape[1:])).astype(np.float32)
             for name, logits in like.items()
             if name.startswith("logits.")
         }
         recording = self._reference([photo], given)
         expected = self._completed(recording.stages)
         yield from self._by_stage(expected, given)
-        if self._ends:
-            yield from self._ends.compare_ends(photo, self._rows(expected, 0), *recording.results)
+        yield from self._finishing(photo, self._rows(expected, 0), *recording.results)
 
 
 def _add(tally: Tally, differences: Iterable[Difference], where: str) -> None:
@@ -165,15 +180,43 @@ def _add(tally: Tally, differences: Iterable[Difference], where: str) -> None:
         raise MismatchError(message) from None
 
 
-def _record(reference: Reference, case: Case, is_first: bool) -> Recording | None:
+def _record(reference: Reference, case: Case) -> tuple[Case, Recording]:
+    """That case, or the one that stands in for it."""
     try:
-        return reference(case.photos, {})
+        return case, reference(case.photos, {})
     except Exception as error:
-        if case.is_example or is_first:
-            raise
-        message = f"the model itself fails on {case.name}, so that was not checked: {error}"
-        warnings.warn(message, stacklevel=1)
-        return None
+        if case.fallback is None:
+            raise ValueError(
+                f"the model itself fails on {case.name}, so the file cannot be checked. Mend the "
+                f"model, or skip the check with --no-check, or check=False: {error}"
+            ) from error
+        reason = str(error)
+    recorded = _record(reference, case.fallback)
+    warnings.warn(
+        f"the model itself fails on {case.name}, so {case.fallback.name} was checked "
+        f"in its place: {reason}",
+        stacklevel=1,
+    )
+    return recorded
+
+
+def _reached_last_stages(tally: Tally) -> bool:
+    return bool(tally.totals[SELECTIONS["detections"]].paired)
+
+
+def _check_case(
+    check: _Check, reference: Reference, case: Case, tally: Tally, is_first: bool
+) -> None:
+    case, recording = _record(reference, case)
+    _add(tally, check.compare(case.photos, recording), case.name)
+    photo, like = case.photos[0], check.without_maps(recording)
+    del recording  # each comparison below makes its own feature maps
+    for spread in _SPREADS:
+        if (is_first and spread == _SPREADS[0]) or not _reached_last_stages(tally):
+            differences = check.compare_on_random_logits(photo, like, spread)
+            _add(tally, differences, f"{case.name}, with random scores")
+    if is_first:
+        _add(tally, check.compare_end_to_end(photo, like), f"{case.name} and its mirror image")
 
 
 def check_detector(
@@ -182,23 +225,26 @@ def check_detector(
     examples: Sequence[Array],
     path: Path,
     tolerance: float,
+    progress: Progress = silent,
 ) -> tuple[Tally, float]:
     """What was compared, and the largest difference in a score, or else in a logit."""
     check, tally = _Check(description, reference, path, tolerance), Tally()
     for n, case in enumerate(cases(description.settings, examples)):
-        if (recording := _record(reference, case, n == 0)) is None:
-            continue
-        _add(tally, check.compare(case.photos, recording), case.name)
-        if n == 0:
-            differences = check.compare_on_random_logits(case.photos[0], recording.stages)
-            _add(tally, differences, f"{case.name}, with random scores")
-            differences = check.compare_end_to_end(case.photos[0], recording.stages)
-            _add(tally, differences, f"{case.name} and its mirror image")
-    if not tally.totals[_FINAL].compared:
-        warnings.warn(
-            "the model finds nothing in the example, so its stages were compared "
-            "but no final detection was: give it a photo in which it finds something",
-            stacklevel=1,
+        progress(f"checking {case.name} ({n + 1} of {count_cases(examples)})")
+        _check_case(check, reference, case, tally, is_first=n == 0)
+    if tally.totals[_FINAL].compared:
+        return tally, tally.totals[_FINAL].largest
+    pictures = "the check's made-up pictures"
+    if len(examples):
+        pictures = "the example" if len(examples) == 1 else "the examples"
+    if not _reached_last_stages(tally):
+        raise ValueError(
+            f"the model finds nothing in {pictures}, even with random scores, so its last stages "
+            f"cannot be checked: lower its thresholds, or {_GIVE_EXAMPLE}"
         )
-        return tally, tally.totals[BOX_HEAD].largest
-    return tally, tally.totals[_FINAL].largest
+    warnings.warn(
+        f"the model finds nothing in {pictures}, so its last stages were compared on random "
+        f"scores, and no final detection was: {_GIVE_EXAMPLE}",
+        stacklevel=1,
+    )
+    return tally, tally.totals[BOX_HEAD].largest

@@ -11,12 +11,14 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from roideploy._detector.inputs import prepare
 from roideploy._detector.resize import Array, resize_image
 from roideploy._detector.settings import Settings
 from roideploy._photos import as_pixels
 from roideploy_export._io.photos import photos_at, synthetic_photo
 
 _STRIP = 12  # pixels across, once it is resized
+_MADE_UP_CASES = 4
 _MAX_ASPECT = 3  # a greatest side beyond that many least ones stands for no limit
 
 
@@ -24,7 +26,8 @@ _MAX_ASPECT = 3  # a greatest side beyond that many least ones stands for no lim
 class Case:
     name: str
     photos: Sequence[Array]
-    is_example: bool = False
+    # What is checked in its place if the framework's own model does not take it.
+    fallback: "Case | None" = None
 
 
 def _to_bytes(images: Array, white: float) -> Array:
@@ -85,8 +88,22 @@ def cases(settings: Settings, examples: Sequence[Array]) -> Iterator[Case]:
     # It comes first, since a framework may learn its scales from the first photo that it sees.
     yield Case("a large, wide picture", [_reshaped(source, 1.3 * short, 1.3 * long)])
     for n, photo in enumerate(examples):
-        yield Case(f"example {n + 1}" if len(examples) > 1 else "the example", [photo], True)
+        yield Case(f"example {n + 1}" if len(examples) > 1 else "the example", [photo])
     tall, small = _reshaped(source, long, short), _reshaped(synthetic, short / 2, short / 2)
-    yield Case("a batch of a tall picture and a small one", [tall, small])
-    yield Case("a wide strip", [_reshaped(source, _STRIP, long)])
-    yield Case("a tall strip", [_reshaped(source, long, _STRIP)])
+    alone = Case("the tall picture alone", [tall])
+    yield Case("a batch of a tall picture and a small one", [tall, small], alone)
+    thicker = Case("a thicker wide strip", [_reshaped(source, short / 2, long)])
+    yield Case("a wide strip", [_reshaped(source, _STRIP, long)], thicker)
+    thicker = Case("a thicker tall strip", [_reshaped(source, long, short / 2)])
+    yield Case("a tall strip", [_reshaped(source, long, _STRIP)], thicker)
+
+
+def count_cases(examples: Sequence[Array]) -> int:
+    return len(examples) + _MADE_UP_CASES
+
+
+def case_inputs(settings: Settings, examples: Sequence[Array]) -> Iterator[dict[str, Array]]:
+    """The plain graph's inputs for each photo of the cases."""
+    for case in cases(settings, examples):
+        for photo in case.photos:
+            yield prepare(settings, [photo], np.dtype(np.float32))

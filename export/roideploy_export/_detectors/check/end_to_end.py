@@ -14,7 +14,7 @@ from roideploy_export._check.outputs import compare_outputs, live_rows, padding_
 from roideploy_export._check.tensors import TOLERANCE, Arrays, Difference, difference
 from roideploy_export._detectors.check.finishing import compare_finishing
 from roideploy_export._detectors.check.probe import Probe
-from roideploy_export._detectors.reference import Stages
+from roideploy_export._detectors.reference import Results, Stages
 from roideploy_export._graph.plain import INPUTS, PLAIN
 
 _PROLOGUE = "the image that the graph resizes"
@@ -62,7 +62,7 @@ class EndToEndCheck:
             outputs[name][:, :count] = values
         return outputs
 
-    def compare_ends(self, photo: Array, rows: Rows, results: Rows) -> Iterator[Difference]:
+    def compare_ends(self, photo: Array, rows: Rows, results: Results) -> Iterator[Difference]:
         """`rows` are the framework's detections, and `results` what it finished them to."""
         settings, plain = self._probe.settings, self._padded(rows)
         prepared, outputs = self._ends(photo[None], plain)

@@ -12,6 +12,7 @@ from roideploy._detector.resize import Array
 from roideploy._detector.results import boxes_in_photo, finish, photo_ratio
 from roideploy._detector.settings import Settings, Size
 from roideploy_export._check.tensors import Difference, difference, is_exact
+from roideploy_export._detectors.reference import Results
 
 Rows = Mapping[str, Array]
 
@@ -121,7 +122,7 @@ class _RowComparer:
 def compare_finishing(
     settings: Settings,
     rows: Rows,
-    expected: Rows,
+    expected: Results,
     original: Size,
     tolerance: float,
     by_graph: Rows | None = None,
@@ -131,7 +132,7 @@ def compare_finishing(
     `by_graph` is what an end-to-end graph made of them. Without it, `Detector` finishes them.
     """
 
-    def only(table: Rows, n: int) -> Rows:
+    def only(table: Results, n: int) -> Rows:
         return {name: values[n : n + 1] for name, values in table.items()}
 
     kept = np.flatnonzero(boxes_in_photo(settings, rows["boxes"].astype(np.float32), original)[1])

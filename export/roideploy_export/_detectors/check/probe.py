@@ -2,19 +2,14 @@
 
 import dataclasses
 import functools
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
-import onnx_ir as ir
-
 from roideploy._detector.settings import Settings
-from roideploy._runtime.runner import Runner, SessionRunner, cast_feeds
-from roideploy._runtime.session import CPU
+from roideploy._runtime.runner import Runner, cast_feeds
 from roideploy_export._check.tensors import MismatchError
 from roideploy_export._detectors.reference import Stages
 from roideploy_export._graph import plain, stages
-from roideploy_export._graph.model_file import load_model, save_model
+from roideploy_export._graph.sessions import open_as_declared
 
 
 def _run(runner: Runner, feeds: Stages, optional: Stages | None = None) -> Stages:
@@ -30,36 +25,25 @@ class Probe:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._written = SessionRunner(path, [CPU])
-        settings = Settings.from_metadata(self._written.metadata)
+        written = open_as_declared(path)
+        settings = Settings.from_metadata(written.metadata)
         if settings is None:
             raise MismatchError("the file lacks a detector's settings")
         self.is_end_to_end = settings.end_to_end
         self.settings = dataclasses.replace(settings, end_to_end=False)
-
-    def _open(self, *changes: Callable[[ir.Model], None]) -> Runner:
-        model = load_model(self._path)
-        for change in changes:
-            change(model)
-        with tempfile.TemporaryDirectory() as folder:
-            save_model(model, Path(folder, "probe.onnx"))
-            return SessionRunner(Path(folder, "probe.onnx"), [CPU])
-
-    @functools.cached_property
-    def _whole(self) -> Runner:
-        return self._open(plain.unwrap) if self.is_end_to_end else self._written
+        self._whole = open_as_declared(path, plain.unwrap) if self.is_end_to_end else written
 
     @functools.cached_property
     def _ends(self) -> Runner:
-        return self._open(plain.keep_ends)
+        return open_as_declared(self._path, plain.keep_ends)
 
     @functools.cached_property
     def _exposed(self) -> Runner:
-        return self._open(plain.unwrap, stages.expose)
+        return open_as_declared(self._path, plain.unwrap, stages.expose)
 
     @functools.cached_property
     def _cut(self) -> Runner:
-        return self._open(plain.unwrap, stages.cut)
+        return open_as_declared(self._path, plain.unwrap, stages.cut)
 
     def run(self, feeds: Stages) -> Stages:
         """The outputs, with nothing laid open."""
@@ -78,5 +62,5 @@ class Probe:
         return _run(self._ends, inputs)
 
     def run_written(self, feeds: Stages, optional: Stages) -> Stages:
-        """The whole file, as it was written."""
-        return _run(self._written, feeds, optional)
+        """The whole file, as it was written. It is run too seldom to be kept open."""
+        return _run(open_as_declared(self._path), feeds, optional)

@@ -22,7 +22,7 @@ BACKBONE = "the backbone"
 PROPOSAL_HEAD = "the proposal head"
 BOX_HEAD = "the box head"
 BOX_HEAD_VALUES = ("logits.", "deltas.", "refined.")
-_SELECTIONS = {"proposals": "the choice of proposals", "detections": "the choice of detections"}
+SELECTIONS = {"proposals": "the choice of proposals", "detections": "the choice of detections"}
 # Selecting has no long sums, so it is held to this share of the tolerance.
 _SELECTION_SHARE = 1 / 4
 _FLOAT32_PRECISION = 1e-5
@@ -124,7 +124,7 @@ class StageComparer:
                 if breach := breach or self._breach_by_pytorch(name, inputs, wanted, image):
                     fault = f"differs in {lone} rows, and not for a tie: {breach}"
             yield Difference(
-                _SELECTIONS[name],
+                SELECTIONS[name],
                 compared=pairing.rows.size + lone,
                 largest=largest_gap("boxes", wanted, given, pairing),
                 excused=0 if fault else lone,

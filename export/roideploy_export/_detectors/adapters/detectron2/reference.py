@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from detectron2.layers import mask_ops
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from detectron2.structures import Instances
 
@@ -14,8 +15,9 @@ from roideploy_export._detectors.adapters.detectron2.model import TESTING, used_
 from roideploy_export._detectors.adapters.detectron2.parts import predictors
 from roideploy_export._detectors.adapters.detectron2.pipeline import Pipeline
 from roideploy_export._detectors.adapters.hooks import Hook, reference_run
+from roideploy_export._detectors.adapters.pasting import Pasting, with_deferred_pasting
 from roideploy_export._detectors.adapters.recorder import Recorder
-from roideploy_export._detectors.reference import Recording, Stages
+from roideploy_export._detectors.reference import Recording, Results, Stages
 
 _NAMES = {
     "pred_boxes": "boxes",
@@ -32,7 +34,7 @@ def _with_boxes(instances: Sequence[Any], boxes: Sequence[torch.Tensor]) -> list
     ]
 
 
-def _hooks(model: Any, recorder: Recorder) -> list[Hook]:
+def _hooks(model: Any, recorder: Recorder, pasting: Pasting) -> list[Hook]:
     rpn, heads = model.proposal_generator, model.roi_heads
 
     def proposals(arguments: Any, result: Any) -> Any:
@@ -80,6 +82,7 @@ def _hooks(model: Any, recorder: Recorder) -> list[Hook]:
         *(Hook(predictor, "forward", box_head) for predictor in predictors(model)),
         Hook(cascade, "_create_proposals_from_boxes", refined),
         Hook(heads, "forward_with_given_boxes", branches, before=detections),
+        Hook(mask_ops, "paste_masks_in_image", instead=pasting.by_box),
     ]
 
 
@@ -90,9 +93,9 @@ def _input(pipeline: Pipeline, photo: Array) -> dict[str, Any]:
     return {"image": image, "height": photo.shape[0], "width": photo.shape[1]}
 
 
-def _results(instances: Any) -> dict[str, Array]:
+def _results(instances: Any, pasting: Pasting) -> Results:
     return {
-        _NAMES.get(name, name): getattr(values, "tensor", values).numpy(force=True)
+        _NAMES.get(name, name): pasting.claim(getattr(values, "tensor", values))
         for name, values in instances.get_fields().items()
         if name != "pred_keypoint_heatmaps"
     }
@@ -102,7 +105,13 @@ def run_reference(
     model: Any, pipeline: Pipeline, photos: Sequence[Array], given: Stages
 ) -> Recording:
     proposals = model.proposal_generator.post_nms_topk[TESTING]
-    recorder = Recorder(given, int(proposals), int(predictors(model)[-1].test_topk_per_image))
-    with reference_run(_hooks(model, recorder)):
-        results = model([_input(pipeline, photo) for photo in photos])
-    return Recording(recorder.stages, [_results(found["instances"]) for found in results])
+    limits = int(proposals), int(predictors(model)[-1].test_topk_per_image)
+
+    def run(pasting: Pasting) -> Recording:
+        recorder = Recorder(given, *limits)
+        with reference_run(_hooks(model, recorder, pasting)):
+            results = model([_input(pipeline, photo) for photo in photos])
+        arrays = [_results(found["instances"], pasting) for found in results]
+        return Recording(recorder.stages, arrays)
+
+    return with_deferred_pasting(run)

@@ -1,17 +1,19 @@
 """Runs mmdetection's own inference, and records what passes between its stages."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from mmdet.datasets.transforms import PackDetInputs
+from mmdet.models.roi_heads.mask_heads import fcn_mask_head
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
 
 from roideploy._detector.resize import Array
-from roideploy_export._detectors.adapters.hooks import Hook, reference_run
+from roideploy_export._detectors.adapters.hooks import Arguments, Hook, installed, reference_run
 from roideploy_export._detectors.adapters.mmdet.coders import convention_of
 from roideploy_export._detectors.adapters.mmdet.model import (
     detection_selection,
@@ -20,8 +22,9 @@ from roideploy_export._detectors.adapters.mmdet.model import (
 )
 from roideploy_export._detectors.adapters.mmdet.parts import box_heads, mask_heads
 from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline
+from roideploy_export._detectors.adapters.pasting import Pasting, with_deferred_pasting
 from roideploy_export._detectors.adapters.recorder import Recorder
-from roideploy_export._detectors.reference import Recording, Stages
+from roideploy_export._detectors.reference import Recording, Results, Stages
 
 
 def _in_resized(boxes: Tensor, scale_factor: Sequence[float]) -> Tensor:
@@ -40,7 +43,37 @@ def _in_resized(boxes: Tensor, scale_factor: Sequence[float]) -> Tensor:
     )
 
 
-def _hooks(model: Any, recorder: Recorder, sizes: Sequence[Sequence[int]]) -> list[Hook]:
+def _paste_if_visible(paste: Callable[..., Any], arguments: Arguments) -> Any:
+    """A box in the padding has an empty mask. On a CPU, mmdetection would fail on it."""
+    masks, boxes, height, width, near_boxes_only = arguments
+    starts, ends = boxes[:, :2].amin(0).floor() - 1, boxes[:, 2:].amax(0).ceil() + 1
+    if near_boxes_only and (starts[0] >= width or starts[1] >= height or (ends <= 0).any()):
+        return masks.new_zeros(len(masks), 0, 0), (slice(0), slice(0))
+    return paste(*arguments)
+
+
+def _paste(pasting: Pasting, method: Callable[..., Tensor], arguments: Arguments) -> Tensor:
+    """Stands for a mask head's `_predict_by_feat_single`."""
+
+    def paste(*given: Any) -> Tensor:
+        with installed(Hook(fcn_mask_head, "_do_paste_mask", instead=_paste_if_visible)):
+            return method(*given)
+
+    masks, boxes, labels, facts, *options = arguments
+    if not pasting.is_too_large(len(masks), facts["ori_shape"]):
+        return paste(*arguments)
+    # The method also takes the boxes to the photo's pixels, in place. For that, one pixel will do.
+    resized = boxes.clone()
+    paste(masks, boxes, labels, {**facts, "ori_shape": (1, 1)}, *options)
+    return pasting.defer(
+        lambda rows: paste(masks[rows], resized[rows].clone(), labels[rows], facts, *options),
+        len(masks),
+    )
+
+
+def _hooks(
+    model: Any, recorder: Recorder, pasting: Pasting, sizes: Sequence[Sequence[int]]
+) -> list[Hook]:
     rpn, heads = model.rpn_head, model.roi_head
     mask_head = mask_heads(model)[-1] if mask_heads(model) else None
 
@@ -58,7 +91,7 @@ def _hooks(model: Any, recorder: Recorder, sizes: Sequence[Sequence[int]]) -> li
 
     def box_head(arguments: Any, result: Any) -> None:
         *stage, _, _ = arguments
-        columns = box_heads(model)[sum(stage)].bbox_coder.encode_size
+        columns = box_heads(model)[stage[0] if stage else 0].bbox_coder.encode_size
         deltas = result["bbox_pred"].unflatten(1, (-1, columns))
         result["cls_score"] = recorder.box_head(result["cls_score"], deltas)
 
@@ -87,6 +120,7 @@ def _hooks(model: Any, recorder: Recorder, sizes: Sequence[Sequence[int]]) -> li
         Hook(heads, "_bbox_forward", box_head, before=refined),
         Hook(heads, "predict_bbox", detections),
         Hook(mask_head, "predict_by_feat", before=masks),
+        Hook(mask_head, "_predict_by_feat_single", instead=functools.partial(_paste, pasting)),
     ]
 
 
@@ -100,9 +134,9 @@ def _packed(pipeline: Pipeline, photo: Array) -> dict[str, Any]:
     return sample
 
 
-def _results(instances: Any) -> dict[str, Array]:
+def _results(instances: Any, pasting: Pasting) -> Results:
     return {
-        "boxes" if name == "bboxes" else name: values.numpy(force=True)
+        "boxes" if name == "bboxes" else name: pasting.claim(values)
         for name, values in instances.items()
     }
 
@@ -111,12 +145,17 @@ def run_reference(
     model: Any, pipeline: Pipeline, photos: Sequence[Array], given: Stages
 ) -> Recording:
     limits = proposal_selection(model).max_output, detection_selection(model).max_output
-    recorder, samples = Recorder(given, *limits), [_packed(pipeline, photo) for photo in photos]
-    batch = {name: [sample[name] for sample in samples] for name in ("inputs", "data_samples")}
-    sizes = [sample.img_shape for sample in batch["data_samples"]]
-    with reference_run(_hooks(model, recorder, sizes)):
-        results = model.test_step(batch)
-    if convention_of(box_heads(model)[-1].bbox_coder) != "xyxy":
-        scales = np.array([sample.scale_factor for sample in batch["data_samples"]])
-        recorder.stages["photo_ratios"] = (1 / scales).astype(np.float32)
-    return Recording(recorder.stages, [_results(found.pred_instances) for found in results])
+
+    def run(pasting: Pasting) -> Recording:
+        recorder, samples = Recorder(given, *limits), [_packed(pipeline, photo) for photo in photos]
+        batch = {name: [sample[name] for sample in samples] for name in ("inputs", "data_samples")}
+        sizes = [sample.img_shape for sample in batch["data_samples"]]
+        with reference_run(_hooks(model, recorder, pasting, sizes)):
+            results = model.test_step(batch)
+        if convention_of(box_heads(model)[-1].bbox_coder) != "xyxy":
+            scales = np.array([sample.scale_factor for sample in batch["data_samples"]])
+            recorder.stages["photo_ratios"] = (1 / scales).astype(np.float32)
+        arrays = [_results(found.pred_instances, pasting) for found in results]
+        return Recording(recorder.stages, arrays)
+
+    return with_deferred_pasting(run)

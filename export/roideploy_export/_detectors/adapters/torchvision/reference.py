@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torchvision.models.detection import transform
 
 from roideploy._detector.resize import Array
 from roideploy_export._detectors.adapters.hooks import Hook, reference_run
+from roideploy_export._detectors.adapters.pasting import Pasting, with_deferred_pasting
 from roideploy_export._detectors.adapters.recorder import Recorder
 from roideploy_export._detectors.adapters.torchvision.model import named_maps, white_of
 from roideploy_export._detectors.reference import Recording, Stages
 
 
-def _hooks(model: Any, recorder: Recorder) -> list[Hook]:
+def _hooks(model: Any, recorder: Recorder, pasting: Pasting) -> list[Hook]:
     def proposals(arguments: Any, result: Any) -> Any:
         (images, maps, *_), (boxes, losses) = arguments, result
         recorder.backbone(images.tensors, images.image_sizes, named_maps(maps).values())
@@ -39,15 +41,20 @@ def _hooks(model: Any, recorder: Recorder) -> list[Hook]:
         Hook(heads, "postprocess_detections", lambda _, result: recorder.detections(*result)),
         Hook(heads.keypoint_predictor, "forward", keypoints),
         Hook(heads, "forward", masks),
+        Hook(transform, "paste_masks_in_image", instead=pasting.by_box),
     ]
 
 
 def run_reference(model: Any, _config: None, photos: Sequence[Array], given: Stages) -> Recording:
     limits = int(model.rpn.post_nms_top_n()), int(model.roi_heads.detections_per_img)
-    recorder = Recorder(given, *limits)
     device, divisor = next(model.parameters()).device, 255 / white_of(model)
     images = [torch.tensor(np.array(p), device=device).permute(2, 0, 1) / divisor for p in photos]
-    with reference_run(_hooks(model, recorder)):
-        results = model(images)
-    arrays = [{name: rows.numpy(force=True) for name, rows in found.items()} for found in results]
-    return Recording(recorder.stages, arrays)
+
+    def run(pasting: Pasting) -> Recording:
+        recorder = Recorder(given, *limits)
+        with reference_run(_hooks(model, recorder, pasting)):
+            results = model(images)
+        arrays = [{name: pasting.claim(rows) for name, rows in found.items()} for found in results]
+        return Recording(recorder.stages, arrays)
+
+    return with_deferred_pasting(run)
