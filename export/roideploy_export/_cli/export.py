@@ -108,6 +108,8 @@ def run(arguments: argparse.Namespace) -> None:
     mapped = ", ".join(f"{n} {op}" for op, n in report.nodes.items())
     form = ", as standard ones" if arguments.portable else ""
     say(f"  mapped nodes{form}: {mapped or 'none'}")
+    for cause, count in report.float32_nodes.items():
+        say(f"  nodes kept in float32 for {cause}: {count}")
     for name, counts in report.checked.items():
         say(f"  checked {name}: {counts}")
     if report.difference is not None:

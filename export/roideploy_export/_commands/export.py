@@ -13,7 +13,7 @@ import onnx_ir as ir
 from torch import nn
 
 from roideploy_export._check.tally import Tally
-from roideploy_export._check.tensors import tolerance_for
+from roideploy_export._check.tensors import advising_on_half, tolerance_for
 from roideploy_export._commands.export_tracing import (
     traced_detector,
     traced_module,
@@ -44,6 +44,8 @@ class Report:
         inputs: Each input's type and shape by name, as text such as `"float32 [rois_0, 5]"`.
         outputs: The same for the outputs.
         checked: For each output, or each stage of a detector, a line on how much was compared.
+        float32_nodes: With `fp16`, the number of nodes that stayed float32 for each cause, such as
+            `{"boxes": 12}`.
     """
 
     nodes: dict[str, int]
@@ -51,6 +53,7 @@ class Report:
     inputs: dict[str, str]
     outputs: dict[str, str]
     checked: dict[str, str] = field(default_factory=dict)
+    float32_nodes: dict[str, int] = field(default_factory=dict)
 
 
 def _describe(values: Sequence[ir.Value]) -> dict[str, str]:
@@ -205,16 +208,17 @@ def export(
         expect_opset(opset)
     with files.staged(path) as draft, borrowed(model):
         if adapter:
-            graph, compare = traced_detector(
+            graph, inputs, compare = traced_detector(
                 adapter, model, config, args, trim, class_names, exporter, opset
             )
         else:
-            graph, compare = traced_module(
+            graph, inputs, compare = traced_module(
                 model, args, dynamic or {}, output_names, exporter, opset
             )
         _expect_deployable(graph)
+        halving = HalfPrecisionPass(inputs)
         if fp16:
-            HalfPrecisionPass()(graph)
+            halving(graph)
         if end_to_end:
             EndToEndPass()(graph)
         mapped = nodes.count_ours(graph)
@@ -222,11 +226,13 @@ def export(
             PortablePass()(graph)
         save_model(graph, draft)
         tolerance = tolerance_for(tolerance, nodes.has_halves(graph))
-        tally, difference = compare(draft, tolerance) if check else (Tally(), None)
+        with advising_on_half(fp16):
+            tally, difference = compare(draft, tolerance) if check else (Tally(), None)
     return Report(
         mapped,
         difference,
         _describe(graph.graph.inputs),
         _describe(graph.graph.outputs),
         tally.summary(),
+        halving.float32_nodes,
     )

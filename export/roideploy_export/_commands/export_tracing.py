@@ -10,14 +10,14 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
-from roideploy._runtime.runner import SessionRunner
-from roideploy._runtime.session import CPU
 from roideploy_export._check.modules import check_module
 from roideploy_export._check.tally import Tally
 from roideploy_export._detectors.adapters import Adapter, Limits
 from roideploy_export._detectors.check import check_detector
-from roideploy_export._detectors.check.cases import example_photos
+from roideploy_export._detectors.check.cases import case_inputs, example_photos
 from roideploy_export._detectors.export import trace_detector
+from roideploy_export._graph.sessions import open_as_declared
+from roideploy_export._passes.half import Examples
 from roideploy_export._torch.flat import Dynamic, Flat, Traceable
 from roideploy_export._torch.runner import ModuleRunner
 from roideploy_export._torch.trace import EXPORTERS, has_torchscript, trace
@@ -33,7 +33,7 @@ def traced_module(
     output_names: Sequence[str] | None,
     exporter: str,
     opset: int,
-) -> tuple[ir.Model, Check]:
+) -> tuple[ir.Model, Examples, Check]:
     flat = Flat(model, args)
     axes = flat.dynamic_axes(dynamic)
     original = ModuleRunner(flat)
@@ -47,11 +47,11 @@ def traced_module(
     graph = trace(traceable, flat.example, axes, output_names or names, exporter, opset)
 
     def check(path: Path, tolerance: float) -> tuple[Tally, float | None]:
-        exported = SessionRunner(path, [CPU])
+        exported = open_as_declared(path)
         tally = check_module(original, exported, original.example, axes, tolerance)
         return tally, None if tally.is_empty else tally.largest
 
-    return graph, check
+    return graph, [original.example], check
 
 
 def traced_detector(
@@ -63,7 +63,7 @@ def traced_detector(
     class_names: Sequence[str] | None,
     exporter: str,
     opset: int,
-) -> tuple[ir.Model, Check]:
+) -> tuple[ir.Model, Examples, Check]:
     if (dtype := next(model.parameters()).dtype) != torch.float32:
         raise ValueError(
             f"the detector is {dtype}: give it in float32, and ask for fp16 in the export"
@@ -74,7 +74,8 @@ def traced_detector(
     with adapter.patches():
         graph = trace_detector(description, exporter, opset, trim)
     reference = functools.partial(adapter.run_reference, model, config)
-    return graph, functools.partial(check_detector, description, reference, examples)
+    inputs = case_inputs(description.settings, examples)
+    return graph, inputs, functools.partial(check_detector, description, reference, examples)
 
 
 def usable_exporter(exporter: str, model: nn.Module) -> str:
