@@ -122,10 +122,12 @@ def _row_shapes(images: list[Detections]) -> list[dict[str, tuple[int, ...]]]:
 def _compare_values(
     run: Run, feeds: Arrays, expected: Arrays, found: Arrays, tolerance: float
 ) -> list[Difference]:
+    is_half = any(array.dtype == np.float16 for array in (*feeds.values(), *found.values()))
+
     def compare(tied: Arrays) -> list[Difference]:
         return [
-            difference(f"output {name}", expected[name], found[name], tolerance, tied.get(name))
-            for name in expected
+            difference(f"output {name}", wanted, found[name], tolerance, tied.get(name), is_half)
+            for name, wanted in expected.items()
         ]
 
     differences = compare({})

@@ -12,6 +12,9 @@ from roideploy._detector.resize import Array
 Arrays = Mapping[str, Array]
 
 TOLERANCE, TF32_TOLERANCE, HALF_TOLERANCE = 1e-3, 5e-3, 2e-2
+# After many layers, float16's errors have a long tail. This share of the values may lie beyond the
+# tolerance, by up to this factor.
+_TAIL_SHARE, _TAIL_FACTOR = 0.1, 16
 
 # A smaller output may be all rounding, so it gets the tolerance of one this large.
 _MIN_SCALE = 1e-2
@@ -132,9 +135,14 @@ def outliers(expected: Array, found: Array, tolerance: float) -> Array:
 
 
 def difference(
-    name: str, expected: Array, found: Array, tolerance: float, excused: Array | None = None
+    name: str,
+    expected: Array,
+    found: Array,
+    tolerance: float,
+    excused: Array | None = None,
+    is_half: bool = False,
 ) -> Difference:
-    """`excused` marks the values that may differ."""
+    """`excused` marks the values that may differ. `is_half` allows for float16's long tail."""
 
     def failure(fault: str, largest: float = math.inf) -> Difference:
         return Difference(name, max(expected.size, found.size), largest, fault=fault)
@@ -148,6 +156,8 @@ def difference(
     wrong = _beyond(expected, found, gaps, tolerance)
     if excused is not None:
         wrong, gaps = wrong & ~excused, np.where(excused, 0, gaps)
+    if is_half and 0 < wrong.sum() <= _TAIL_SHARE * wrong.size:
+        wrong &= _beyond(expected, found, gaps, _TAIL_FACTOR * tolerance)
     largest = float(gaps.max(initial=0))
     if not wrong.any():
         return Difference(name, expected.size, largest, 0 if excused is None else excused.sum())

@@ -46,7 +46,7 @@ class _Check:
         self._description = description
         self._reference = reference
         self._probe = Probe(path)
-        self._stages = StageComparer(description, tolerance)
+        self._stages = StageComparer(description, tolerance, self._probe.is_half)
         self._tolerance = tolerance
         self._output_names = output_names(description)
         length = description.selection.max_output

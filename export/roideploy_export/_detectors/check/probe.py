@@ -9,6 +9,8 @@ from roideploy._runtime.runner import Runner, cast_feeds
 from roideploy_export._check.tensors import MismatchError
 from roideploy_export._detectors.reference import Stages
 from roideploy_export._graph import plain, stages
+from roideploy_export._graph.model_file import load_model
+from roideploy_export._graph.nodes import has_halves
 from roideploy_export._graph.sessions import open_as_declared
 
 
@@ -25,6 +27,7 @@ class Probe:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.is_half = has_halves(load_model(path))
         written = open_as_declared(path)
         settings = Settings.from_metadata(written.metadata)
         if settings is None:

@@ -41,6 +41,7 @@ def selected_rows(stages: Stages, name: str, image: int) -> dict[str, Array]:
 class StageComparer:
     description: Description
     tolerance: float
+    is_half: bool
 
     def _values(
         self, stage: str, name: str, expected: Stages, found: Stages, live: Array | None = None
@@ -50,7 +51,7 @@ class StageComparer:
         wanted, given = expected[name], found[name]
         if live is not None and given.shape[:2] == live.shape:
             wanted, given = wanted[live], given[live]
-        result = difference(stage, wanted, given, self.tolerance)
+        result = difference(stage, wanted, given, self.tolerance, is_half=self.is_half)
         return (
             result if result.ok else dataclasses.replace(result, fault=f"({name}) {result.fault}")
         )

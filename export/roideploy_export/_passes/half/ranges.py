@@ -44,9 +44,10 @@ def _add_probes(model: ir.Model, names: list[str]) -> None:
 
 def _measure(copy: ir.Model, examples: Examples, magnitudes: dict[ir.Value, float]) -> None:
     _add_probes(copy, [str(value.name) for value in magnitudes])
-    options = frugal_options()
-    # Each probe then runs at once, and its value can be freed.
-    options.execution_order = require("onnxruntime").ExecutionOrder.PRIORITY_BASED
+    ort, options = require("onnxruntime"), frugal_options()
+    # Each probe then runs at once, and frees its value. A change of layout would put them last.
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     runner = open_graph(copy, options)
     for feeds in examples:
         try:
