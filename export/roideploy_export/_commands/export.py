@@ -14,7 +14,7 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
-from roideploy_export._check.tensors import tolerance_for
+from roideploy_export._check.tensors import advising_on_half, tolerance_for
 from roideploy_export._commands.export_provenance import provenance_of
 from roideploy_export._commands.export_tracing import (
     Progress,
@@ -57,6 +57,8 @@ class Report:
         checked: For each output, or each stage of a detector, a line on how much was compared.
         settings: For a detector, a line each on the `sizes`, the `normalising` and the `classes`
             that the file has.
+        float32_nodes: With `fp16`, the number of nodes that stayed float32 for each cause, such as
+            `{"boxes": 12}`.
     """
 
     nodes: dict[str, int]
@@ -65,6 +67,7 @@ class Report:
     outputs: dict[str, str]
     checked: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
+    float32_nodes: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -126,8 +129,9 @@ def _trace_module(model: nn.Module, args: Any, options: Options) -> Traced:
 def _write(traced: Traced, draft: Path, options: Options) -> Report:
     graph = traced.trace.model
     _expect_deployable(graph)
+    halving = HalfPrecisionPass(traced.examples)
     if options.fp16:
-        HalfPrecisionPass()(graph)
+        halving(graph)
     if options.end_to_end:
         EndToEndPass()(graph)
     mapped = nodes.count_ours(graph)
@@ -136,7 +140,9 @@ def _write(traced: Traced, draft: Path, options: Options) -> Report:
     save_model(graph, draft)
     inputs, outputs = map(describe_tensors, (graph.graph.inputs, graph.graph.outputs))
     settings = describe_settings(traced.description.settings) if traced.description else {}
-    return Report(mapped, None, inputs, outputs, settings=settings)
+    return Report(
+        mapped, None, inputs, outputs, settings=settings, float32_nodes=halving.float32_nodes
+    )
 
 
 def export_source(
@@ -161,7 +167,8 @@ def export_source(
         report, check = _write(traced, draft, options), None
         if options.check:
             tolerance = tolerance_for(options.tolerance, nodes.has_halves(traced.trace.model))
-            tally, difference = traced.check(draft, tolerance, progress)
+            with advising_on_half(options.fp16):
+                tally, difference = traced.check(draft, tolerance, progress)
             report = replace(report, difference=difference, checked=tally.summary())
             check = {"tolerance": tolerance, "difference": difference, "compared": report.checked}
         if not options.allow_fixed_branches:

@@ -1,7 +1,7 @@
 """Traces a module or a detector, and gives the check that goes with its graph."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,17 @@ import torch
 from torch import nn
 
 from roideploy._detector.inputs import prepare
-from roideploy._runtime.runner import SessionRunner
-from roideploy._runtime.session import CPU
 from roideploy_export._check.modules import check_module
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import Arrays
 from roideploy_export._check.variations import variations
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.check import check_detector
-from roideploy_export._detectors.check.cases import cases
+from roideploy_export._detectors.check.cases import case_inputs, cases
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.examples import ExamplePhotos
 from roideploy_export._detectors.export import trace_detector
+from roideploy_export._graph.sessions import open_as_declared
 from roideploy_export._torch.flat import Dynamic, Flat, Traceable
 from roideploy_export._torch.runner import ModuleRunner
 from roideploy_export._torch.trace import EXPORTERS, Trace, has_torchscript, trace
@@ -33,7 +32,8 @@ Progress = Callable[[str], None]
 @dataclass(frozen=True)
 class Traced:
     trace: Trace
-    inputs: Callable[[], Iterator[Arrays]]  # those that the check gives to the graph
+    examples: Iterable[Arrays]  # inputs that have the values of real ones
+    inputs: Callable[[], Iterator[Arrays]]  # all that the check gives to the graph
     # From the file and the tolerance to what was compared, and the largest difference.
     check: Callable[[Path, float, Progress], tuple[Tally, float | None]]
     description: Description | None = None
@@ -62,14 +62,13 @@ def traced_module(
         yield from (feeds for _, feeds in variations(original.example, axes))
 
     def check(path: Path, tolerance: float, progress: Progress) -> tuple[Tally, float | None]:
-        exported = SessionRunner(path, [CPU])
-        tally = check_module(original, exported, original.example, axes, tolerance)
+        exported = open_as_declared(path)
+        tally = check_module(original, exported, original.example, axes, tolerance, progress)
         return tally, None if tally.is_empty else tally.largest
 
     traceable = Traceable(flat, outputs).eval()
-    return Traced(
-        trace(traceable, flat.example, axes, output_names or names, exporter, opset), inputs, check
-    )
+    traced = trace(traceable, flat.example, axes, output_names or names, exporter, opset)
+    return Traced(traced, [original.example], inputs, check)
 
 
 def traced_detector(adapter: Adapter, args: Any, trim: bool, exporter: str, opset: int) -> Traced:
@@ -91,10 +90,12 @@ def traced_detector(adapter: Adapter, args: Any, trim: bool, exporter: str, opse
             yield prepare(settings, case.photos, np.dtype(np.float32))
 
     def check(path: Path, tolerance: float, progress: Progress) -> tuple[Tally, float | None]:
-        return check_detector(description, adapter.run_reference, examples, path, tolerance)
+        return check_detector(
+            description, adapter.run_reference, examples, path, tolerance, progress
+        )
 
     traced = trace_detector(description, exporter, opset, trim, adapter.patches)
-    return Traced(traced, inputs, check, description)
+    return Traced(traced, case_inputs(settings, examples), inputs, check, description)
 
 
 def expect_no_fixed_branch(traced: Traced, exporter: str, is_checked: bool) -> None:

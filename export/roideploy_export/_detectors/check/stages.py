@@ -22,7 +22,7 @@ BACKBONE = "the backbone"
 PROPOSAL_HEAD = "the proposal head"
 BOX_HEAD = "the box head"
 BOX_HEAD_VALUES = ("logits.", "deltas.", "refined.")
-_SELECTIONS = {"proposals": "the choice of proposals", "detections": "the choice of detections"}
+SELECTIONS = {"proposals": "the choice of proposals", "detections": "the choice of detections"}
 # Selecting has no long sums, so it is held to this share of the tolerance.
 _SELECTION_SHARE = 1 / 4
 _FLOAT32_PRECISION = 1e-5
@@ -41,6 +41,7 @@ def selected_rows(stages: Stages, name: str, image: int) -> dict[str, Array]:
 class StageComparer:
     description: Description
     tolerance: float
+    is_half: bool
 
     def _values(
         self, stage: str, name: str, expected: Stages, found: Stages, live: Array | None = None
@@ -50,7 +51,7 @@ class StageComparer:
         wanted, given = expected[name], found[name]
         if live is not None and given.shape[:2] == live.shape:
             wanted, given = wanted[live], given[live]
-        result = difference(stage, wanted, given, self.tolerance)
+        result = difference(stage, wanted, given, self.tolerance, is_half=self.is_half)
         return (
             result if result.ok else dataclasses.replace(result, fault=f"({name}) {result.fault}")
         )
@@ -124,7 +125,7 @@ class StageComparer:
                 if breach := breach or self._breach_by_pytorch(name, inputs, wanted, image):
                     fault = f"differs in {lone} rows, and not for a tie: {breach}"
             yield Difference(
-                _SELECTIONS[name],
+                SELECTIONS[name],
                 compared=pairing.rows.size + lone,
                 largest=largest_gap("boxes", wanted, given, pairing),
                 excused=0 if fault else lone,
