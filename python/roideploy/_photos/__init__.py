@@ -1,33 +1,25 @@
-"""Reads photos as people have them. Each is read right, or refused with the cause."""
+"""Reads a photo as a model's own pipeline reads it, or refuses it with the cause."""
 
 import contextlib
 import io
 import os
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO
 
 import numpy as np
 from PIL import Image
 
-from roideploy._photos.pillow import decode, from_pillow
-from roideploy._photos.raster import Array, Raster
-from roideploy._photos.tiff import decode_tiff, is_tiff
+from roideploy._core.arrays import Array
+from roideploy._photos import pillow, tiff
+from roideploy._photos.loading import Loading
 
-Photo = Array | Image.Image | str | os.PathLike[str]
-
-
-def _pixels(raster: Raster, channels: int, name: str) -> Array:
-    pixels = raster.pixels(channels)
-    for note in raster.notes:
-        warnings.warn(f"{name} {note}", stacklevel=1)
-    return pixels
+Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview
+Photo = Array | Image.Image | Encoded
 
 
-def _read(file: IO[bytes], channels: int, name: str) -> Array:
-    raster = (decode_tiff(file) if is_tiff(file) else None) or decode(file)
-    return _pixels(raster, channels, name)
+class MissingPhotoError(FileNotFoundError, ValueError):
+    pass
 
 
 @contextlib.contextmanager
@@ -36,33 +28,118 @@ def _naming(name: str) -> Iterator[None]:
         yield
     except (MemoryError, Warning):
         raise
-    except Image.UnidentifiedImageError:
-        raise ValueError(f"cannot read {name}: it is not a picture in a known format") from None
     except Exception as error:  # each decoder fails in its own way
         cause = getattr(error, "strerror", None) or str(error) or "it is damaged"
         raise ValueError(f"cannot read {name}: {cause}") from None
 
 
-def read_photo(path: str | os.PathLike[str], *, channels: int = 3) -> Array:
-    """Reads a photo as `Detector` does, turned the way up that a viewer shows it.
+def _name_of(photo: Encoded) -> str:
+    return os.fsdecode(photo) if isinstance(photo, str | os.PathLike) else "the photo"
 
-    It reads JPEG, PNG, TIFF, WebP, BMP, GIF, PPM, AVIF and JPEG 2000. Deeper samples are scaled to
-    bytes, and colour profiles are ignored. Of several pages or frames it reads the first, and
-    warns.
+
+def _open(photo: Encoded) -> IO[bytes]:
+    if not isinstance(photo, str | os.PathLike):
+        return io.BytesIO(photo)
+    if not os.path.exists(photo):
+        raise MissingPhotoError(f"there is no image {_name_of(photo)}")
+    if not os.path.isfile(photo):
+        kind = "a folder" if os.path.isdir(photo) else "a device or a pipe"
+        raise ValueError(f"{_name_of(photo)} is {kind}, and not a photo's file")
+    with _naming(_name_of(photo)):
+        return open(photo, "rb")
+
+
+def _pages(file: IO[bytes], loading: Loading) -> tuple[int, Iterator[Array]]:
+    is_tiff = tiff.is_tiff(file)
+    if is_tiff and loading.loader == "raw":
+        return tiff.read_pages(file, loading)
+    try:
+        return pillow.read_pages(file, loading)
+    except Image.UnidentifiedImageError:
+        if is_tiff:
+            raise ValueError(
+                "it is a damaged TIFF, or one whose bands or samples are not a picture's. A model "
+                "that was trained on such files is exported with --samples"
+            ) from None
+        raise ValueError("it is not a picture in a known format") from None
+
+
+@contextlib.contextmanager
+def open_pages(
+    photo: Encoded, loading: Loading, name: str | None = None
+) -> Iterator[tuple[int, Iterator[Array]]]:
+    """Yields the number of a file's pages or frames, and an iterator that reads each in turn."""
+    name = name or _name_of(photo)
+
+    def named(pages: Iterator[Array]) -> Iterator[Array]:
+        with _naming(name):
+            yield from map(np.ascontiguousarray, pages)
+
+    with _open(photo) as file:
+        with _naming(name):
+            count, pages = _pages(file, loading)
+        yield count, named(pages)
+
+
+def _from_array(array: Array, loading: Loading) -> Array:
+    samples = array[..., None] if array.ndim == 2 else array
+    if samples.ndim == 3 and samples.size:
+        is_colour = (samples.dtype, samples.shape[2]) == (np.uint8, 3)
+        if is_colour and loading.channels == 1 and loading.loader != "raw":
+            return pillow.from_pillow(Image.fromarray(samples), loading)
+        fits = samples.dtype.name == loading.samples or loading.samples == "float32"
+        if fits and samples.shape[2] == loading.channels:
+            with _naming("the image"):
+                return loading.as_stored(samples)
+    raise ValueError(
+        f"the image is {array.dtype} of shape {list(array.shape)}, "
+        f"but must be {loading.samples} [H,W,{loading.channels}]"
+    )
+
+
+def as_pixels(photo: Photo, loading: Loading, name: str | None = None) -> Array:
+    """[H,W,C] in the model's own type. Of a file with several pages, it is the first."""
+    if isinstance(photo, Image.Image):
+        with _naming(name or "the image"):
+            return np.ascontiguousarray(pillow.from_pillow(photo, loading))
+    if isinstance(photo, str | os.PathLike | bytes | bytearray | memoryview):
+        with open_pages(photo, loading, name) as (count, pages):
+            if count > 1:
+                message = f"{name or _name_of(photo)} has {count} pages, and only the first is read"
+                warnings.warn(message, stacklevel=1)
+            return next(pages)
+    if not hasattr(photo, "__array__"):
+        raise TypeError(
+            f"the photo is a {type(photo).__name__}, but must be a path, a file's bytes, "
+            "a Pillow image or an array"
+        )
+    return _from_array(np.asarray(photo), loading)
+
+
+def read_photo(
+    path: str | os.PathLike[str], *, channels: int = 3, exif: str = "apply", samples: str = "uint8"
+) -> Array:
+    """Reads a photo as the training frameworks' loaders do, or refuses it where they disagree.
+
+    It reads JPEG, PNG, TIFF, WebP, BMP, GIF, PPM, AVIF and JPEG 2000. Alpha and colour profiles are
+    ignored, and 16-bit colours keep their high bytes. Of several pages or frames it reads the
+    first, and warns. `Detector.read` reads a photo as one particular model's pipeline does.
 
     Args:
         path: The photo's file.
-        channels: 3 for RGB or 1 for grey, in which what is transparent becomes white. Any other
-            number asks for the file's own channels, such as RGBA or a TIFF's bands, and the file
-            must have exactly that many.
+        channels: 3 for RGB or 1 for grey. Any other number asks for the file's own channels, such
+            as RGBA or a TIFF's bands, and the file must have exactly that many.
+        exif: `"apply"` turns the photo upright, as a viewer does. `"ignore"` leaves it as stored.
+        samples: `"uint8"`, or `"uint16"` or `"float32"` for the file's own samples, which are
+            never scaled. Any real numbers can be read as float32.
 
     Returns:
-        (numpy.ndarray): The pixels, uint8 `[H,W,channels]` from 0 to 255.
+        (numpy.ndarray): The pixels `[H,W,channels]`, of that type.
 
     Raises:
         FileNotFoundError: There is no such file. This error is a `ValueError` too.
         ValueError: The file is damaged, too large or of an unknown format, or it does not have
-            those channels. The message names the cause.
+            those channels or samples. The message names the cause.
 
     Examples:
         >>> import roideploy
@@ -70,48 +147,5 @@ def read_photo(path: str | os.PathLike[str], *, channels: int = 3) -> Array:
         >>> pixels.shape, pixels.dtype
         ((480, 640, 3), dtype('uint8'))
     """
-    name = os.fspath(path)
-    if not Path(path).is_file():
-        raise MissingPhotoError(f"there is no image {name}")
-    with _naming(name), open(path, "rb") as file:
-        return _read(file, channels, name)
-
-
-def decode_photo(content: bytes, channels: int, name: str) -> Array:
-    """As `read_photo`, from the bytes of a file. Errors and warnings call it `name`."""
-    with _naming(name):
-        return _read(io.BytesIO(content), channels, name)
-
-
-class MissingPhotoError(FileNotFoundError, ValueError):
-    pass
-
-
-def _from_array(array: Array, channels: int) -> Array:
-    pixels = array[..., None] if array.ndim == 2 and channels == 1 else array
-    if pixels.dtype == np.uint8 and pixels.ndim == 3 and pixels.size:
-        if pixels.shape[2] == channels:
-            return pixels
-        if (pixels.shape[2], channels) == (3, 1):
-            return Raster(pixels, colours=3).pixels(1)
-    raise ValueError(
-        f"the image is {array.dtype} of shape {list(array.shape)}, "
-        f"but must be uint8 [H,W,{channels}]"
-    )
-
-
-def as_pixels(photo: Photo, channels: int) -> Array:
-    """As `read_photo`, but also from a Pillow image or an array."""
-    if isinstance(photo, str | os.PathLike):
-        return read_photo(photo, channels=channels)
-    if not isinstance(photo, Image.Image):
-        return _from_array(np.asarray(photo), channels)
-    # Pillow itself would scramble some turned TIFFs, and drop the low bits of deep colours.
-    is_untouched = getattr(photo, "tile", None) and photo.tell() == 0
-    path = getattr(photo, "filename", None)
-    if is_untouched and photo.format in ("TIFF", "PNG") and path and os.path.isfile(path):
-        return read_photo(os.fsdecode(path), channels=channels)
-    try:
-        return _pixels(from_pillow(photo), channels, "the image")
-    except (OSError, ValueError) as error:
-        raise ValueError(f"cannot read the image: {error}") from None
+    is_picture = channels in (1, 3) and samples == "uint8"
+    return as_pixels(path, Loading(channels, "any" if is_picture else "raw", exif, samples))

@@ -1,75 +1,122 @@
-"""Decodes a picture with Pillow."""
+"""Reads a picture with Pillow, and converts it as a framework's loader would."""
 
+import os
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin
 
-from roideploy._photos.raster import Array, Raster, expect_size, note_on_frames
+from roideploy._core.arrays import Array
+from roideploy._core.extras import require
+from roideploy._photos.loading import Loading, expect_modest
 
 # Pillow opens more than pictures, and hands some of that to other programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
-_DEEP_FORMATS = ("PNG", "PPM", "JPEG2000")
-_DARK = 64  # the high byte of 14 bits, rounded up
+_ALWAYS_BYTES = ("JPEG", "MPO", "WEBP", "BMP")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_PREVIEW_OR_MASK = 0b101  # of a TIFF's page
+_Tag = ExifTags.Base
 
 
-def _orientation(image: Image.Image, notes: list[str]) -> int:
-    """It reads that tag alone, so no other can be in the way."""
+def _orientation(image: Image.Image, loading: Loading) -> Any:
+    """One that a method such as `rotate` made has no format, though it keeps the tag."""
+    if image.format is None or (loading.loader == "opencv" and "exif" not in image.info):
+        return 1
     try:
-        value: Any = image.getexif().get(ExifTags.Base.Orientation, 1)
-        return int(value[0] if isinstance(value, tuple | bytes) else value)
-    except Exception:
-        notes.append("has a damaged EXIF orientation, and is taken to be upright")
+        return image.getexif().get(_Tag.Orientation)
+    except (SyntaxError, ValueError):  # the frameworks too take such a photo as it is stored
         return 1
 
 
-def from_pillow(image: Image.Image) -> Raster:
-    expect_size(image.height, image.width)
+def _rows(image: Image.Image) -> Array:
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def _converted(image: Image.Image, loading: Loading) -> Array:
+    """To bytes. Alpha is dropped, as every loader drops it."""
+    if image.mode.startswith(("I", "F")) and loading.loader not in ("pillow", "mmcv_pillow"):
+        if loading.loader != "opencv" or not image.mode.startswith("I;16"):
+            raise loading.other_samples(np.asarray(image).dtype.name)
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode == "LA" and loading.loader == "mmcv_pillow":
+        raise ValueError("it is grey with alpha, which mmcv's Pillow backend lays on a colour")
+    if image.mode == "P":  # whose transparency Pillow would warn of
+        image = image.convert("RGBA")
+    mode = _MODES[loading.channels]
+    return _rows(image if image.mode == mode else image.convert(mode))
+
+
+def from_pillow(image: Image.Image, loading: Loading) -> Array:
     image.load()  # which turns a TIFF, and removes its tag
-    notes: list[str] = []
-    orientation = _orientation(image, notes)
-    if image.mode in ("La", "PA"):
-        image = image.convert({"La": "LA", "PA": "RGBA"}[image.mode])
-    is_deep = image.mode.startswith(("I", "F"))
-    has_alpha, is_grey = image.has_transparency_data and not is_deep, image.mode in ("1", "L", "LA")
-    mode = ("L" if is_grey else "RGB") + "A" * has_alpha
-    image = image if is_deep or image.mode == mode else image.convert(mode)
-    samples = np.asarray(image).reshape(image.height, image.width, -1)
-    if image.mode == "I" and samples.min() >= 0 and samples.max() < 2**16:
-        samples = samples.astype(np.uint16)  # as Pillow opens some 16-bit files
-    colours = 1 if is_grey or is_deep else 3
-    return Raster(samples, colours, has_alpha, orientation=orientation, notes=notes)
+    if loading.loader != "raw":
+        samples = _converted(image, loading)
+    elif image.mode in ("P", "PA", "CMYK"):
+        raise ValueError(f"its mode is {image.mode}, and the model takes samples as they are")
+    else:
+        samples = loading.as_stored(_rows(image))
+    return loading.turned(samples, _orientation(image, loading))
 
 
-def _deep_samples(file: IO[bytes], image: Image.Image, tile: Any) -> Array | None:
-    """Those of a file with 16 bits for each colour."""
-    import imagecodecs
+def _expect_plain_tiff(tags: Any, image: Image.Image, loading: Loading, file_size: int) -> None:
+    """Refuses the layouts that loaders read in different ways."""
+    bands, bits = tags.get(_Tag.SamplesPerPixel, 1), max(tags.get(_Tag.BitsPerSample, (1,)))
+    tile = (tags.get(_Tag.TileLength, 1), tags.get(_Tag.TileWidth, 1), bands)
+    expect_modest(tile, -(-bits // 8), file_size)
+    if loading.loader in ("pillow", "mmcv_pillow"):
+        return
+    if bands > 1 and bits > 8 and tags.get(_Tag.PlanarConfiguration) == 2:
+        raise loading.other_samples(f"planes of {bits} bits")
+    if bands > len(image.getbands()) and image.mode != "RGB":
+        raise ValueError(f"it has {bands} bands, and no colours: save it as RGB or as grey")
+    if loading.loader == "opencv" and image.mode in ("RGBA", "LA", "PA", "LAB"):
+        raise ValueError(f"OpenCV changes the colours of a TIFF of mode {image.mode}: save it as RGB")
 
-    file.seek(0)
-    if image.format == "PNG" and ";16" in str(tile[3]):
-        return imagecodecs.png_decode(file.read())
-    if image.format == "PPM" and tile[0] == "ppm" and tile[3][-1] == 2**16 - 1:
-        samples = np.frombuffer(file.read(), ">u2", image.width * image.height * 3, tile[2])
-        return samples.astype(np.uint16).reshape(image.height, image.width, 3)
-    if image.format == "JPEG2000":
-        samples = imagecodecs.jpeg2k_decode(file.read())
-        return samples if samples.dtype == np.uint16 else None
-    return None
+
+def _read_page(file: IO[bytes], image: Image.Image, loading: Loading) -> Array:
+    file_size = _size_of(file)
+    shape = (image.height, image.width, max(len(image.getbands()), loading.channels))
+    expect_modest(shape, np.dtype(loading.samples).itemsize, file_size)
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        _expect_plain_tiff(image.tag_v2, image, loading, file_size)
+    if loading.loader == "opencv" and loading.channels == 1:
+        image.draft("L", None)  # a JPEG's own grey, with no way round through RGB
+    if loading.loader == "raw" and image.format not in _ALWAYS_BYTES:
+        if image.format != "PNG":
+            raise ValueError("the model takes samples as they are, so give a TIFF or a PNG")
+        # Pillow keeps only the high bytes of such colours.
+        if image.mode.startswith("RGB") and ";16" in str(image.tile):
+            file.seek(0)
+            samples = loading.as_stored(require("imagecodecs").png_decode(file.read()))
+            return loading.turned(samples, _orientation(image, loading))
+    return from_pillow(image, loading)
 
 
-def decode(file: IO[bytes]) -> Raster:
+def _size_of(file: IO[bytes]) -> int:
+    place, size = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(place)
+    return size
+
+
+def _page_numbers(image: Image.Image) -> Iterator[int]:
+    """A camera's further pictures in a JPEG are previews and depth maps."""
+    for number in range(1 if image.format == "MPO" else getattr(image, "n_frames", 1)):
+        if number and isinstance(image, TiffImagePlugin.TiffImageFile):
+            image.seek(number)
+            if image.tag_v2.get(_Tag.NewSubfileType, 0) & _PREVIEW_OR_MASK:
+                continue
+        yield number
+
+
+def read_pages(file: IO[bytes], loading: Loading) -> tuple[int, Iterator[Array]]:
+    """Their number, and each in turn."""
     Image.init()
-    file.seek(0)
-    with Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
-        # A camera's further pictures in a JPEG are previews and depth maps.
-        frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        tiles = list(image.tile)
-        raster = from_pillow(image)
-        # Pillow keeps only the high byte of each colour, in which data of fewer bits is black.
-        may_be_deep = image.format in _DEEP_FORMATS and image.mode in ("RGB", "RGBA")
-        is_dark = may_be_deep and tiles and raster.samples[..., :3].max() <= _DARK
-        if is_dark and (samples := _deep_samples(file, image, tiles[0])) is not None:
-            raster.samples, raster.colours = samples, 1 if samples.shape[2] < 3 else 3
-            raster.has_alpha = samples.shape[2] % 2 == 0
-    raster.notes += note_on_frames(frames, "frames")
-    return raster
+    image = Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
+    numbers = list(_page_numbers(image))
+
+    def pages() -> Iterator[Array]:
+        for number in numbers:
+            image.seek(number)
+            yield _read_page(file, image, loading)
+
+    return len(numbers), pages()

@@ -1,16 +1,16 @@
-"""Decodes a TIFF with tifffile, which knows the planes, depths and bands that Pillow misreads."""
+"""Reads a TIFF's bands as they are, with tifffile."""
 
+import math
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
 
-from roideploy._photos.raster import Array, Raster, expect_size, note_on_frames
+from roideploy._core.arrays import Array
+from roideploy._core.extras import is_installed
+from roideploy._photos.loading import Loading, expect_modest
 
 _STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_COLOURS = {"MINISWHITE": 1, "MINISBLACK": 1, "PALETTE": 1, "RGB": 3, "YCBCR": 3, "SEPARATED": 4}
-_PREMULTIPLIED_ALPHA, _PLAIN_ALPHA = 1, 2
-_PREVIEW_OR_MASK = 0b101
-_MAX_BYTES = 2**32
 
 
 def is_tiff(file: IO[bytes]) -> bool:
@@ -19,56 +19,57 @@ def is_tiff(file: IO[bytes]) -> bool:
     return start in _STARTS
 
 
-def _samples(page: Any) -> Array:
-    expect_size(page.imagelength, page.imagewidth)
-    if page.nbytes > _MAX_BYTES:
-        raise ValueError("its samples take more than 4 GB")
-    if page.dtype is None or page.dtype.kind not in "buif":
-        raise ValueError("its samples are not real numbers")
-    ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
-    if max(ends, default=0) > page.parent.filehandle.size:
-        raise ValueError("it is cut short")
-    # Its axes are planes, depth, rows, columns and interleaved samples.
-    planes = page.asarray(squeeze=False, maxworkers=1).reshape(page.shaped)[:, 0]
-    samples: Array = planes.transpose(1, 2, 0, 3).reshape(page.imagelength, page.imagewidth, -1)
-    return samples.astype(np.uint8) if samples.dtype == bool else samples
+def _decoded(series: Any, page: int | None) -> Array:
+    """One page of the series, or all of it."""
+    first, file_size = series.keyframe, series.parent.filehandle.size
+    for shape in (series.shape if page is None else first.shape, first.chunks):
+        expect_modest(shape, max(series.dtype.itemsize, 4), file_size)
+    if getattr(first.photometric, "name", "") in ("PALETTE", "SEPARATED", "CFA"):
+        raise ValueError(f"it is {first.photometric.name}, and the model takes samples as they are")
+    for part in series.pages if page is None else [series.pages[page]]:
+        if max(map(sum, zip(part.dataoffsets, part.databytecounts, strict=True))) > file_size:
+            raise ValueError("it is cut short")
+    try:
+        samples: Array = series.asarray(key=page, maxworkers=1)
+    except (ValueError, ImportError, NotImplementedError) as error:
+        if "imagecodecs" in str(error) and not is_installed("imagecodecs"):
+            raise ValueError(f"{error}, which roideploy's 'codecs' extra brings") from None
+        raise
+    return samples
 
 
-def _with_palette(raster: Raster, palette: Array) -> Raster:
-    is_of_bytes = palette.max() < 256  # as some programs write it
-    colours = (palette if is_of_bytes else palette >> 8).astype(np.uint8).T[raster.samples[..., 0]]
-    has_alpha = raster.has_alpha and raster.samples.dtype == np.uint8
-    samples = np.dstack([colours, raster.samples[..., 1 : 1 + has_alpha].astype(np.uint8)])
-    return Raster(samples, 3, has_alpha, orientation=raster.orientation, notes=raster.notes)
+def _pictures(series: Any, channels: int) -> list[tuple[int | None, int | None]]:
+    """For each, its page or None for all, and the axis of its bands."""
+    page = series.keyframe
+    # tifffile and ImageJ store an array's bands, or its rows, as pages.
+    if len(series.shape) == 3 and "S" not in series.axes and channels > 1:
+        if series.shape[2] == channels:
+            return [(None, 2)]
+        if series.shape[0] == channels:
+            return [(None, 0)]
+    axis = page.axes.index("S") if "S" in page.axes else None
+    count = series.size // math.prod(page.shape)
+    return [(number if count > 1 else None, axis) for number in range(count)]
 
 
-def decode_tiff(file: IO[bytes]) -> Raster | None:
-    """None for the colour spaces that Pillow converts."""
+def read_pages(file: IO[bytes], loading: Loading) -> tuple[int, Iterator[Array]]:
+    """Their number, and each in turn."""
     import tifffile
 
-    with tifffile.TiffFile(file) as tiff:
-        every: list[Any] = list(tiff.pages)
-        pages = [page for page in every if not page.subfiletype & _PREVIEW_OR_MASK] or every
-        if not pages:
-            raise ValueError("it has no pages")
-        page = pages[0]
-        space = getattr(page.photometric, "name", str(page.photometric))
-        is_jpeg = page.compression == tifffile.COMPRESSION.JPEG  # whose decoder gives RGB
-        if space == "CIELAB" or (space == "YCBCR" and not is_jpeg):
-            return None
-        if space not in _COLOURS:
-            raise ValueError(f"its colour space is {space}, as in a camera's raw file")
-        samples, first_extra = _samples(page), next(iter(page.extrasamples), None)
-        is_packed = samples.dtype.kind == "u" and page.bitspersample % 8 != 0
-        orientation = page.tags.valueof("Orientation", 1)
-        raster = Raster(
-            samples,
-            _COLOURS[space],
-            has_alpha=first_extra in (_PREMULTIPLIED_ALPHA, _PLAIN_ALPHA),
-            is_premultiplied=first_extra == _PREMULTIPLIED_ALPHA,
-            is_inverted=space == "MINISWHITE",
-            bits=page.bitspersample if is_packed else None,
-            orientation=orientation if isinstance(orientation, int) else 1,
-            notes=note_on_frames(max(len(pages), page.imagedepth), "pages"),
-        )
-        return _with_palette(raster, page.colormap) if space == "PALETTE" else raster
+    every = [s for s in tifffile.TiffFile(file).series if not s.keyframe.subfiletype & 0b101]
+    pictures = [(series, *each) for series in every for each in _pictures(series, loading.channels)]
+    if not pictures:
+        raise ValueError("it has no pages")
+
+    def pages() -> Iterator[Array]:
+        for series, page, axis in pictures:
+            samples = _decoded(series, page)
+            if page is not None or len(series.pages) == 1:
+                samples = samples.reshape(series.keyframe.shape) if axis != 2 else samples
+            samples = samples[..., None] if axis is None else np.moveaxis(samples, axis, -1)
+            if samples.ndim != 3:
+                raise ValueError(f"its axes are {series.axes}: save it as rows, columns and bands")
+            orientation = series.keyframe.tags.valueof("Orientation")
+            yield loading.turned(loading.as_stored(samples), orientation)
+
+    return len(pictures), pages()
