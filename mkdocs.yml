@@ -37,6 +37,7 @@ nav:
       - api/export.md
       - operators.md
   - The project:
+      - CHANGELOG.md
       - performance.md
       - testing.md
       - architecture.md
