@@ -16,7 +16,7 @@ export CUDA_HOME := $(CURDIR)/.venv/nvcc/nvidia/cu13
 export PATH := $(CUDA_HOME)/bin:$(PATH)
 endif
 
-NATIVE_SOURCES = $(shell find kernels plugins tests examples -path tests/data -prune -o -regex '.*\.\(h\|c\|cc\|cu\)' -print)
+NATIVE_SOURCES = $(shell find kernels plugins tests examples -regex '.*\.\(h\|c\|cc\|cu\)')
 # The test builds share the headers of the release build.
 HEADERS = build/release/headers/highway build/release/headers/onnxruntime
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DROIDEPLOY_TESTS=ON -DROIDEPLOY_WERROR=ON \

@@ -26,7 +26,7 @@ QUICK = [
     r"detectors/test_same_detections\.py::test_any_photo_and_batch\[mask-torchscript",
     r"export/test_export\.py::.*torchscript",
     r"production/test_c_api\.py",
-    r"production/test_compatibility\.py::test_(public|stored_pickles|a_stored)",
+    r"production/test_compatibility\.py::test_(stored_pickles|a_stored)",
     r"trt/test_build_engines\.py::test_suppression\[python",
 ]
 

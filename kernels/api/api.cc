@@ -12,7 +12,6 @@
 
 struct RoideployOperator {
   const RoideployDescription& description;
-  bool has_backward;
   std::unique_ptr<roideploy::Operator> implementation;
 };
 
@@ -97,16 +96,6 @@ const Registration& find_operator(const char* name) {
   refuse("no such operator; there are ", names);
 }
 
-// Fills in a caller's struct that starts with its size, which an older or a newer header decided.
-template <class Struct>
-void fill_sized(Struct& target, Struct value, const char* name) {
-  if (target.size < sizeof target.size) {
-    refuse("the size of ", name, " is ", target.size, ", but must be set to its sizeof");
-  }
-  value.size = std::min(target.size, sizeof value);
-  std::memcpy(&target, &value, value.size);
-}
-
 }  // namespace
 }  // namespace roideploy
 
@@ -122,16 +111,6 @@ const RoideployDescription* roideploy_describe(size_t index) {
   return description;
 }
 
-RoideployStatus roideploy_traits(const char* name, RoideployTraits* traits, RoideployError* error) {
-  return guarded(name ? name : "roideploy", error, [&] {
-    const Registration& entry = find_operator(&required(name, "the operator's name"));
-    RoideployTraits known{};
-    known.has_backward = entry.has_backward;
-    known.may_be_cut = entry.may_be_cut;
-    fill_sized(required(traits, "the place for the traits"), known, "the traits");
-  });
-}
-
 RoideployStatus roideploy_create(const char* name, const RoideployAttribute* attributes,
                                  size_t count, RoideployOperator** op, RoideployError* error) {
   return guarded(name ? name : "roideploy", error, [&] {
@@ -141,7 +120,7 @@ RoideployStatus roideploy_create(const char* name, const RoideployAttribute* att
     Attributes given(attributes, count);
     implementation->attributes(given);
     given.expect_no_others();
-    *op = new RoideployOperator{entry.description, entry.has_backward, std::move(implementation)};
+    *op = new RoideployOperator{entry.description, std::move(implementation)};
   });
 }
 
@@ -205,12 +184,13 @@ RoideployStatus roideploy_backward(const RoideployOperator* op, const Tensor* te
                                    const Context* context, RoideployError* error) {
   return with_inputs(op, tensors, count, error, [&](Inputs inputs) {
     const auto wanted = [](const Tensor& gradient) { return gradient.data != nullptr; };
-    if (!op->has_backward && gradients && std::any_of(gradients, gradients + count, wanted)) {
+    if (!op->description.has_backward && gradients &&
+        std::any_of(gradients, gradients + count, wanted)) {
       refuse("has no backward pass, so its inputs have no gradients");
     }
     if (!prepare(*op, inputs, output_gradient, "the output's gradient", context)) return;
     required(gradients, "the list of gradients");
-    if (!op->has_backward) return;  // none was asked for
+    if (!op->description.has_backward) return;  // none was asked for
     for (int i = 0; i < inputs.count; ++i) {
       if (input_at(op->description, i).role > ROIDEPLOY_ROLE_VALUES || !gradients[i].data) continue;
       Tensor model = inputs[i];

@@ -15,17 +15,18 @@ Registration registration() {
   Implementation().attributes(attributes);
   Registration result{};
   result.parameters = attributes.parameters();
+  // A pointer to a member has the type of the class that last declared it.
+  constexpr bool kHasBackward =
+      !std::is_same_v<decltype(&Implementation::backward), decltype(&Operator::backward)>;
   // Moving the result leaves its parameters where they are.
   result.description = {Op::kName,
                         Op::kInputs,
                         std::size(Op::kInputs),
                         result.parameters.data(),
                         result.parameters.size(),
-                        Op::kOutputRole};
-  // A pointer to a member has the type of the class that last declared it.
-  result.has_backward =
-      !std::is_same_v<decltype(&Implementation::backward), decltype(&Operator::backward)>;
-  result.may_be_cut = Implementation::kMayBeCut;
+                        Op::kOutputRole,
+                        kHasBackward,
+                        Implementation::kMayBeCut};
   result.make = []() -> std::unique_ptr<Operator> { return std::make_unique<Implementation>(); };
   return result;
 }
@@ -37,7 +38,6 @@ Registration pooling() {
 
 }  // namespace
 
-// Programs may have noted an operator's index, so new ones go at the end.
 const std::vector<Registration>& operator_list() {
   static const std::vector<Registration> list = [] {
     std::vector<Registration> all;

@@ -11,7 +11,6 @@ namespace roideploy {
 struct Registration {
   RoideployDescription description;
   std::vector<RoideployParameter> parameters;
-  bool has_backward, may_be_cut;
   std::unique_ptr<Operator> (*make)();
 };
 

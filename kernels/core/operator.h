@@ -18,7 +18,7 @@ constexpr RoideployAxis input_axis(int input, int axis, int64_t divisor = 1) {
 // inputs that passed it and with an output that is dense and not empty.
 class Operator {
  public:
-  static constexpr bool kMayBeCut = false;  // see RoideployTraits
+  static constexpr bool kMayBeCut = false;  // see RoideployDescription
 
   virtual ~Operator() = default;
   virtual void attributes(Attributes& attributes) = 0;
@@ -29,7 +29,7 @@ class Operator {
   virtual const char* variant_name(int /*variant*/) const { return nullptr; }
   virtual void forward(Inputs inputs, const Tensor& output, const Context& context,
                        int variant) const = 0;
-  // An operator that does not override this has no backward pass, and its traits say so.
+  // An operator that does not override this has no backward pass, and its description says so.
   virtual void backward(Inputs, const Tensor& /*output_gradient*/, Inputs /*gradients*/,
                         const Context&) const {
     refuse("has no backward pass");

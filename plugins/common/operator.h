@@ -59,13 +59,6 @@ inline bool has_features(const RoideployDescription& description) {
       [](const RoideployInput& input) { return input.role == ROIDEPLOY_ROLE_FEATURES; });
 }
 
-inline bool may_be_cut(const RoideployDescription& description) {
-  RoideployTraits traits{};
-  traits.size = sizeof traits;
-  call(roideploy_traits, description.name, &traits);
-  return traits.may_be_cut != 0;
-}
-
 // The type of a tensor in a graph whose features have the type `element`.
 inline int role_type(int role, int element) {
   if (role == ROIDEPLOY_ROLE_INDICES) return ROIDEPLOY_INT32;

@@ -83,7 +83,7 @@ RoideployTensor describe(const OrtTensorTypeAndShapeInfo* info) {
 Kernel::Kernel(const RoideployDescription& description, int device, const OrtKernelInfo* info)
     : op_(create(description, read_attributes(description, info))),
       device_(device),
-      cuts_(device == ROIDEPLOY_CPU && may_be_cut(description)) {
+      cuts_(device == ROIDEPLOY_CPU && description.may_be_cut) {
   size_t count = 0;
   expect(api().KernelInfo_GetInputCount(info, &count));
   const std::vector<RoideployTensor> unknown(count, {nullptr, ROIDEPLOY_UNKNOWN_TYPE, -1, {}, {}});

@@ -41,7 +41,7 @@ void infer_shape(const RoideployDescription& description, OrtShapeInferContext* 
   }
 
   // The provider is not chosen yet. Lengths of one name would share buffers, so this gets its own.
-  if (may_be_cut(description)) {
+  if (description.may_be_cut) {
     shape[0] = -1;
     names[0] = "";
   }

@@ -85,8 +85,7 @@ std::vector<Attribute> read_fields(const RoideployDescription& description,
 
 bool has_preferred_workspace(const RoideployDescription& description,
                              const nvinfer1::PluginFieldCollection* fields, bool stored) {
-  // Suppression is faster with more than the least, and no operator that gives values is.
-  if (!stored) return description.output_role == ROIDEPLOY_ROLE_INDICES;
+  if (!stored) return true;
   for (int i = 0; fields && fields->fields && i < fields->nbFields; ++i) {
     const Attribute attribute = read_field(description, fields->fields[i]);
     if (attribute.name == kWorkspaceField) return attribute.integer == 1;
@@ -112,8 +111,8 @@ Fields::Fields(const RoideployDescription& description) {
 
 Fields::Fields(const RoideployDescription& description, const std::vector<Attribute>& attributes,
                bool preferred_workspace) {
-  add(kVersionField, Type::kINT32, std::vector<int32_t>{preferred_workspace ? 2 : 1});
-  if (preferred_workspace) add(kWorkspaceField, Type::kINT32, std::vector<int32_t>{1});
+  add(kVersionField, Type::kINT32, std::vector<int32_t>{kFormatVersion});
+  add(kWorkspaceField, Type::kINT32, std::vector<int32_t>{preferred_workspace});
   for (size_t i = 0; i < description.parameter_count; ++i) {
     const RoideployAttribute& parameter = description.parameters[i].attribute;
     Attribute value{parameter.name, parameter.kind, parameter.integer,

@@ -1,12 +1,11 @@
 // An operator's attributes as TensorRT's plugin fields.
 //
-// An engine stores `format_version`, and then every attribute in the order of the description: an
-// int as one kINT32, floats as kFLOAT32, and a string as kCHAR with its NUL. An empty list is left
-// out. python/roideploy/_runtime/tensorrt/fields.py reads and writes the same.
+// An engine stores `format_version`, `preferred_workspace`, and then every attribute in the order
+// of the description: an int as one kINT32, floats as kFLOAT32, and a string as kCHAR with its NUL.
+// An empty list is left out. python/roideploy/_runtime/tensorrt/fields.py has the same format.
 //
-// Version 2 has `preferred_workspace`, a 1, after the version. It says that the engine reserved
-// roideploy_preferred_workspace and not only the least, which `enqueue` has no other way to learn.
-// Fields without it are still written as version 1, which earlier releases read too.
+// `preferred_workspace` is 1 if the engine reserved roideploy_preferred_workspace and not only the
+// least, which `enqueue` has no other way to learn. Version 1 lacks that field, and means 0.
 #pragma once
 
 #include <NvInferRuntime.h>
@@ -34,7 +33,7 @@ class Fields {
   explicit Fields(const RoideployDescription& description);
   // What an engine stores of attributes that made a valid operator.
   Fields(const RoideployDescription& description, const std::vector<Attribute>& attributes,
-         bool preferred_workspace = false);
+         bool preferred_workspace);
   Fields(const Fields&) = delete;
   Fields& operator=(const Fields&) = delete;
 

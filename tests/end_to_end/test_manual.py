@@ -60,6 +60,12 @@ def test_the_other_frameworks_results(manual, name):
     assert_partners(detect(manual, session, photo), expected, **stored.DETECTIONS)
 
 
+def test_a_file_of_format_1(manual):
+    photo, expected = stored.results(DATA / "version-1/detector")
+    session = roideploy.session(DATA / "version-1/detector/model.onnx")
+    assert_partners(detect(manual, session, photo), expected, **stored.DETECTIONS)
+
+
 # The rest hold it to `Detector`'s own steps, which the frameworks' tests hold to the frameworks.
 
 

@@ -300,7 +300,7 @@ void fuzz_fields(Bytes& bytes, const RoideployDescription& description) {
   create(description, attributes);
   try {
     create(description,
-           read_fields(description, Fields(description, attributes).collection(), true));
+           read_fields(description, Fields(description, attributes, true).collection(), true));
   } catch (const Failure&) {
     std::abort();
   }

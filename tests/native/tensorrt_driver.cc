@@ -83,7 +83,8 @@ IPluginV3OneRuntime& runtime_of(const Owned& plugin) {
   return capability<IPluginV3OneRuntime>(plugin, PluginCapabilityType::kRUNTIME);
 }
 
-// Answers with the output, the workspace, the tactics, the timing-cache id and the stored names.
+// Answers with the output, the workspace, the tactics, the timing-cache id, the stored names, and
+// the values of the stored integers.
 void run(Call& call) {
   const RoideployDescription& description = *roideploy_describe(call.index);
   auto& creator = *static_cast<IPluginCreatorV3One*>(creators()[call.index]);
@@ -135,13 +136,20 @@ void run(Call& call) {
                          workspace.data(), nullptr) == 0);
 
   std::string names;
+  std::vector<int32_t> integers;
   const PluginFieldCollection& fields = *runtime.getFieldsToSerialize();
-  for (int i = 0; i < fields.nbFields; ++i) names += fields.fields[i].name + std::string(" ");
+  for (int i = 0; i < fields.nbFields; ++i) {
+    const PluginField& field = fields.fields[i];
+    names += field.name + std::string(" ");
+    if (field.type == PluginFieldType::kINT32)
+      integers.push_back(*static_cast<const int32_t*>(field.data));
+  }
   const int bytes = element_type(DataType::kUINT8);
   append(results, bytes, workspace);
   append(results, ROIDEPLOY_INT32, tactics);
   append(results, bytes, timing_id);
   append(results, bytes, names);
+  append(results, ROIDEPLOY_INT32, integers);
   write_results(results);
 }
 

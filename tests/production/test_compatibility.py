@@ -1,8 +1,5 @@
-"""What users stored, and the programs that they wrote, keep working."""
+"""What users stored keeps working."""
 
-import argparse
-import dataclasses
-import inspect
 import json
 import os
 import subprocess
@@ -19,13 +16,9 @@ from numpy.testing import assert_allclose
 
 import roideploy
 import roideploy_export
-from roideploy import nn, ops
 from roideploy._core import native
 from roideploy._detector.settings import Settings
 from roideploy._runtime.tensorrt.metadata import unpack_metadata
-from roideploy_export._cli import make_parser
-from roideploy_export._commands.export import Report
-from roideploy_export._targets.engine import EngineReport
 from support import stored
 from support.frameworks import assert_partners
 from support.paths import DATA, ROOT
@@ -34,8 +27,10 @@ from support.tensorrt import UNWRITTEN, CppPlugin, Origin, PythonPlugin, need_he
 STORED = DATA / "version-1"
 OPERATORS = sorted(path.stem for path in STORED.glob("*.onnx"))
 # The bytes of workspace in an engine with these fields, which its plugin must never go beyond.
-RESERVED = {f"version-1/{op}": 0 for op in OPERATORS if "NMS" not in op and op != "LiveRows"} | {
-    "version-2/LiveRows": 0,
+RESERVED = {
+    f"{path.parent.name}/{path.name.partition('.')[0]}": 0
+    for path in sorted(DATA.glob("version-*/*.fields.json"))
+} | {
     "version-1/PaddedNMS": 1088,
     "version-2/PaddedNMS": 5184,
     "version-2/PaddedNMSRotated": 6144,
@@ -83,7 +78,9 @@ def test_stored_plugin_fields_run_in_the_workspace_that_was_reserved(name, kind)
     host.close()
     assert_allclose(run.output, output, **stored.VALUES)
     assert (run.workspace[RESERVED[name] :] == UNWRITTEN).all()
-    assert run.stored_names == [*fields]
+    saved = {"format_version": 2, "preferred_workspace": 0} | fields | {"format_version": 2}
+    assert run.stored_names == [*saved]
+    assert run.stored_integers == [value for value in saved.values() if isinstance(value, int)]
 
 
 @pytest.mark.parametrize(
@@ -140,82 +137,13 @@ def test_stored_detector_metadata():
     )
 
 
-def parameters_of(thing):
-    return [
-        f"{p.kind.name.lower()} {p.name}" + ("" if p.default is p.empty else f"={p.default!r}")
-        for p in inspect.signature(thing).parameters.values()
-    ]
-
-
-def public_interface():
-    found = {}
-    for module in (roideploy, ops, nn, roideploy_export):
-        for name in module.__all__:
-            thing = getattr(module, name)
-            found[f"{module.__name__}.{name}"] = parameters_of(thing)
-            if inspect.isclass(thing):
-                method = "forward" if module is nn else "__call__"
-                found[f"{module.__name__}.{name}.{method}"] = parameters_of(getattr(thing, method))
-    for report in (Report, EngineReport):
-        found[report.__name__] = [field.name for field in dataclasses.fields(report)]
-    (commands,) = (a for a in make_parser()._actions if isinstance(a, argparse._SubParsersAction))
-    for name, parser in commands.choices.items():
-        found[f"roideploy {name}"] = sorted(
-            flag for action in parser._actions for flag in action.option_strings or [action.dest]
-        )
-    return found
-
-
-def breaks(released, current):
-    """What a call that was written against the released parameters or flags would trip over."""
-    lost = [f"lost {entry}" for entry in released if entry not in current]
-    positional = [entry for entry in released if entry.startswith("positional")]
-    moved = ["moved a positional parameter"] if current[: len(positional)] != positional else []
-    required = [
-        f"requires {entry}"
-        for entry in current
-        if entry not in released and not entry.startswith(("-", "var_")) and "=" not in entry
-    ]
-    return lost + moved + required
-
-
-def test_public_names_and_flags_only_grow():
-    released, current = json.loads((STORED / "interface.json").read_text()), public_interface()
-    assert released.keys() <= current.keys()
-    for name, entries in released.items():
-        if name.endswith("Report"):  # which programs read, and do not make
-            assert current[name][: len(entries)] == entries
-        else:
-            assert not breaks(entries, current[name]), name
-
-
-@pytest.mark.parametrize(
-    ("current", "count"),
-    [
-        (["positional_only a", "keyword_only b=1", "keyword_only c=None", "--new"], 0),
-        (["positional_only a", "positional_only c=0", "keyword_only b=1"], 0),
-        (["positional_only c=0", "positional_only a", "keyword_only b=1"], 1),
-        (["positional_only a", "keyword_only b=2"], 1),
-        (["positional_only a", "keyword_only b=1", "keyword_only c"], 1),
-        (["positional_only a"], 1),
-    ],
-)
-def test_what_counts_as_a_break(current, count):
-    assert len(breaks(["positional_only a", "keyword_only b=1"], current)) == count
-
-
 def test_stored_pickles_and_checkpoints_of_modules():
     modules = torch.load(STORED / "modules.pt", weights_only=False)
-    assert {type(module).__name__ for module, *_ in modules} == {*released_names("roideploy.nn")}
+    assert len({type(module) for module, *_ in modules}) == 10
     for module, state, inputs, output in modules:
         module.load_state_dict(state)
         torch.testing.assert_close(module(*inputs), output, **stored.VALUES)
         assert type(module).__name__ in repr(module)
-
-
-def released_names(module):
-    names = json.loads((STORED / "interface.json").read_text())
-    return [name.split(".")[2] for name in names if name.startswith(f"{module}.")]
 
 
 @pytest.mark.parametrize(
@@ -230,19 +158,29 @@ def test_a_stored_detector_of_a_later_format(version, name):
     assert_partners(detector(photo), expected, **stored.DETECTIONS)
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_other_detectors_still_write_their_format(version):
-    model = onnx.load(DATA / f"version-{version}" / "detectron2" / "model.onnx")
-    stored = {entry.key: entry.value for entry in model.metadata_props}
-    assert Settings.from_metadata(stored).to_metadata().items() <= stored.items()
+def metadata_of(folder):
+    return {entry.key: entry.value for entry in onnx.load(folder / "model.onnx").metadata_props}
 
 
-def test_torchvisions_detectors_still_write_format_1():
-    stored = unpack_metadata((STORED / "detector-engine-name.txt").read_bytes())
-    written = Settings.from_metadata(stored).to_metadata()
-    assert {k: json.loads(v) for k, v in written.items()} == {
-        k: json.loads(v) for k, v in stored.items()
-    }
+def test_metadata_is_written_as_the_newest_stored_file_has_it():
+    metadata = metadata_of(DATA / "version-3/detectron2")
+    assert Settings.from_metadata(metadata).to_metadata().items() <= metadata.items()
+
+
+@pytest.mark.parametrize("name", ["version-1/detector", "version-2/mmdet"])
+def test_earlier_metadata_is_written_again_in_the_newest_format(name):
+    key, settings = "roideploy.detector", Settings.from_metadata(metadata_of(DATA / name))
+    earlier, newest, written = (
+        json.loads(metadata[key])
+        for metadata in (
+            metadata_of(DATA / name),
+            metadata_of(DATA / "version-3/detectron2"),
+            settings.to_metadata(),
+        )
+    )
+    assert written.keys() == newest.keys()
+    assert written.items() >= (earlier | {"format_version": 3, "end_to_end": False}).items()
+    assert Settings.from_metadata(settings.to_metadata()) == settings
 
 
 @pytest.mark.parametrize(

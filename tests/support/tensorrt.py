@@ -57,6 +57,7 @@ class Run:
     tactics: list
     timing_cache_id: str
     stored_names: list  # of the fields that the plugin that ran would store
+    stored_integers: list  # the values of those that are integers
 
 
 @functools.cache
@@ -106,7 +107,7 @@ class CppPlugin(Native):
             outputs = [empty_output(op, attributes, inputs)]
         except ValueError:
             outputs = []  # the plugin must refuse it for itself
-        output, workspace, tactics, timing_cache_id, names = self.driver.request(
+        output, workspace, tactics, timing_cache_id, names, integers = self.driver.request(
             driver.blob(op.encode())
             + driver.pack_attributes(attributes)
             + driver.ints(origin, tactic, stored_workspace)
@@ -114,7 +115,7 @@ class CppPlugin(Native):
             + driver.pack_tensors(outputs)
         )
         texts = timing_cache_id.tobytes().decode(), names.tobytes().decode().split()
-        return Run(output, workspace, tactics.tolist(), *texts)
+        return Run(output, workspace, tactics.tolist(), *texts, integers.tolist())
 
 
 def parsed_fields(attributes):
@@ -201,8 +202,9 @@ class PythonPlugin(Host):
             array.ctypes.data if array.size else 0 for array in (*memory, output, workspace)
         ]
         plugin.enqueue(descs, result, addresses[:-2], addresses[-2:-1], addresses[-1], 0)
-        names = [field.name for field in plugin.get_fields_to_serialize()]
-        return Run(output, workspace, tactics, timing_cache_id, names)
+        saved = list(plugin.get_fields_to_serialize())
+        integers = [field.data.item() for field in saved if field.type == trt.PluginFieldType.INT32]
+        return Run(output, workspace, tactics, timing_cache_id, [f.name for f in saved], integers)
 
 
 def stored_fields(plan, op):

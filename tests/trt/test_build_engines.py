@@ -63,6 +63,7 @@ def test_both_kinds_of_plugin_store_the_same_fields(case):
     assert python == cpp
     assert [name for name, *_ in cpp] == [
         "format_version",
+        "preferred_workspace",
         *(k for k, v in case.attributes.items() if v != []),
     ]
 

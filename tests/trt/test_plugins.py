@@ -132,8 +132,8 @@ def test_the_timing_cache_id_is_the_operator_and_its_attributes(adapter):
 
     size = {"output_height": 2, "output_width": 1}
     assert id_of("RoIPool", size) == (
-        "RoIPool format_version=01000000 output_height=02000000 output_width=01000000 "
-        "spatial_scale=0000803f"
+        "RoIPool format_version=02000000 preferred_workspace=01000000 output_height=02000000 "
+        "output_width=01000000 spatial_scale=0000803f"
     )
     assert id_of("RoIAlign", size) == id_of("RoIAlign", {"mode": "avg"} | size)
     changes = [{}, {"sampling_ratio": 2}, {"mode": "max"}, {"spatial_scale": 1 + 2**-23}]
@@ -197,11 +197,11 @@ def test_suppression_uses_the_workspace_that_its_engine_has(adapter):
     assert (new.workspace[least:] != UNWRITTEN).any()
 
     # The room beyond the least stands for other tensors' memory.
-    fields = {"format_version": 1} | attributes
-    old = adapter.run(op, fields, inputs, Origin.STORED_FIELDS, stored_workspace=preferred)
-    assert (old.workspace[least:] == UNWRITTEN).all()
-    assert old.stored_names == [*fields]  # an engine that is saved again gains no workspace
-    assert_array_equal(old.output, new.output)
+    for head in ({"format_version": 1}, {"format_version": 2, "preferred_workspace": 0}):
+        old = adapter.run(op, head | attributes, inputs, Origin.STORED_FIELDS, 0, preferred)
+        assert (old.workspace[least:] == UNWRITTEN).all()
+        assert_array_equal(old.output, new.output)
+        assert old.stored_integers[:2] == [2, 0]  # an engine that is saved again gains no workspace
 
 
 def test_the_python_plugin_tells_the_logger():

@@ -2,9 +2,6 @@
  *
  * The caller owns every tensor, thread and stream. No function throws, prints or exits. An operator
  * never changes once created, so any number of threads may use it at once.
- *
- * The API only grows. A struct never changes, unless its first member is `size`: such a struct may
- * gain members at its end. The caller sets `size` to its sizeof, and the library touches no more.
  */
 #ifndef ROIDEPLOY_ROIDEPLOY_H
 #define ROIDEPLOY_ROIDEPLOY_H
@@ -22,10 +19,10 @@ extern "C" {
 
 /* ---- Versions ---- */
 
-/* Rises whenever something is added. What is not marked with a later version is in version 1. */
-#define ROIDEPLOY_API_VERSION 5
+/* Rises whenever the API changes. Compile a program against the header of its library. */
+#define ROIDEPLOY_API_VERSION 6
 
-/* That of the loaded library. Since version 2: a library that lacks the symbol has version 1. */
+/* That of the loaded library. */
 ROIDEPLOY_API uint32_t roideploy_api_version(void);
 
 /* ---- Errors ---- */
@@ -117,23 +114,15 @@ typedef struct RoideployDescription {
   const RoideployParameter* parameters;
   size_t parameter_count;
   int32_t output_role;
+  int32_t has_backward;
+  /* The output is a list of indices that ends in any number of -1, and graphs are right with or
+   * without those. A host whose shapes may depend on data can cut them off, but keeps the first
+   * entry. roideploy_forward always writes the whole list. */
+  int32_t may_be_cut;
 } RoideployDescription;
 
 /* The operator at `index` of the list, or null past its end. */
 ROIDEPLOY_API const RoideployDescription* roideploy_describe(size_t index);
-
-/* What an operator can do. Since version 2. */
-typedef struct RoideployTraits {
-  size_t size; /* on return, the bytes that the library filled in */
-  int32_t has_backward;
-  /* The output is a list of indices that ends in any number of -1, and graphs are right with or
-   * without those. A host whose shapes may depend on data can cut them off, but keeps the first
-   * entry. roideploy_forward always writes the whole list. Since version 5, and 0 before it. */
-  int32_t may_be_cut;
-} RoideployTraits;
-
-ROIDEPLOY_API RoideployStatus roideploy_traits(const char* name, RoideployTraits* traits,
-                                               RoideployError* error);
 
 /* ---- Operators ---- */
 
@@ -200,7 +189,7 @@ typedef int (*RoideployInterruptCheck)(void* data);
 
 /* From now on, this thread's calls on the CPU ask check(data) about ten times a second, on this
  * thread. One that is stopped returns ROIDEPLOY_FAILED, with its results unfinished. Null removes
- * the check. Inside a check this does nothing. Since version 4. */
+ * the check. Inside a check this does nothing. */
 ROIDEPLOY_API RoideployStatus roideploy_set_interrupt_check(RoideployInterruptCheck check,
                                                             void* data, RoideployError* error);
 
@@ -210,7 +199,7 @@ ROIDEPLOY_API RoideployStatus roideploy_workspace(const RoideployOperator* op,
                                                   size_t* bytes, RoideployError* error);
 
 /* The workspace with which a call on CUDA is fastest. It is at least roideploy_workspace's, and
- * never falls when an input grows. Since version 3. */
+ * never falls when an input grows. */
 ROIDEPLOY_API RoideployStatus roideploy_preferred_workspace(const RoideployOperator* op,
                                                             const RoideployTensor* inputs,
                                                             size_t count, size_t* bytes,
@@ -224,13 +213,13 @@ ROIDEPLOY_API RoideployStatus roideploy_forward(const RoideployOperator* op,
                                                 RoideployError* error);
 
 /* An operator may have several forward kernels on CUDA, whose results differ only by rounding. They
- * are numbered from 1, and a number keeps its meaning in later releases. This gives one's name, or
- * null past the last. An operator that has no choice has none. Since version 3. */
+ * are numbered from 1, and a number keeps its meaning, since engines store it. This gives one's
+ * name, or null past the last. An operator that has no choice has none. */
 ROIDEPLOY_API const char* roideploy_variant_name(const RoideployOperator* op, int32_t variant);
 
 /* As roideploy_forward, with that variant. If it is 0, is unknown, or cannot take these inputs, a
  * rule on the shapes chooses. ROIDEPLOY_CUDA_VARIANT in the environment names one that comes before
- * both. Since version 3. */
+ * both. */
 ROIDEPLOY_API RoideployStatus roideploy_forward_variant(
     const RoideployOperator* op, int32_t variant, const RoideployTensor* inputs, size_t count,
     const RoideployTensor* output, const RoideployContext* context, RoideployError* error);

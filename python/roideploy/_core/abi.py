@@ -49,11 +49,9 @@ class Description(ctypes.Structure):
         ("parameters", POINTER(Parameter)),
         ("parameter_count", c_size_t),
         ("output_role", c_int32),
+        ("has_backward", c_int32),
+        ("may_be_cut", c_int32),
     )
-
-
-class Traits(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("has_backward", c_int32), ("may_be_cut", c_int32))
 
 
 class Axis(ctypes.Structure):
@@ -93,7 +91,6 @@ _TENSORS = POINTER(Tensor)
 _CALL: list[Any] = [c_void_p, _TENSORS, c_size_t]
 # Each of these also takes an Error, and returns a status.
 _CHECKED: dict[str, list[Any]] = {
-    "traits": [c_char_p, POINTER(Traits)],
     "create": [c_char_p, POINTER(Attribute), c_size_t, POINTER(c_void_p)],
     "infer": [*_CALL, _TENSORS],
     "workspace": [*_CALL, POINTER(c_size_t)],

@@ -101,15 +101,14 @@ def _parameter(raw: abi.Parameter) -> Parameter:
 def operators() -> dict[str, Description]:
     found = {}
     for pointer in itertools.takewhile(bool, map(library().roideploy_describe, itertools.count())):
-        raw, traits = pointer.contents, abi.Traits(ctypes.sizeof(abi.Traits))
-        _call(library().roideploy_traits, raw.name, traits)
+        raw = pointer.contents
         found[raw.name.decode()] = Description(
             raw.name.decode(),
             tuple(map(_input, raw.inputs[: raw.input_count])),
             tuple(map(_parameter, raw.parameters[: raw.parameter_count])),
             Role(raw.output_role),
-            bool(traits.has_backward),
-            bool(traits.may_be_cut),
+            bool(raw.has_backward),
+            bool(raw.may_be_cut),
         )
     return found
 

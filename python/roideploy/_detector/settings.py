@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 FORMAT_VERSION = 3
 PHOTO_INPUT, THRESHOLD_INPUT = "image", "score_threshold"  # of an end-to-end graph
@@ -77,7 +76,7 @@ class Settings:
     pad_value: float = 0.0  # after normalising
     mask_threshold: float = 0.5  # a negative one asks for probabilities, as uint8
     box_convention: str = "xyxy"
-    # Format 3 adds this, and only such a detector has that format.
+    # Formats 1 and 2 lack this.
     end_to_end: bool = False  # the graph itself prepares photos and finishes results by the above
 
     def __post_init__(self) -> None:
@@ -138,13 +137,7 @@ class Settings:
         fields = dataclasses.asdict(self)
         # The names are an entry of their own, which an engine can do without.
         names = fields.pop("class_names")
-        version = FORMAT_VERSION
-        # It gets the earliest format that can say it all, so that earlier releases read it too.
-        if fields.items() >= _FORMAT_1_DEFAULTS.items():
-            version, fields = 1, {k: v for k, v in fields.items() if k not in _FORMAT_1_DEFAULTS}
-        elif not self.end_to_end:
-            version, fields = 2, {k: v for k, v in fields.items() if k != "end_to_end"}
-        text = json.dumps({"format_version": version, **fields})
+        text = json.dumps({"format_version": FORMAT_VERSION, **fields})
         return {_KEY: text} | ({_NAMES_KEY: json.dumps(names)} if names else {})
 
     @staticmethod
@@ -163,9 +156,3 @@ class Settings:
             f"the detector has format version {version}, "
             f"but this roideploy reads up to {FORMAT_VERSION}; upgrade it"
         )
-
-
-_FORMAT_1_FIELDS = 8
-_FORMAT_1_DEFAULTS: dict[str, Any] = {
-    field.name: field.default for field in dataclasses.fields(Settings)[_FORMAT_1_FIELDS:]
-}

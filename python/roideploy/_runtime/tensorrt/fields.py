@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from roideploy._core.native import Description, Kind, Role, Value
+from roideploy._core.native import Description, Kind, Value
 
 FORMAT_VERSION = 2
 _VERSION_FIELD = "format_version"
@@ -47,7 +47,7 @@ def read_fields(description: Description, fields: Iterable[Any], stored: bool) -
 def has_preferred_workspace(description: Description, fields: Iterable[Any], stored: bool) -> bool:
     """Whether the engine has the preferred workspace, or will have it once it is built."""
     if not stored:
-        return description.output_role == Role.INDICES  # only suppression is faster with more
+        return True
     return any(f.name == _WORKSPACE_FIELD and _value(description, f) == 1 for f in fields)
 
 
@@ -64,7 +64,7 @@ def stored_arrays(
     description: Description, attributes: Mapping[str, Value], preferred_workspace: bool
 ) -> list[tuple[str, Any, str]]:
     """The name, the data and the type of each field that an engine stores."""
-    head = {_VERSION_FIELD: 2, _WORKSPACE_FIELD: 1} if preferred_workspace else {_VERSION_FIELD: 1}
+    head = {_VERSION_FIELD: FORMAT_VERSION, _WORKSPACE_FIELD: preferred_workspace}
     arrays: list[tuple[str, Any, str]] = [
         (name, np.array([number], np.int32), "INT32") for name, number in head.items()
     ]
