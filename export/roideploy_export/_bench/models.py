@@ -22,7 +22,7 @@ from roideploy_export._check.synthetic_inputs import synthetic_inputs
 from roideploy_export._check.tensors import Arrays
 from roideploy_export._graph.model_file import load_model
 from roideploy_export._io.arrays import is_archive, read_example
-from roideploy_export._io.photos import examples_at, spread, synthetic_photo
+from roideploy_export._io.photos import examples_at, spread, synthetic_photo_for
 from roideploy_export._io.table import tracked
 
 READING, PREPARING, GRAPH, FINISHING = "reading the photo", "resizing", "graph", "finishing"
@@ -75,9 +75,9 @@ class _Subject:
 
 
 def _detector_steps(detector: Detector, reads: bool) -> list[Step]:
-    channels = detector._settings.photo_channels
+    loading = detector._settings.loading.with_any_turn
     steps: list[Step] = [
-        (READING, lambda path: as_pixels(path, channels)),
+        (READING, lambda path: as_pixels(path, loading)),
         (PREPARING, lambda pixels: (detector._prepare(pixels), pixels.shape[:2])),
         (GRAPH, lambda prepared: (detector._runner(prepared[0]), prepared[1])),
         (FINISHING, lambda result: detector._finish(result[0], 0, result[1])),
@@ -109,7 +109,7 @@ def _open(
     if (settings := Settings.from_metadata(metadata)) and not any(map(is_archive, files)):
         del runner
         detector = Detector(path, providers, threads=threads)
-        photos: Sequence[Any] = files or [synthetic_photo(480, 640, settings.photo_channels)]
+        photos: Sequence[Any] = files or [synthetic_photo_for(settings, 480, 640)]
         return _Subject(path, detector._runner, photos, _detector_steps(detector, bool(files)))
     if model is None:
         assert runner

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from roideploy._core import native
+from roideploy._core.arrays import Array
 from roideploy._core.levels import level_threshold
-
-Array = NDArray[Any]
 
 IMAGE = (800, 1216)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy._detector.rotated import corners
 from roideploy_export._check.average_precision import (
     BOXES,

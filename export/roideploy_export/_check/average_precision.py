@@ -18,7 +18,7 @@ from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval, Params
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy._detector.rle import RLE
 from roideploy_export._check.overlap import areas, intersections
 from roideploy_export._io.coco import Record

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._check.overlap import areas, grown, intersections, is_rotated, sides
 from roideploy_export._check.pairing import Detections, describe_row
 from roideploy_export._check.selection import Selection

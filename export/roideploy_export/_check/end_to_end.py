@@ -8,9 +8,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from roideploy._core.arrays import Array
 from roideploy._detector import masks, rotated
 from roideploy._detector.inputs import prepare
-from roideploy._detector.resize import Array, as_matrix, linear
+from roideploy._detector.resize import as_matrix, linear
 from roideploy._detector.results import boxes_in_photo, finish
 from roideploy._detector.settings import PHOTO_INPUT, Settings, Size
 from roideploy._runtime.runner import Runner, cast_feeds
@@ -26,7 +27,9 @@ class PreparingRunner:
 
     def __init__(self, runner: Runner, settings: Settings) -> None:
         self._runner, self._settings = runner, settings
-        self.dtypes: Mapping[str, np.dtype[np.generic]] = {PHOTO_INPUT: np.dtype(np.uint8)}
+        self.dtypes: Mapping[str, np.dtype[np.generic]] = {
+            PHOTO_INPUT: np.dtype(settings.photo_dtype)
+        }
         self.metadata = runner.metadata
 
     def __call__(self, feeds: Arrays) -> dict[str, Array]:

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from roideploy._core.arrays import Array
 from roideploy._detector.inputs import prepare
-from roideploy._detector.resize import Array, resize_image
+from roideploy._detector.resize import resize_image
 from roideploy._detector.settings import Settings
-from roideploy._photos import read_photo
+from roideploy._photos import as_pixels, read_photo
 from roideploy_export._check.tensors import Arrays
 from roideploy_export._graph import nodes
 from roideploy_export._io.arrays import is_archive, read_example
@@ -49,9 +50,8 @@ def _from_arrays(model: ir.Model, path: Path) -> Arrays:
 
 def _from_photo(model: ir.Model, path: Path) -> Arrays:
     if settings := Settings.from_metadata(model.metadata_props):
-        return prepare(
-            settings, [read_photo(path, channels=settings.photo_channels)], np.dtype(np.float32)
-        )
+        pixels = as_pixels(path, settings.loading.with_any_turn)
+        return prepare(settings, [pixels], np.dtype(np.float32))
     # Another exporter's detector, which takes one RGB picture, from 0 to 1 or as bytes.
     inputs = nodes.fed_inputs(model)
     axes = list(inputs[0].shape or ()) if len(inputs) == 1 else []

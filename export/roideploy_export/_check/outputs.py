@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._check import ties
 from roideploy_export._check.pairing import (
     Detections,

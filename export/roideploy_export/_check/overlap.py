@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy._detector.rotated import corners
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._check.overlap import sides
 from roideploy_export._check.tensors import outliers, widened
 

@@ -72,8 +72,8 @@ def _compare_settings(first: Contestant, second: Contestant) -> list[Difference]
     if ours is None or theirs is None:
         return []
     wanted, found = dataclasses.asdict(ours), dataclasses.asdict(theirs)
-    # An engine adds its greatest batch, and may lose its class names.
-    free = ("max_batch", "end_to_end")
+    # An engine adds its greatest batch, and may lose its class names. No graph reads EXIF tags.
+    free = ("max_batch", "end_to_end", "exif")
     names = [name for name in wanted if name not in free and wanted[name] != found[name]]
     return [
         Difference(f"the setting {name}", 1, np.inf, fault="differs")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from roideploy._core.arrays import Array
 from roideploy._detector.inputs import prepare
-from roideploy._detector.resize import Array
 from roideploy._detector.settings import Settings
 from roideploy_export._graph import nodes
 from roideploy_export._io import photos
@@ -96,7 +96,7 @@ def synthetic_inputs(model: ir.Model) -> dict[str, Array]:
         ):
             raise ValueError(f"cannot make up the input {value.name}: add --example FILE.npz")
     if settings := Settings.from_metadata(model.metadata_props):
-        photo = photos.synthetic_photo(480, 640, settings.photo_channels)
+        photo = photos.synthetic_photo_for(settings, 480, 640)
         return prepare(settings, [photo], np.dtype(np.float32))
     random, shapes = np.random.default_rng(0), _shapes(inputs)
     maps = [shapes[value] for value in inputs if _kind(value) in ("image", "map")]

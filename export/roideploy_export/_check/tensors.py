@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 
 Arrays = Mapping[str, Array]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._check.synthetic_inputs import random_boxes
 from roideploy_export._check.tensors import Arrays, is_exact, widened
 

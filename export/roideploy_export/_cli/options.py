@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import math
+from collections.abc import Callable
 
 
 def count(text: str) -> int:
@@ -41,6 +42,14 @@ def add_tolerance(parser: argparse.ArgumentParser) -> None:
         type=amount,
         help="the difference allowed, as a share of a value's size "
         "(default: 0.001; 0.005 on a GPU; 0.02 in half precision)",
+    )
+
+
+def add_exif(add_argument: Callable[..., object]) -> None:
+    add_argument(
+        "--exif",
+        choices=("apply", "ignore"),
+        help="whether a photo is turned upright by its EXIF tag (default: as in the training)",
     )
 
 

@@ -84,6 +84,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--config", metavar="FILE", help="the configuration of a model from file.py:name")
     add = parser.add_argument_group("a detector's settings (default: the model's own)").add_argument
+    options.add_exif(add)
+    add(
+        "--samples",
+        choices=("uint8", "uint16", "float32"),
+        help="the type of the images that it was trained on; deeper ones are taken as they are",
+    )
     add(
         "--min-size", type=options.count, metavar="PIXELS", help="of a resized image's shorter side"
     )
@@ -96,13 +102,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def flags_given(arguments: argparse.Namespace) -> list[str]:
-    """But for --classes, which means something for a file too."""
+    """But for --classes and --exif, which mean something for a file too."""
     parser = argparse.ArgumentParser(add_help=False)
     add_arguments(parser)
     return [
         action.option_strings[0]
         for action in parser._actions
-        if action.dest != "classes" and getattr(arguments, action.dest) != action.default
+        if action.dest not in ("classes", "exif")
+        and getattr(arguments, action.dest) != action.default
     ]
 
 
@@ -130,6 +137,8 @@ def load(arguments: argparse.Namespace, spec: str) -> tuple["Source", Any]:
         class_names=read_class_names(arguments.classes) if arguments.classes else None,
         input_mean=arguments.input_mean,
         input_std=arguments.input_std,
+        exif=arguments.exif,
+        samples=arguments.samples,
         limits=Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)}),
     )
     return load_source(spec, request, arguments.imports, arguments.config)

@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image
 
 from roideploy import Detector
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy._photos import as_pixels
 from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME, write_reports
 from roideploy_export._io import files, video
@@ -115,7 +115,7 @@ class Job:
         return draw(pixels, found, self._threshold, self._collection.name_of)
 
     def _run_photo(self, outcome: Outcome, place: int) -> None:
-        pixels = as_pixels(outcome.source, self._settings.photo_channels)
+        pixels = as_pixels(outcome.source, self._settings.loading)
         _write_jpeg(self._detect(outcome, place, pixels), outcome.picture)
 
     def _run_video(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from roideploy import Detector
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy._detector.settings import Settings, Size
 from roideploy._photos import as_pixels
 from roideploy_export._check.average_precision import (
@@ -185,7 +185,7 @@ class Evaluation:
         with contextlib.ExitStack() as stack:
             for image in tracked(list(self.photos), candidate.name):
                 try:
-                    pixels = as_pixels(self.photos[image], settings.photo_channels)
+                    pixels = as_pixels(self.photos[image], settings.loading)
                 except ValueError as error:
                     if not self._rules.skip_missing:
                         raise

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from roideploy._core.arrays import Array
 from roideploy._detector import rotated
-from roideploy._detector.resize import Array
 from roideploy._detector.settings import Settings
 from roideploy_export._check.average_precision import as_runs
 from roideploy_export._commands.evaluate import Candidate, Detections

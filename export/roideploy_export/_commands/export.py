@@ -55,8 +55,8 @@ class Report:
         inputs: Each input's type and shape by name, as text such as `"float32 [rois_0, 5]"`.
         outputs: The same for the outputs.
         checked: For each output, or each stage of a detector, a line on how much was compared.
-        settings: For a detector, a line each on the `sizes`, the `normalising` and the `classes`
-            that the file has.
+        settings: For a detector, a line each on the `sizes`, the `photos`, the `normalising` and
+            the `classes` that the file has.
         float32_nodes: With `fp16`, the number of nodes that stayed float32 for each cause, such as
             `{"boxes": 12}`.
     """
@@ -204,6 +204,8 @@ def export(
     portable: bool = False,
     input_mean: Sequence[float] | None = None,
     input_std: Sequence[float] | None = None,
+    exif: str | None = None,
+    samples: str | None = None,
     allow_fixed_branches: bool = False,
     progress: Progress | None = None,
 ) -> Report:
@@ -252,6 +254,12 @@ def export(
             the mean that you subtract from pixels that run from 0 to 1. It has one number, or one
             for each channel. The file then does this too.
         input_std: The numbers by which you then divide.
+        exif: For a detector, `"apply"` to turn photos upright by their EXIF tags, or `"ignore"`.
+            The default is the rule of its pipeline. torchvision has none, so without this a turned
+            photo is refused, unless `Detector` is told.
+        samples: For a detector, the type of the images that it was trained on: `"uint8"`,
+            `"uint16"` or `"float32"`. The deeper ones are read as they are stored. The default is
+            uint8, unless the pipeline, the number of bands or the mean rules that out.
         allow_fixed_branches: Whether to export although the trace fixes a branch, a loop or a
             number that depends on the inputs, and the check cannot show that to be harmless.
         progress (Callable[[str], None] | None): A function that gets a few words on each step, as
@@ -285,6 +293,8 @@ def export(
         class_names=None if class_names is None else [str(name) for name in class_names],
         input_mean=_numbers(input_mean),
         input_std=_numbers(input_std),
+        exif=exif,
+        samples=samples,
     )
     options = Options(
         exporter=exporter,

@@ -18,6 +18,7 @@ from roideploy_export._check.variations import variations
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.check import check_detector
 from roideploy_export._detectors.check.cases import case_inputs, cases
+from roideploy_export._detectors.check.loading import compare_loading
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.examples import ExamplePhotos
 from roideploy_export._detectors.export import trace_detector
@@ -78,21 +79,26 @@ def traced_detector(adapter: Adapter, args: Any, trim: bool, exporter: str, opse
         )
     description = adapter.describe()
     settings = description.settings
-    if max(settings.mean) > 1:
+    if settings.samples != "float32" and max(settings.mean) > 1:
         raise ValueError(
-            f"the model's mean is {max(settings.mean) * 255:g} where white is 255, so it was "
-            "trained on deeper samples than the bytes that the file would get"
+            f"the model's mean is {max(settings.mean) * settings.white:g}, which is beyond "
+            f"{settings.samples}: give the type that it was trained on to --samples"
         )
-    examples = ExamplePhotos(args, settings.photo_channels, adapter.input_scaling())
+    examples = ExamplePhotos(args, settings.loading, adapter.input_scaling())
 
     def inputs() -> Iterator[Arrays]:
         for case in cases(settings, examples):
             yield prepare(settings, case.photos, np.dtype(np.float32))
 
     def check(path: Path, tolerance: float, progress: Progress) -> tuple[Tally, float | None]:
-        return check_detector(
-            description, adapter.run_reference, examples, path, tolerance, progress
-        )
+        loaded = []
+        if own_loader := adapter.own_loader(settings):
+            progress("checking how files are read")
+            loaded = compare_loading(settings, own_loader, adapter.has_own_exif, examples.files)
+        reference = adapter.run_reference
+        tally, largest = check_detector(description, reference, examples, path, tolerance, progress)
+        tally.add(loaded)
+        return tally, largest
 
     traced = trace_detector(description, exporter, opset, trim, adapter.patches)
     return Traced(traced, case_inputs(settings, examples), inputs, check, description)

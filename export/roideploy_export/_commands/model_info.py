@@ -17,6 +17,19 @@ from roideploy_export._io.provenance import read_provenance
 from roideploy_export._io.text import some
 from roideploy_export._passes.portable import lowered_nodes
 
+_LOADERS = {
+    "any": "read as all usual loaders read them",
+    "pillow": "read as Pillow reads them",
+    "mmcv_pillow": "read as Pillow reads them",
+    "opencv": "read as OpenCV reads them",
+    "raw": "as they are stored",
+}
+_EXIF = {
+    "apply": "turned upright by EXIF",
+    "ignore": "not turned by EXIF",
+    None: "one that EXIF turns needs --exif",
+}
+
 
 def _type_and_shape(dtype: object, axes: Sequence[object]) -> str:
     return f"{dtype} [{', '.join(map(str, axes))}]"
@@ -44,11 +57,18 @@ def describe_settings(settings: Settings) -> dict[str, str]:
         sizes = "{} high and {} wide".format(*settings.fixed_size)
     else:
         sizes = f"shorter side {settings.min_size}, longer side up to {settings.max_size}"
+    is_colour = len(settings.mean) == 3 or settings.channel_order == "BGR"
+    order = settings.channel_order if is_colour else "the channels"
+    scale = {"uint8": "from 0 to 1", "uint16": "divided by 65535"}.get(
+        settings.samples, "as stored"
+    )
     names = list(settings.class_names or ())[settings.first_label :]
     return {
         "sizes": sizes,
-        "normalising": f"{settings.channel_order} from 0 to 1, with mean "
-        f"{_numbers(settings.mean)} and std {_numbers(settings.std)}",
+        "photos": f"{settings.photo_channels} × {settings.samples}, {_LOADERS[settings.loader]}; "
+        f"{_EXIF[settings.exif]}",
+        "normalising": f"{order} {scale}, with mean {_numbers(settings.mean)} and std "
+        f"{_numbers(settings.std)}",
         "classes": f"{some(names, 8)}, from label {settings.first_label} on"
         if names
         else "no names; `export --classes FILE` gives them",

@@ -174,7 +174,7 @@ def _agreements(
         if settings and not any(map(is_archive, files)):
             both = [open_candidate(p, providers=[CPU], threads=request.threads) for p in paths]
             for file in tracked(files, "Checking"):
-                pixels = as_pixels(file, settings.photo_channels)
+                pixels = as_pixels(file, settings.loading.with_any_turn)
                 agreement.add_detections(*(candidate.detect(pixels) for candidate in both))
         else:
             runners = [open_model(p, [CPU], options=_session_options(request)) for p in paths]

@@ -50,8 +50,8 @@ def source_of(model: nn.Module, config: Any, request: Request) -> Source:
         raise only_for_detectors("sizes, thresholds and counts are", model)
     if request.class_names or config is not None:
         raise only_for_detectors("class names and a config are", model)
-    if request.input_mean or request.input_std:
-        raise only_for_detectors("the input's mean and std are", model)
+    if request.input_mean or request.input_std or request.exif or request.samples:
+        raise only_for_detectors("the options on photos are", model)
     return OtherModule(model, Origin(type(model).__name__))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 
 # What passes between stages, named and padded as in `DetectorGraph`:
 #   the graph's inputs, maps.N, objectness.N, anchor_deltas.N, proposals.boxes, proposals.groups,
@@ -25,7 +25,7 @@ class Recording:
 
 class Reference(Protocol):
     def __call__(self, photos: Sequence[Array], given: Stages) -> Recording:
-        """Runs the framework's own code on a batch of uint8 [H,W,C] photos.
+        """Runs the framework's own code on a batch of [H,W,C] photos.
 
         The next stage reads any proposals, logits, refined boxes or detections that are `given`.
         """

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_masks
 
+from roideploy._core.arrays import Array
 from roideploy._detector import rle
-from roideploy._detector.resize import Array
 from roideploy._detector.settings import Size
 from roideploy_export._io.coco import Record
 

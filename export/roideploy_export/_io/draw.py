@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy._detector.rle import covered_columns
 from roideploy_export._io.fonts import lettering, load_font
 

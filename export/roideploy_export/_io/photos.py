@@ -10,7 +10,9 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from roideploy._detector.resize import Array, resize_image
+from roideploy._core.arrays import Array
+from roideploy._detector.resize import resize_image
+from roideploy._detector.settings import Settings
 from roideploy._photos.pillow import FORMATS
 from roideploy_export._io.files import StrPath
 
@@ -104,3 +106,15 @@ def synthetic_photo(height: int, width: int, channels: int = 3) -> Array:
     ]
     pixels: Array = (128 + 40 * np.sum(layers, 0)).clip(0, 255).astype(np.uint8)
     return pixels.transpose(1, 2, 0)
+
+
+def synthetic_photo_for(settings: Settings, height: int, width: int) -> Array:
+    """In the model's own type. Deeper samples lie about its mean."""
+    pixels = synthetic_photo(height, width, settings.photo_channels)
+    if settings.samples == "uint8":
+        return pixels
+    mean, std = np.mean(settings.mean), np.mean(settings.std)
+    samples = (mean + (pixels / 64 - 2) * max(std, abs(mean) / 3)) * settings.white
+    if settings.samples == "uint16":
+        samples = samples.clip(0, settings.white).round()
+    return np.asarray(samples, settings.samples)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from roideploy._core.arrays import Array
 from roideploy._core.extras import require
-from roideploy._detector.resize import Array
 from roideploy_export._io.files import expect_file
 
 _TICK = Fraction(1, 60_000)  # of a second

@@ -54,6 +54,8 @@ class Request:
     class_names: Sequence[str] | None = None
     input_mean: Sequence[float] | None = None
     input_std: Sequence[float] | None = None
+    exif: str | None = None
+    samples: str | None = None
     limits: Limits = field(default_factory=Limits)
 
     def changes(self) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._torch.borrow import full_precision
 from roideploy_export._torch.flat import Flat, Output
 from roideploy_export._torch.layers.references import reference_deform_convs

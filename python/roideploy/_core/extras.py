@@ -8,6 +8,7 @@ from types import ModuleType
 _EXTRAS = {
     "av": "the 'video' extra",
     "cuda": "the 'tensorrt' or the 'tensorrt-rtx' extra",
+    "imagecodecs": "the 'codecs' extra",
     "matplotlib": "the 'bench' extra",
     "onnxruntime": "the 'cpu' or the 'gpu' extra",
     "onnxscript": "the 'torch' extra",

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from roideploy._core.arrays import Array
 from roideploy._core.extras import require
 from roideploy._detector.inputs import prepare
-from roideploy._detector.resize import Array
 from roideploy._detector.results import finish
 from roideploy._detector.settings import THRESHOLD_INPUT, Settings, Size
 from roideploy._photos import Photo, as_pixels
@@ -197,7 +197,7 @@ class Detector:
         limit = self._settings.max_batch or _MAX_BATCH
         waiting: dict[tuple[int, ...], list[_Prepared]] = {}
         for place, photo in enumerate(photos):
-            pixels = as_pixels(photo, self._settings.photo_channels)
+            pixels = as_pixels(photo, self._settings.loading)
             feeds, size = self._prepare(pixels), (pixels.shape[0], pixels.shape[1])
             shape = next(iter(feeds.values())).shape
             waiting.setdefault(shape, []).append(_Prepared(place, size, feeds))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from roideploy._detector.resize import RESIZES, Array
+from roideploy._core.arrays import Array
+from roideploy._detector.resize import RESIZES
 from roideploy._detector.results import photo_ratio
 from roideploy._detector.settings import PHOTO_INPUT, Settings
 
@@ -14,16 +15,16 @@ def normalisation(settings: Settings) -> tuple[np.float32, Array, Array]:
 
     Each framework normalises in its own range, and that decides the last bit.
     """
-    white = 1 if settings.framework == "torchvision" else 255
-    mean, std = ((white * np.array(v)).astype(np.float32) for v in (settings.mean, settings.std))
-    return np.float32(255 / white), mean, std
+    scale = 1 if settings.framework == "torchvision" else settings.white
+    mean, std = ((scale * np.array(v)).astype(np.float32) for v in (settings.mean, settings.std))
+    return np.float32(settings.white / scale), mean, std
 
 
-def _normalise(settings: Settings, planes: Array, target: Array) -> None:
+def _normalise(settings: Settings, planes: Sequence[Array], target: Array) -> None:
     """A plane at a time, which stays in the cache from one step to the next."""
     unit, means, stds = normalisation(settings)
-    values = np.empty(planes.shape[1:], np.float32)
-    planes = np.broadcast_to(planes, (len(means), *values.shape))
+    values = np.empty(planes[0].shape, np.float32)
+    planes = [*planes] * (len(means) // len(planes))  # one grey plane serves every channel
     for plane, mean, std, result in zip(planes, means, stds, target, strict=True):
         if unit != 1:
             plane = np.divide(plane, unit, out=values, dtype=np.float32)
@@ -39,7 +40,7 @@ def prepare(
     An end-to-end graph does that itself, and takes images of one size as they are.
     """
     if settings.end_to_end:
-        return {PHOTO_INPUT: np.stack(images)}
+        return {PHOTO_INPUT: np.stack(images).astype(settings.photo_dtype, copy=False)}
     resized = [settings.resized(*image.shape[:2]) for image in images]
     sizes = np.array([settings.bordered(size) for size in resized], np.int32)
     shape = (len(images), len(settings.mean), *settings.padded(np.max(resized, 0).tolist()))
@@ -47,12 +48,12 @@ def prepare(
     for target, image, (height, width), size in zip(batch, images, resized, sizes, strict=True):
         target[:, height:] = target[:, :, width:] = settings.pad_value
         if settings.border:
-            pixel = np.array(settings.border.pixel)[:, None, None]
+            pixel = list(np.array(settings.border.pixel)[:, None, None])
             _normalise(settings, pixel, target[:, height : size[0], : size[1]])
             _normalise(settings, pixel, target[:, :height, width : size[1]])
         planes = RESIZES[settings.resize](image, height, width)
-        is_reversed = settings.channel_order == "BGR"
-        _normalise(settings, planes[::-1] if is_reversed else planes, target[:, :height, :width])
+        ordered = [planes[index] for index in settings.channel_indices]
+        _normalise(settings, ordered, target[:, :height, :width])
     feeds = {"images": batch, "image_sizes": sizes}
     if settings.takes_photo_ratios:
         feeds["photo_ratios"] = np.stack([photo_ratio(settings, i.shape[:2]) for i in images])

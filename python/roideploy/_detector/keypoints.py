@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from roideploy._detector.resize import Array, as_matrix, cubic
+from roideploy._core.arrays import Array
+from roideploy._detector.resize import as_matrix, cubic
 
 
 def enlarge_heatmaps(maps: Array, box: Array) -> Array:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roideploy._core.arrays import Array
 from roideploy._detector import rle
-from roideploy._detector.resize import Array, linear
+from roideploy._detector.resize import linear
 from roideploy._detector.settings import Settings, Size
 
 FINENESS = 4  # an end-to-end graph resamples a mask to that many cells for each of the head's

@@ -1,13 +1,12 @@
 """Each framework's bilinear resize, to the pixel, without the framework."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-Array = NDArray[Any]
+from roideploy._core.arrays import Array
+
 Taps = tuple[Array, Array]  # the source indices and their weights, each [taps, new length]
 
 _BAND_VALUES = 200_000
@@ -106,9 +105,10 @@ def _resize_as_opencv(image: Array, height: int, width: int) -> Array:
     return resized
 
 
-# From uint8 [H,W,C], a height and a width to [C,height,width], by `Settings.resize`.
+# From [H,W,C], a height and a width to [C,height,width], by `Settings.resize`.
 RESIZES = {
     "pytorch": resize_image,
+    "rounded": lambda *arguments: np.rint(resize_image(*arguments)),  # as OpenCV's of 16 bits
     "pillow": _resize_as_pillow,
     "opencv": _resize_as_opencv,
     "none": lambda image, _height, _width: image.transpose(2, 0, 1),

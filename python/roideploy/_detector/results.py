@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from roideploy._core.arrays import Array
 from roideploy._detector import rotated
 from roideploy._detector.keypoints import find_keypoints, peak_probabilities
 from roideploy._detector.masks import dense_masks, run_length_masks
-from roideploy._detector.resize import Array
 from roideploy._detector.settings import Settings, Size
 
 

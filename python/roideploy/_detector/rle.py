@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 
 RLE = dict[str, Any]  # its "size" and its "counts"
 

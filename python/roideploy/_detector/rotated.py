@@ -5,7 +5,7 @@ A graph's angles are in radians, and turn clockwise in a picture whose y axis po
 
 import numpy as np
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 
 NEARLY_UPRIGHT = np.radians(1)  # detectron2 clips only such boxes
 CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]], np.float32)

@@ -5,8 +5,11 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-FORMAT_VERSION = 3
+from roideploy._photos.loading import WHITES, Loading
+
+FORMAT_VERSION = 4
 PHOTO_INPUT, THRESHOLD_INPUT = "image", "score_threshold"  # of an end-to-end graph
 _KEY, _NAMES_KEY = "roideploy.detector", "roideploy.class_names"
 
@@ -34,10 +37,12 @@ def _as_detectron2(height: int, width: int, min_size: int, max_size: int) -> Siz
 
 
 _SIZE_RULES = {"torchvision": _as_torchvision, "detectron2": _as_detectron2, "mmdet": _as_mmdet}
+_USUAL_LOADERS = {"torchvision": "any", "detectron2": "pillow", "mmdet": "opencv"}
 _CHOICES = {
     "framework": tuple(_SIZE_RULES),
-    "channel_order": ("RGB", "BGR", "grey"),  # the last is grey in each of several channels
-    "resize": ("pytorch", "pillow", "opencv", "none"),
+    # BGR reverses the first three channels. The last is grey in each of several.
+    "channel_order": ("RGB", "BGR", "grey"),
+    "resize": ("pytorch", "rounded", "pillow", "opencv", "none"),
     # Upright boxes, detectron2's rotated ones, and mmrotate's three.
     "box_convention": ("xyxy", "degrees", "le90", "le135", "oc"),
 }
@@ -46,6 +51,11 @@ _CHOICES = {
 def _rounded_up(size: Sequence[int], least: Sequence[int] | None, divisor: int) -> Size:
     height, width = map(max, size, least or size)
     return -(-height // divisor) * divisor, -(-width // divisor) * divisor
+
+
+def _loader_before_format_4(fields: Mapping[str, Any]) -> str:
+    loader = _USUAL_LOADERS.get(fields.get("framework", "torchvision"), "any")
+    return "raw" if loader == "any" and len(fields["mean"]) not in (1, 3) else loader
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,7 @@ class Settings:
     max_size: int
     fixed_size: Sequence[int] | None  # height and width, in place of those two
     size_divisible: int
-    mean: Sequence[float]  # of pixels from 0 to 1, in the graph's channel order
+    mean: Sequence[float]  # of samples divided by `white`, in the graph's channel order
     std: Sequence[float]
     class_names: Sequence[str] | None = None  # by label
     max_batch: int | None = None  # of an engine
@@ -78,11 +88,35 @@ class Settings:
     box_convention: str = "xyxy"
     # Formats 1 and 2 lack this.
     end_to_end: bool = False  # the graph itself prepares photos and finishes results by the above
+    # Format 4 adds these, which `Loading` explains.
+    loader: str = "any"
+    exif: str | None = "apply"
+    samples: str = "uint8"
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(choices)}")
+        Loading(loader=self.loader, exif=self.exif, samples=self.samples)  # which checks those
+
+    @property
+    def loading(self) -> Loading:
+        return Loading(self.photo_channels, self.loader, self.exif, self.samples)
+
+    @property
+    def white(self) -> int:
+        return WHITES[self.samples]
+
+    @property
+    def channel_indices(self) -> list[int]:
+        """For each channel of the graph's input, the photo's that it takes."""
+        first = [2, 1, 0] if self.channel_order == "BGR" else []
+        return [*first, *range(len(first), self.photo_channels)]
+
+    @property
+    def photo_dtype(self) -> str:
+        """Of an end-to-end graph's input. TensorRT has no uint16."""
+        return "uint8" if self.samples == "uint8" else "float32"
 
     @property
     def first_label(self) -> int:
@@ -148,6 +182,8 @@ class Settings:
             fields = json.loads(metadata[_KEY])
             if (version := fields.pop("format_version")) in range(1, FORMAT_VERSION + 1):
                 border = fields.pop("border", None)
+                if version < 4:
+                    fields["loader"] = _loader_before_format_4(fields)
                 names = json.loads(metadata.get(_NAMES_KEY, "null"))
                 return Settings(**fields, border=border and Border(**border), class_names=names)
         except (ValueError, TypeError, LookupError, AttributeError) as error:

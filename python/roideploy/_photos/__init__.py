@@ -84,7 +84,7 @@ def open_pages(
 def _from_array(array: Array, loading: Loading) -> Array:
     samples = array[..., None] if array.ndim == 2 else array
     if samples.ndim == 3 and samples.size:
-        is_colour = (samples.dtype, samples.shape[2]) == (np.uint8, 3)
+        is_colour = samples.dtype == np.uint8 and samples.shape[2] == 3
         if is_colour and loading.channels == 1 and loading.loader != "raw":
             return pillow.from_pillow(Image.fromarray(samples), loading)
         fits = samples.dtype.name == loading.samples or loading.samples == "float32"

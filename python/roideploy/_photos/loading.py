@@ -1,5 +1,6 @@
 """How a model's own pipeline turns a file into samples."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,11 @@ class Loading:
             if (value := getattr(self, name)) not in allowed:
                 names = ", ".join(filter(None, allowed))
                 raise ValueError(f"{name} is {value!r}, but must be one of {names}")
+
+    @property
+    def with_any_turn(self) -> "Loading":
+        """For photos that only serve as examples of real values."""
+        return dataclasses.replace(self, exif=self.exif or "apply")
 
     def turned(self, samples: Array, orientation: Any) -> Array:
         """`samples` are [H,W,C], as they are stored."""

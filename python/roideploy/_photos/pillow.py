@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from roideploy._core.arrays import Array
 from roideploy._core.extras import require
@@ -70,10 +70,12 @@ def _expect_plain_tiff(tags: Any, image: Image.Image, loading: Loading, file_siz
     if bands > len(image.getbands()) and image.mode != "RGB":
         raise ValueError(f"it has {bands} bands, and no colours: save it as RGB or as grey")
     if loading.loader == "opencv" and image.mode in ("RGBA", "LA", "PA", "LAB"):
-        raise ValueError(f"OpenCV changes the colours of a TIFF of mode {image.mode}: save it as RGB")
+        raise ValueError(
+            f"OpenCV changes the colours of a TIFF of mode {image.mode}: save it as RGB"
+        )
 
 
-def _read_page(file: IO[bytes], image: Image.Image, loading: Loading) -> Array:
+def _read_page(file: IO[bytes], image: ImageFile.ImageFile, loading: Loading) -> Array:
     file_size = _size_of(file)
     shape = (image.height, image.width, max(len(image.getbands()), loading.channels))
     expect_modest(shape, np.dtype(loading.samples).itemsize, file_size)

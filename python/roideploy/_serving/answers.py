@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roideploy._core.arrays import Array
 from roideploy._detector import Detections, Detector
-from roideploy._detector.resize import Array
-from roideploy._photos import decode_photo
+from roideploy._photos import Loading, as_pixels
 
 _MAX_WAITING_BYTES = 2**28  # of decoded photos, beyond which they run before more are decoded
 
@@ -32,7 +32,7 @@ def _without_base64(content: bytes) -> bytes:
         return content
 
 
-def _decode(request: Request, channels: int) -> Iterator[Array]:
+def _decode(request: Request, loading: Loading) -> Iterator[Array]:
     if not request.photos:
         raise BadRequestError("the request has no photo")
     for threshold in () if request.score_thresholds is None else request.score_thresholds:
@@ -41,7 +41,7 @@ def _decode(request: Request, channels: int) -> Iterator[Array]:
     for place, content in enumerate(request.photos):
         name = f"photo[{place}]" if len(request.photos) > 1 else "the photo"
         try:
-            yield decode_photo(_without_base64(content), channels, name)
+            yield as_pixels(_without_base64(content), loading, name)
         except ValueError as error:
             raise BadRequestError(error) from None
 
@@ -68,7 +68,7 @@ def _detect(detector: Detector, requests: Sequence[Request]) -> list[list[Detect
 
     for place, request in enumerate(requests):
         try:
-            for pixels in _decode(request, detector._settings.photo_channels):
+            for pixels in _decode(request, detector._settings.loading):
                 waiting.append((place, pixels))
                 if sum(photo.nbytes for _, photo in waiting) > _MAX_WAITING_BYTES:
                     run_waiting()

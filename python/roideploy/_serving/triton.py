@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as triton
 
+from roideploy._core.arrays import Array
 from roideploy._detector import Detector
-from roideploy._detector.resize import Array
 from roideploy._runtime.session import CPU, CUDA, Provider
 from roideploy._serving.answers import BadRequestError, Request, answer
 

@@ -4,19 +4,20 @@ import abc
 import contextlib
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from torch import nn
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
+from roideploy._detector.settings import Settings
 from roideploy_export._detectors.description import Description
-from roideploy_export._detectors.examples import BYTES, InputScaling
+from roideploy_export._detectors.examples import InputScaling
 from roideploy_export._detectors.reference import Recording, Stages
 from roideploy_export._torch.request import Limits, Origin, Request
 from roideploy_export._torch.weights import Checkpoint
 
-WHITE = 255.0  # in the frameworks that take bytes as they are
 USUAL_SIZES = (800, 1333)  # stand for the photos of a model that does not resize them
 
 # Each package in this folder, and the module that defines its framework's detectors. One that
@@ -47,6 +48,7 @@ class Adapter(abc.ABC):
         self.origin = Origin(type(model).__name__)
         self.overrides = self._find_overrides()
         self.pipeline = self._read_pipeline(config, request)
+        self.has_own_exif = request.exif is None
         self._given_names = request.class_names
         if (request.input_mean or request.input_std) and not self.takes_normalised_input:
             raise ValueError(
@@ -75,8 +77,15 @@ class Adapter(abc.ABC):
         """How a photo becomes the model's input, at the sizes that were asked for."""
 
     def input_scaling(self) -> InputScaling:
-        """What the framework's model takes in place of a photo's bytes."""
-        return BYTES
+        """What the framework's model takes in place of a photo's samples."""
+        return InputScaling.unscaled(self.pipeline.samples)
+
+    @abc.abstractmethod
+    def own_loader(self, settings: Settings) -> Callable[[Path], Array] | None:
+        """From a file to the network's input [1,C,H,W], by the framework's code alone.
+
+        It is None if the framework has no loader for the model's kind of file.
+        """
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         checkpoint.load(self.model)
@@ -101,6 +110,11 @@ class Adapter(abc.ABC):
     @abc.abstractmethod
     def patches() -> contextlib.AbstractContextManager[object]:
         """Replaces those of the framework's layers that do not export well, during a trace."""
+
+
+def stem_channels(backbone: nn.Module) -> int | None:
+    """Those that its first convolution takes."""
+    return next((m.in_channels for m in backbone.modules() if isinstance(m, nn.Conv2d)), None)
 
 
 def adapter_named(framework: str) -> type[Adapter]:

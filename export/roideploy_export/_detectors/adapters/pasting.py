@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._detectors.reference import Recording
 
 PasteRows = Callable[[slice], Tensor]

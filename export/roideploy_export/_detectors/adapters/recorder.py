@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._detectors.reference import Stages
 
 PerImage = Sequence[Tensor]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from roideploy._core.arrays import Array
 from roideploy._detector.inputs import prepare
-from roideploy._detector.resize import Array
 from roideploy_export._check.outputs import live_rows, padding_fault
 from roideploy_export._check.pairing import largest_gap, pair, unlike_partners
 from roideploy_export._check.progress import Progress, silent

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._check.candidates import Candidates
 from roideploy_export._check.overlap import is_rotated, sides
 from roideploy_export._detectors.description import BoxKind, Description

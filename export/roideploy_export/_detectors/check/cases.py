@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from roideploy._core.arrays import Array
 from roideploy._detector.inputs import prepare
-from roideploy._detector.resize import Array, resize_image
+from roideploy._detector.resize import resize_image
 from roideploy._detector.settings import Settings
-from roideploy_export._io.photos import synthetic_photo
+from roideploy_export._io.photos import synthetic_photo_for
 
 _STRIP = 12  # pixels across, once it is resized
 _MADE_UP_CASES = 4
@@ -30,14 +31,15 @@ def _reshaped(photo: Array, height: float, width: float) -> Array:
     rows, columns = max(round(height * scale), 1), max(round(width * scale), 1)
     top, left = (photo.shape[0] - rows) // 2, (photo.shape[1] - columns) // 2
     pixels = resize_image(photo[top : top + rows, left : left + columns], height, width)
-    return np.ascontiguousarray(pixels.round().astype(np.uint8).transpose(1, 2, 0))
+    pixels = pixels if photo.dtype.kind == "f" else pixels.round()
+    return np.ascontiguousarray(pixels.transpose(1, 2, 0), photo.dtype)
 
 
 def cases(settings: Settings, examples: Sequence[Array]) -> Iterator[Case]:
     """The examples, and the extremes of what the resizing can be given and can give."""
     short = min(settings.fixed_size or (settings.min_size, settings.max_size))
     long = max(settings.fixed_size or (min(settings.max_size, _MAX_ASPECT * short),))
-    synthetic = synthetic_photo(640, 640, settings.photo_channels)
+    synthetic = synthetic_photo_for(settings, 640, 640)
     source = max(examples, key=lambda photo: min(photo.shape[:2]), default=synthetic)
     # It comes first, since a framework may learn its scales from the first photo that it sees.
     yield Case("a large, wide picture", [_reshaped(source, 1.3 * short, 1.3 * long)])

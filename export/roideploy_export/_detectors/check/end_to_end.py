@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from roideploy._core.arrays import Array
 from roideploy._detector.inputs import normalisation, prepare
-from roideploy._detector.resize import Array
 from roideploy._detector.settings import PHOTO_INPUT, THRESHOLD_INPUT, Settings
 from roideploy_export._check.end_to_end import comparable
 from roideploy_export._check.outputs import compare_outputs, live_rows, padding_fault

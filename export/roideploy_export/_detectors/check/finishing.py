@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from roideploy._core.arrays import Array
 from roideploy._detector.keypoints import enlarge_heatmaps
 from roideploy._detector.masks import resampled_cells
-from roideploy._detector.resize import Array
 from roideploy._detector.results import boxes_in_photo, finish, photo_ratio
 from roideploy._detector.settings import Settings, Size
 from roideploy_export._check.tensors import Difference, difference, is_exact

@@ -64,8 +64,9 @@ class EndToEndPass(ir.passes.InPlacePass):
 
         builder = Builder(model.opset_imports[""], PREFIX)
         shape = ir.Shape(["batch", "photo_height", "photo_width", settings.photo_channels])
-        graph.inputs.append(ir.val(PHOTO_INPUT, ir.DataType.UINT8, shape))
-        prepared = prepare(settings, builder.read(graph.inputs[0], ir.DataType.UINT8))
+        dtype = ir.DataType.from_numpy(np.dtype(settings.photo_dtype))
+        graph.inputs.append(ir.val(PHOTO_INPUT, dtype, shape))
+        prepared = prepare(settings, builder.read(graph.inputs[0], dtype))
         for name, value in inputs.items():
             made = prepared.inputs[name].cast(value.dtype or FLOAT).named(PLAIN + name).value
             made.shape = value.shape

@@ -1,4 +1,4 @@
-"""From uint8 photos to a plain graph's inputs, as `roideploy._detector.inputs` makes them."""
+"""From photos to a plain graph's inputs, as `roideploy._detector.inputs` makes them."""
 
 from dataclasses import dataclass
 
@@ -38,7 +38,7 @@ def prepare(settings: Settings, photos: Tensor) -> Prepared:
     least_side = min(settings.fixed_size or (settings.min_size, settings.max_size))
     planes = resize(settings.resize, image, old, new, least_side)
     if settings.channel_order == "BGR":
-        planes = planes.gather(np.arange(settings.photo_channels)[::-1], 1)
+        planes = planes.gather(settings.channel_indices, 1)
     if border := settings.border:
         size = sizes.rounded_up(new, border.size, border.divisor)
         rows, columns = (arange(size.gather([n])) < new.gather([n]) for n in (0, 1))

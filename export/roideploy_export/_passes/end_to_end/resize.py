@@ -121,6 +121,8 @@ def resize(kind: str, image: Tensor, old: Tensor, new: Tensor, least_side: int) 
     """From float32 [B,H,W,C] to [B,C,*new]. A square photo would get sides of `least_side`."""
     if kind == "none":
         return image.transpose(0, 3, 1, 2)
+    if kind == "rounded":
+        return resize("pytorch", image, old, new, least_side).round()
     # A block reads a line more to either side, and no side shrinks more than the longer one could.
     longer = old.gather([0]).at_least(old.gather([1])).at_least(least_side)
     widest_window = (_BLOCK + 2) * longer // least_side + 3

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._graph.roles import LAYERS
 from roideploy_export._passes.half.values import float_inputs, is_float
 

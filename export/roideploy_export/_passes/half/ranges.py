@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
+from roideploy._core.arrays import Array
 from roideploy._core.extras import require
-from roideploy._detector.resize import Array
 from roideploy._runtime.runner import cast_feeds
 from roideploy_export._graph import stages
 from roideploy_export._graph.nodes import fed_inputs

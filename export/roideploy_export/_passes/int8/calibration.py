@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from roideploy._core.arrays import Array
 from roideploy._core.extras import require
 from roideploy._core.native import DOMAIN
-from roideploy._detector.resize import Array
 from roideploy._runtime.runner import cast_feeds, open_model
 from roideploy._runtime.session import CPU
 from roideploy_export._graph.model_file import save_model

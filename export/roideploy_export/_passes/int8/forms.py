@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._graph.roles import is_layer
 from roideploy_export._passes.int8.plan import last_layers
 from roideploy_export._passes.int8.rewrite import Rewrite

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._graph.nodes import remove_if_unused
 
 

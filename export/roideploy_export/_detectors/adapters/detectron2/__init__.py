@@ -5,14 +5,17 @@ from roideploy._core.extras import require
 require("detectron2")
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from detectron2.modeling import GeneralizedRCNN
 from torch import nn
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
+from roideploy._detector.settings import Settings
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.adapters.counts import checked_names, expect_class_count
 from roideploy_export._detectors.adapters.detectron2 import layers, zoo
@@ -20,7 +23,7 @@ from roideploy_export._detectors.adapters.detectron2.data_sets import registered
 from roideploy_export._detectors.adapters.detectron2.model import TESTING, describe
 from roideploy_export._detectors.adapters.detectron2.parts import overrides, predictors
 from roideploy_export._detectors.adapters.detectron2.pipeline import Pipeline, pipeline_of
-from roideploy_export._detectors.adapters.detectron2.reference import run_reference
+from roideploy_export._detectors.adapters.detectron2.reference import input_from_file, run_reference
 from roideploy_export._detectors.adapters.packaged import find_config
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.reference import Recording, Stages
@@ -60,6 +63,11 @@ class Detectron2(Adapter, framework="detectron2"):
 
     def _read_pipeline(self, config: Any, request: Request) -> Pipeline:
         return pipeline_of(self.model, config, request)
+
+    def own_loader(self, settings: Settings) -> Callable[[Path], Array] | None:
+        if settings.loader == "raw":
+            return None
+        return functools.partial(input_from_file, self.model, self.pipeline)
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         model, last = self.model, predictors(self.model)[-1]

@@ -15,7 +15,8 @@ from omegaconf import DictConfig, OmegaConf
 from PIL import Image
 
 from roideploy._detector.settings import Settings
-from roideploy_export._detectors.adapters import USUAL_SIZES, WHITE
+from roideploy._photos.loading import WHITES
+from roideploy_export._detectors.adapters import USUAL_SIZES, stem_channels
 from roideploy_export._detectors.adapters.detectron2.config import added_keys, read_config
 from roideploy_export._torch.request import Limits, Request
 
@@ -33,6 +34,8 @@ class Pipeline:
     fixed_size: tuple[int, int] | None
     format: str
     data_sets: Sequence[str]  # for training, and then for testing
+    exif: str = "apply"
+    samples: str = "uint8"
 
     def augmentation(self) -> Any:
         if self.fixed_size:
@@ -106,7 +109,7 @@ def _from_lazy(config: Any, model: Any, limits: Limits) -> Pipeline:
     return Pipeline(*_sizes(mapper.augmentations.augs), mapper.image_format, data_sets)
 
 
-def pipeline_of(model: Any, config: Any, request: Request) -> Pipeline:
+def _configured(model: Any, config: Any, request: Request) -> Pipeline:
     if isinstance(config, str | os.PathLike):
         config = read_config(config, request)
         if isinstance(config, CfgNode):  # the model was built elsewhere, and may have read the rest
@@ -122,17 +125,41 @@ def pipeline_of(model: Any, config: Any, request: Request) -> Pipeline:
     )
 
 
-def settings_of(model: Any, pipeline: Pipeline) -> Settings:
+def _channels(model: Any, image_format: str) -> int:
+    """Those that the network takes. One mean may stand for all of a format's."""
+    means = len(model.pixel_mean)
+    return means if means > 1 or stem_channels(model.backbone) == 1 else len(image_format)
+
+
+def _has_other_bands(model: Any, image_format: str) -> bool:
+    """Those who train on such images leave the format as it is, and read them in a mapper."""
+    return image_format != "L" and _channels(model, image_format) != len(image_format)
+
+
+def pipeline_of(model: Any, config: Any, request: Request) -> Pipeline:
+    pipeline = _configured(model, config, request)
     if pipeline.format not in _FORMATS:
         raise ValueError(
             f"the image format {pipeline.format} is not supported: "
             f"it must be one of {', '.join(_FORMATS)}"
         )
-    channels = max(len(pipeline.format), len(model.pixel_mean))
+    is_own_mapper = _has_other_bands(model, pipeline.format) or model.pixel_mean.max() > 255
+    samples = request.samples or ("float32" if is_own_mapper else "uint8")
+    if samples == "uint8" and pipeline.min_size and _channels(model, pipeline.format) > 4:
+        raise ValueError("detectron2 resizes more than four bands only as floats: give float32")
+    is_raw = is_own_mapper or samples != "uint8"
+    exif = request.exif or ("ignore" if is_raw else "apply")
+    return dataclasses.replace(pipeline, exif=exif, samples=samples)
+
+
+def settings_of(model: Any, pipeline: Pipeline) -> Settings:
+    channels, is_bytes = _channels(model, pipeline.format), pipeline.samples == "uint8"
+    has_other_bands = _has_other_bands(model, pipeline.format)
     mean, std = (
-        (values.double().flatten().expand(channels) / WHITE).tolist()
+        (values.double().flatten().expand(channels) / WHITES[pipeline.samples]).tolist()
         for values in (model.pixel_mean, model.pixel_std)
     )
+    resize = "pillow" if is_bytes else "pytorch"
     constraints = getattr(model.backbone, "padding_constraints", None) or {}
     divisor = constraints.get("size_divisibility", model.backbone.size_divisibility)
     square = int(constraints.get("square_size", 0))
@@ -150,7 +177,10 @@ def settings_of(model: Any, pipeline: Pipeline) -> Settings:
         mean=mean,
         std=std,
         framework="detectron2",
-        channel_order=_FORMATS[pipeline.format],
-        resize="pillow" if pipeline.min_size else "none",
+        channel_order="RGB" if has_other_bands else _FORMATS[pipeline.format],
+        resize=resize if pipeline.min_size else "none",
+        loader="pillow" if is_bytes and not has_other_bands else "raw",
+        exif=pipeline.exif,
+        samples=pipeline.samples,
         padded_size=(square, square) if square else None,
     )

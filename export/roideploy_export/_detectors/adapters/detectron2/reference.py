@@ -1,15 +1,17 @@
 """Runs detectron2's own inference, and records what passes between its stages."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from detectron2.data.detection_utils import read_image
 from detectron2.layers import mask_ops
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from detectron2.structures import Instances
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._detectors.adapters.detectron2.boxes import from_graph, to_graph
 from roideploy_export._detectors.adapters.detectron2.model import TESTING, used_maps
 from roideploy_export._detectors.adapters.detectron2.parts import predictors
@@ -86,8 +88,13 @@ def _hooks(model: Any, recorder: Recorder, pasting: Pasting) -> list[Hook]:
     ]
 
 
+def _as_loaded(pipeline: Pipeline, photo: Array) -> Array:
+    is_bgr = pipeline.format == "BGR" and photo.shape[2] == 3
+    dtype = np.uint8 if pipeline.samples == "uint8" else np.float32
+    return np.ascontiguousarray(photo[..., ::-1] if is_bgr else photo, dtype)
+
+
 def _input(pipeline: Pipeline, photo: Array) -> dict[str, Any]:
-    photo = np.ascontiguousarray(photo[..., ::-1] if pipeline.format == "BGR" else photo)
     resized = pipeline.augmentation().get_transform(photo).apply_image(photo)
     image = torch.as_tensor(resized.astype(np.float32).transpose(2, 0, 1))
     return {"image": image, "height": photo.shape[0], "width": photo.shape[1]}
@@ -101,6 +108,11 @@ def _results(instances: Any, pasting: Pasting) -> Results:
     }
 
 
+def input_from_file(model: Any, pipeline: Pipeline, path: Path) -> Array:
+    photo = read_image(str(path), pipeline.format)
+    return np.asarray(model.preprocess_image([_input(pipeline, photo)]).tensor.cpu())
+
+
 def run_reference(
     model: Any, pipeline: Pipeline, photos: Sequence[Array], given: Stages
 ) -> Recording:
@@ -110,7 +122,7 @@ def run_reference(
     def run(pasting: Pasting) -> Recording:
         recorder = Recorder(given, *limits)
         with reference_run(_hooks(model, recorder, pasting)):
-            results = model([_input(pipeline, photo) for photo in photos])
+            results = model([_input(pipeline, _as_loaded(pipeline, photo)) for photo in photos])
         arrays = [_results(found["instances"], pasting) for found in results]
         return Recording(recorder.stages, arrays)
 

@@ -4,13 +4,16 @@ from roideploy_export._detectors.adapters.openmmlab import import_framework
 
 import_framework("mmdet")
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from mmdet.models import TwoStageDetector
 from torch import nn
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
+from roideploy._detector.settings import Settings
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.adapters.counts import (
     checked_names,
@@ -22,7 +25,7 @@ from roideploy_export._detectors.adapters.mmdet.config import read_config
 from roideploy_export._detectors.adapters.mmdet.model import describe
 from roideploy_export._detectors.adapters.mmdet.parts import box_heads, overrides
 from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline, pipeline_of
-from roideploy_export._detectors.adapters.mmdet.reference import run_reference
+from roideploy_export._detectors.adapters.mmdet.reference import input_from_file, run_reference
 from roideploy_export._detectors.adapters.packaged import find_config
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.reference import Recording, Stages
@@ -60,7 +63,12 @@ class MMDetection(Adapter, framework="mmdet"):
         return overrides(self.model)
 
     def _read_pipeline(self, config: Any, request: Request) -> Pipeline:
-        return pipeline_of(self.model, config).within(request.limits)
+        return pipeline_of(self.model, config, request).within(request.limits)
+
+    def own_loader(self, _settings: Settings) -> Callable[[Path], Array] | None:
+        if self.pipeline.loader is None:
+            return None
+        return functools.partial(input_from_file, self.model, self.pipeline)
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         # EMAHook swaps the two sets as it saves them, so the average is the one in `state_dict`.

@@ -13,8 +13,10 @@ from mmdet.datasets.transforms import LoadImageFromNDArray, PackDetInputs, Pad, 
 from mmengine import Config, DefaultScope
 from mmengine.registry import DATASETS, TRANSFORMS
 
+from roideploy._core.arrays import Array
 from roideploy._detector.settings import Border, Settings
-from roideploy_export._detectors.adapters import USUAL_SIZES, WHITE
+from roideploy._photos.loading import WHITES, Loading
+from roideploy_export._detectors.adapters import USUAL_SIZES, stem_channels
 from roideploy_export._detectors.adapters.mmdet.config import read_config
 from roideploy_export._torch.request import Limits, Request
 
@@ -27,16 +29,27 @@ _STEPS = {
     "PackDetInputs": (PackDetInputs,),
 }
 _FOR_ANNOTATIONS = ("LoadAnnotations", "ConvertBoxType", "ConvertMask2BoxType")
-_CHANNELS = {"color": 3, "color_ignore_orientation": 3, "grayscale": 1}
+_CHANNELS = {"color": 3, "grayscale": 1}  # by color_type
+_LOADERS = {"cv2": "opencv", "turbojpeg": "opencv", "pillow": "mmcv_pillow"}  # by backend
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    channels: int
-    to_float32: bool
-    resize: Any  # the framework's own steps, or None
+    loading: Loading
+    is_bgr: bool  # whether the framework's loader reverses the first three channels
+    dtype: str  # of what that gives
+    loader: Any  # the framework's own steps, or None
+    resize: Any
     pad: Any
     class_names: Sequence[str] | None
+
+    @property
+    def channels(self) -> int:
+        return self.loading.channels
+
+    @property
+    def samples(self) -> str:
+        return self.loading.samples
 
     def within(self, limits: Limits) -> "Pipeline":
         if not limits.changes_size:
@@ -86,27 +99,58 @@ def _class_names(dataset: Any) -> Sequence[str] | None:
     return [names] if isinstance(names, str) else names
 
 
-def _read(config: Any) -> Pipeline:
+def _statistics(model: Any) -> tuple[Array, Array]:
+    preprocessor = model.data_preprocessor
+    if not preprocessor._enable_normalize:
+        return np.zeros(1), np.ones(1)
+    return np.ravel(preprocessor.mean.tolist()), np.ravel(preprocessor.std.tolist())
+
+
+def _loading(model: Any, loader: Any, request: Request) -> Loading:
+    backend, color_type = loader.imdecode_backend or "cv2", loader.color_type
+    colours = color_type.removesuffix("_ignore_orientation")
+    is_raw = backend == "tifffile" or colours == "unchanged"
+    if not is_raw and (colours not in _CHANNELS or backend not in _LOADERS):
+        raise ValueError(f"the test pipeline's {color_type=} with {backend} is not supported")
+    if not is_raw and request.samples in (None, "uint8"):
+        is_turned = colours == color_type and backend != "turbojpeg"
+        exif = request.exif or ("apply" if is_turned else "ignore")
+        return Loading(_CHANNELS[colours], _LOADERS[backend], exif)
+    # The resize depends on the type. A photo of another one is refused when it comes.
+    mean, _ = _statistics(model)
+    own = "float32" if loader.to_float32 else "uint16" if mean.max() > 255 else "uint8"
+    channels = len(mean) if len(mean) > 1 else stem_channels(model.backbone) or 3
+    return Loading(channels, "raw", request.exif or "ignore", request.samples or own)
+
+
+def _read(model: Any, config: Any, request: Request) -> Pipeline:
     dataset = _innermost((config.get("test_dataloader") or {}).get("dataset", {}))
     pipeline = dataset.get("pipeline") or config.get("test_pipeline")
     if not pipeline:
         raise ValueError("the configuration has no test_dataloader and no test_pipeline")
     with DefaultScope.overwrite_default_scope(config.get("default_scope") or "mmdet"):
         steps, class_names = _built_steps(pipeline), _class_names(dataset)
-    loader = steps.get("LoadImageFromFile") or steps.get("LoadImageFromNDArray")
-    if (colours := getattr(loader, "color_type", "color")) not in _CHANNELS:
-        raise ValueError(f"the test pipeline's color_type={colours!r} is not supported")
-    to_float32 = getattr(loader, "to_float32", False)
-    resize, pad = steps.get("Resize"), steps.get("Pad")
-    return Pipeline(_CHANNELS[colours], to_float32, resize, pad, class_names)
+    own = steps.get("LoadImageFromFile")
+    loader = own or steps.get("LoadImageFromNDArray") or mmcv.transforms.LoadImageFromFile()
+    loading, is_tifffile = _loading(model, loader, request), loader.imdecode_backend == "tifffile"
+    reads_such_files = loading.loader != "raw" or is_tifffile or loader.color_type == "unchanged"
+    return Pipeline(
+        loading,
+        is_bgr=loading.channels in (3, 4) and not is_tifffile,
+        dtype="float32" if loader.to_float32 else loading.samples,
+        loader=own if reads_such_files else None,
+        resize=steps.get("Resize"),
+        pad=steps.get("Pad"),
+        class_names=class_names,
+    )
 
 
-def pipeline_of(model: Any, config: Any) -> Pipeline:
+def pipeline_of(model: Any, config: Any, request: Request) -> Pipeline:
     config = getattr(model, "cfg", None) if config is None else config  # from init_detector
     if isinstance(config, str | os.PathLike):
         config = read_config(config, Request())
     if isinstance(config, Config | Mapping):
-        return _read(config)
+        return _read(model, config, request)
     raise ValueError(
         "a model of mmdetection does not hold how photos are resized, so it needs its "
         "configuration: give config=cfg, or --config FILE"
@@ -127,7 +171,9 @@ def _resizing(pipeline: Pipeline) -> dict[str, Any]:
             f"the test pipeline resizes with {step.interpolation}, and only bilinear is supported"
         )
     width, height = map(int, step.scale)
-    opencv = "pytorch" if pipeline.to_float32 else "opencv"  # the two agree on floats
+    if step.backend == "pillow" and pipeline.dtype != "uint8":
+        raise ValueError(f"the test pipeline resizes with Pillow, which takes no {pipeline.dtype}")
+    opencv = {"uint8": "opencv", "uint16": "rounded", "float32": "pytorch"}[pipeline.dtype]
     return {
         "min_size": min(height, width),
         "max_size": max(height, width),
@@ -143,7 +189,7 @@ def _border(pipeline: Pipeline, is_flipped: bool) -> Border | None:
         option = "pad_to_square" if step.pad_to_square else f"padding_mode={step.padding_mode!r}"
         raise ValueError(f"the test pipeline's Pad with {option} is not supported")
     # What mmcv and OpenCV make of the value depends on its type, so one pixel is padded to see.
-    empty = np.zeros((1, 1, pipeline.channels), np.float32 if pipeline.to_float32 else np.uint8)
+    empty = np.zeros((1, 1, pipeline.channels), pipeline.dtype)
     probe = Pad(size=(2, 1), pad_val=step.pad_val)({"img": empty})["img"]
     pixel = probe[0, 1].ravel().tolist()
     size = step.size and (int(step.size[1]), int(step.size[0]))
@@ -152,21 +198,21 @@ def _border(pipeline: Pipeline, is_flipped: bool) -> Border | None:
 
 def settings_of(model: Any, pipeline: Pipeline) -> Settings:
     preprocessor = model.data_preprocessor
-    statistics = (0, 1)
-    if preprocessor._enable_normalize:
-        statistics = preprocessor.mean.tolist(), preprocessor.std.tolist()
     mean, std = (
-        (np.broadcast_to(np.ravel(values), pipeline.channels) / WHITE).tolist()
-        for values in statistics
+        (np.broadcast_to(values, pipeline.channels) / WHITES[pipeline.samples]).tolist()
+        for values in _statistics(model)
     )
-    is_flipped = preprocessor._channel_conversion  # from the BGR in which photos are loaded
+    is_flipped = preprocessor._channel_conversion and pipeline.channels == 3
     return Settings(
         **_resizing(pipeline),
         size_divisible=int(preprocessor.pad_size_divisor),
         mean=mean,
         std=std,
         framework="mmdet",
-        channel_order="RGB" if is_flipped or pipeline.channels == 1 else "BGR",
+        channel_order="RGB" if is_flipped == pipeline.is_bgr else "BGR",
+        loader=pipeline.loading.loader,
+        exif=pipeline.loading.exif,
+        samples=pipeline.samples,
         border=_border(pipeline, is_flipped),
         pad_value=float(preprocessor.pad_value),
         mask_threshold=float(model.roi_head.test_cfg.get("mask_thr_binary", 0.5)),

@@ -1,7 +1,8 @@
 """Runs mmdetection's own inference, and records what passes between its stages."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._detectors.adapters.hooks import Arguments, Hook, installed, reference_run
 from roideploy_export._detectors.adapters.mmdet.coders import convention_of
 from roideploy_export._detectors.adapters.mmdet.model import (
@@ -124,14 +125,26 @@ def _hooks(
     ]
 
 
-def _packed(pipeline: Pipeline, photo: Array) -> dict[str, Any]:
-    pixels = np.ascontiguousarray(photo[..., 0] if pipeline.channels == 1 else photo[..., ::-1])
-    pixels = pixels.astype(np.float32) if pipeline.to_float32 else pixels
-    size = pixels.shape[:2]
-    sample = {"img": pixels, "ori_shape": size, "img_shape": size, "scale_factor": (1.0, 1.0)}
+def _packed(pipeline: Pipeline, loaded: Mapping[str, Any]) -> dict[str, Any]:
+    sample = {**loaded, "scale_factor": (1.0, 1.0)}
     for step in filter(None, (pipeline.resize, pipeline.pad, PackDetInputs())):
         sample = step(sample)
     return sample
+
+
+def _as_loaded(pipeline: Pipeline, photo: Array) -> dict[str, Any]:
+    if pipeline.is_bgr:
+        photo = np.dstack([photo[..., 2::-1], photo[..., 3:]])
+    pixels = np.ascontiguousarray(
+        photo[..., 0] if pipeline.channels == 1 else photo, pipeline.dtype
+    )
+    return {"img": pixels, "ori_shape": pixels.shape[:2], "img_shape": pixels.shape[:2]}
+
+
+def input_from_file(model: Any, pipeline: Pipeline, path: Path) -> Array:
+    sample = _packed(pipeline, pipeline.loader({"img_path": str(path)}))
+    batch = model.data_preprocessor({name: [value] for name, value in sample.items()})
+    return np.asarray(batch["inputs"].cpu())
 
 
 def _results(instances: Any, pasting: Pasting) -> Results:
@@ -147,7 +160,8 @@ def run_reference(
     limits = proposal_selection(model).max_output, detection_selection(model).max_output
 
     def run(pasting: Pasting) -> Recording:
-        recorder, samples = Recorder(given, *limits), [_packed(pipeline, photo) for photo in photos]
+        recorder = Recorder(given, *limits)
+        samples = [_packed(pipeline, _as_loaded(pipeline, photo)) for photo in photos]
         batch = {name: [sample[name] for sample in samples] for name in ("inputs", "data_samples")}
         sizes = [sample.img_shape for sample in batch["data_samples"]]
         with reference_run(_hooks(model, recorder, pasting, sizes)):

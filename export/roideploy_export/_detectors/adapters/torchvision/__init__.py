@@ -4,23 +4,29 @@ from roideploy._core.extras import require
 
 require("torchvision")
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
+from roideploy._detector.settings import Settings
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.adapters.torchvision import layers, zoo
 from roideploy_export._detectors.adapters.torchvision.model import (
     class_count,
     describe,
-    own_scaling,
+    scaling_of,
     with_background,
 )
 from roideploy_export._detectors.adapters.torchvision.overrides import overrides
-from roideploy_export._detectors.adapters.torchvision.reference import run_reference
+from roideploy_export._detectors.adapters.torchvision.reference import (
+    input_from_file,
+    run_reference,
+)
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.examples import InputScaling
 from roideploy_export._detectors.reference import Recording, Stages
@@ -49,17 +55,22 @@ class Torchvision(Adapter, framework="torchvision"):
     def _find_overrides(self) -> list[str]:
         return overrides(self.model)
 
-    def _read_pipeline(self, config: Any, request: Request) -> InputScaling | None:
+    def _read_pipeline(self, config: Any, request: Request) -> Request:
         if config is not None:
             raise ValueError(
                 "a detector of torchvision holds all its settings, and takes no config"
             )
-        if request.input_mean is None and request.input_std is None:
-            return None
-        return InputScaling(request.input_mean or (0.0,), request.input_std or (1.0,))
+        return request  # since a pickled model's settings are yet to be loaded
 
     def input_scaling(self) -> InputScaling:
-        return self.pipeline or own_scaling(self.model)
+        return scaling_of(self.model, self.pipeline)
+
+    def own_loader(self, settings: Settings) -> Callable[[Path], Array] | None:
+        if settings.loader == "raw":
+            return None
+        return functools.partial(
+            input_from_file, self.model, self.input_scaling(), settings.photo_channels
+        )
 
     def set_limits(self, limits: Limits) -> None:
         transform, rpn, heads = self.model.transform, self.model.rpn, self.model.roi_heads
@@ -86,7 +97,7 @@ class Torchvision(Adapter, framework="torchvision"):
         return self._published_names
 
     def describe(self) -> Description:
-        return describe(self.model, self.input_scaling(), self.class_names())
+        return describe(self.model, self.input_scaling(), self.pipeline.exif, self.class_names())
 
     def run_reference(self, photos: Sequence[Array], given: Stages) -> Recording:
         return run_reference(self.model, self.input_scaling(), photos, given)

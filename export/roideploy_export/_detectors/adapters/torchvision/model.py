@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from roideploy import ops
 from roideploy._detector.settings import Settings
 from roideploy.nn._pyramid import level_areas_of, pad_large, scales_of
 from roideploy_export._check.selection import Selection, Threshold
+from roideploy_export._detectors.adapters import stem_channels
 from roideploy_export._detectors.anchors import GridAnchors
 from roideploy_export._detectors.boxes import Coding, UprightBoxes
 from roideploy_export._detectors.description import (
@@ -21,9 +22,10 @@ from roideploy_export._detectors.description import (
     Description,
     ProposalNetwork,
 )
-from roideploy_export._detectors.examples import BYTES, InputScaling
+from roideploy_export._detectors.examples import InputScaling
 from roideploy_export._detectors.padded import of_label
 from roideploy_export._io.class_names import is_background
+from roideploy_export._torch.request import Request
 
 _MIN_DETECTION_SIDE = 1e-2  # a constant in RoIHeads.postprocess_detections
 _MAX_UNIT_MEAN = 16
@@ -59,10 +61,15 @@ def _numbers(values: Any) -> list[float]:
     return [float(value) for value in torch.as_tensor(values, dtype=torch.float64).flatten()]
 
 
-def own_scaling(model: Any) -> InputScaling:
-    """A mean such as 123.7 shows that the model takes pixels from 0 to 255, and not to 1."""
-    numbers = _numbers(model.transform.image_mean) + _numbers(model.transform.image_std)
-    return BYTES if max(numbers) > _MAX_UNIT_MEAN else InputScaling()
+def scaling_of(model: Any, request: Request) -> InputScaling:
+    """A mean such as 123.7 or 7400 shows that the model takes samples as they are, not up to 1."""
+    mean, std = _numbers(model.transform.image_mean), _numbers(model.transform.image_std)
+    if request.input_mean or request.input_std:
+        outside = request.input_mean or (0.0,), request.input_std or (1.0,)
+        return InputScaling(request.samples or "uint8", *outside)
+    samples = request.samples or ("float32" if max(mean) > 255 else "uint8")
+    is_unscaled = max(mean + std) > _MAX_UNIT_MEAN
+    return InputScaling.unscaled(samples) if is_unscaled else InputScaling(samples)
 
 
 def _whole(size: Any) -> Any:
@@ -73,15 +80,16 @@ def _whole(size: Any) -> Any:
 def _channels(model: Any, size: tuple[int, int]) -> int:
     """Those that the backbone takes, where a single mean stands for any number of them."""
     weight = next(model.parameters())
-    stems = [m.in_channels for m in model.backbone.modules() if isinstance(m, nn.Conv2d)][:1]
-    for channels in (*stems, 3, 1):
+    for channels in (stem_channels(model.backbone) or 3, 3, 1):
         with contextlib.suppress(RuntimeError), torch.no_grad():
             model.backbone(weight.new_zeros(1, channels, *size))
             return channels
     raise ValueError("cannot tell how many channels the backbone takes: give a mean for each")
 
 
-def _settings(model: Any, scaling: InputScaling, class_names: Sequence[str] | None) -> Settings:
+def _settings(
+    model: Any, scaling: InputScaling, exif: str | None, class_names: Sequence[str] | None
+) -> Settings:
     transform = model.transform
     mean, std = _numbers(transform.image_mean), _numbers(transform.image_std)
     fixed = transform.fixed_size
@@ -107,7 +115,10 @@ def _settings(model: Any, scaling: InputScaling, class_names: Sequence[str] | No
         np.broadcast_to(values, channels).tolist()
         for values in (np.multiply(mean, scaling.std) + scaling.mean, np.multiply(std, scaling.std))
     )
-    return dataclasses.replace(settings, mean=mean, std=std)
+    loader = "any" if channels in (1, 3) and scaling.samples == "uint8" else "raw"
+    return dataclasses.replace(
+        settings, mean=mean, std=std, loader=loader, exif=exif, samples=scaling.samples
+    )
 
 
 def named_maps(features: Tensor | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
@@ -156,9 +167,11 @@ def _proposal_network(rpn: Any) -> ProposalNetwork:
     )
 
 
-def describe(model: Any, scaling: InputScaling, class_names: Sequence[str] | None) -> Description:
+def describe(
+    model: Any, scaling: InputScaling, exif: str | None, class_names: Sequence[str] | None
+) -> Description:
     weight = next(model.parameters())
-    settings, heads = _settings(model, scaling, class_names), model.roi_heads
+    settings, heads = _settings(model, scaling, exif, class_names), model.roi_heads
     # torchvision's poolers learn their scales from the first maps, and that image's unpadded size.
     # A square one has the height of the check's first picture.
     size = settings.resized(1000, 1000)

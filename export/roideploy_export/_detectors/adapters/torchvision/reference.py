@@ -1,12 +1,15 @@
 """Runs the stock model, and records what passes between its stages."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torchvision.datasets.folder import pil_loader
 from torchvision.models.detection import transform
 
-from roideploy._detector.resize import Array
+from roideploy._core.arrays import Array
 from roideploy_export._detectors.adapters.hooks import Hook, reference_run
 from roideploy_export._detectors.adapters.pasting import Pasting, with_deferred_pasting
 from roideploy_export._detectors.adapters.recorder import Recorder
@@ -43,6 +46,13 @@ def _hooks(model: Any, recorder: Recorder, pasting: Pasting) -> list[Hook]:
         Hook(heads, "forward", masks),
         Hook(transform, "paste_masks_in_image", instead=pasting.by_box),
     ]
+
+
+def input_from_file(model: Any, scaling: InputScaling, channels: int, path: Path) -> Array:
+    image = pil_loader(path)
+    pixels = np.asarray(image) if channels == 3 else np.asarray(image.convert("L"))[..., None]
+    batch, _ = model.transform([torch.tensor(scaling.apply(pixels)).permute(2, 0, 1)])
+    return np.asarray(batch.tensors)
 
 
 def run_reference(
