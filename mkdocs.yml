@@ -38,6 +38,7 @@ nav:
       - api/export.md
       - operators.md
   - The project:
+      - CHANGELOG.md
       - performance.md
       - testing.md
       - architecture.md
