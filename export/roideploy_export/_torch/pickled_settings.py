@@ -83,8 +83,8 @@ def _restore_module(module: nn.Module, stored: PickledObject, path: str) -> Iter
     yield from _restore_values(vars(module), stored.attributes, path)
     own = {name: child for name, child in module._modules.items() if child is not None}
     theirs = {name: child for name, child in stored.items() if is_module(child)}
-    if name := min(own.keys() ^ theirs.keys(), default=None):
-        raise ValueError(f"{path}.{name} is only {'in the model' if name in own else 'there'}")
+    if odd := min(own.keys() ^ theirs.keys(), default=""):
+        raise ValueError(f"{path}.{odd} is only {'in the model' if odd in own else 'there'}")
     for name, child in own.items():
         yield from _restore_module(child, theirs[name], f"{path}.{name}")
 
