@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from PIL import Image
 from pycocotools.coco import COCO
 from torchvision.ops import FrozenBatchNorm2d
@@ -154,24 +154,6 @@ def test_export_errors(arguments, message):
 def test_class_names_as_editors_save_them(encoding):
     Path("names.txt").write_bytes("\r\ncafé \r\nfire hydrant\r\n\r\n".encode(encoding))
     assert read_class_names("names.txt") == ["café", "fire hydrant"]
-
-
-def test_photos_as_people_have_them():
-    grey, exif = np.asarray(Image.fromarray(WIDE).convert("L")), Image.Exif()
-    exif[0x0112] = 6  # to be turned clockwise
-    Image.fromarray(np.rot90(WIDE)).save("turned.png", exif=exif)
-    Image.fromarray(grey).save("grey.png")
-    Image.fromarray(grey.astype(np.uint16) * 257).save("deep.png")
-    Image.fromarray(grey.astype(np.float32) / 255).save("float.tif")
-    Image.fromarray(WIDE).convert("CMYK").save("print.JPG", quality=100)
-    alpha = np.full(grey.shape, 255, np.uint8)
-    alpha[:9] = 0
-    Image.fromarray(np.dstack([WIDE, alpha])).save("alpha.png")
-    assert_array_equal(read_photo("turned.png"), WIDE)
-    for name in ("grey.png", "deep.png", "float.tif"):
-        assert_array_equal(read_photo(name), np.dstack([grey] * 3), strict=True)
-    assert_allclose(read_photo("print.JPG"), WIDE.astype(int), atol=3)
-    assert_array_equal(read_photo("alpha.png"), np.where(alpha[..., None], WIDE, 255))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -9,12 +9,12 @@ import torchvision
 from PIL import Image
 from torch import nn
 from torchvision.models import detection, swin_transformer
-from torchvision.ops import MultiScaleRoIAlign, Permute
+from torchvision.ops import Permute
 
 import roideploy
 import roideploy_export
 from support import cli, detectors, shapes
-from support.detectors import WIDE, assert_same, stock_detections
+from support.detectors import WIDE, assert_same, on_one_map, stock_detections
 
 PHOTO = shapes.picture(3)[0]
 FAST = ("-o", "m.onnx", "--exporter", "torchscript")
@@ -113,19 +113,6 @@ def test_an_override_that_changes_nothing_may_be_allowed():
     assert_file_is(model)
 
 
-def on_one_map(backbone, **options):
-    backbone.out_channels = 16
-    model = detection.FasterRCNN(
-        backbone,
-        rpn_anchor_generator=detection.anchor_utils.AnchorGenerator(((48, 96),), ((0.5, 2.0),)),
-        box_roi_pool=MultiScaleRoIAlign(["0"], 3, 2),
-        box_head=detection.faster_rcnn.TwoMLPHead(16 * 9, 32),
-        box_predictor=detection.faster_rcnn.FastRCNNPredictor(32, 3),
-        **{"min_size": 192, "max_size": 320, "rpn_post_nms_top_n_test": 30} | options,
-    )
-    return model.eval()
-
-
 @pytest.mark.parametrize(
     ("block", "exporter"),
     [
@@ -197,9 +184,9 @@ def test_normalising_that_is_done_outside_the_model():
         export(model, input_mean=[0.5, 0.5])
 
 
-def test_a_model_of_deep_samples_is_refused():
-    with pytest.raises(ValueError, match="mean is 7400 where white is 255"):
-        export(shapes.trained(image_mean=[7400] * 3, image_std=[900] * 3))
+def test_a_mean_beyond_the_samples_is_refused():
+    with pytest.raises(ValueError, match="mean is 7400, which is beyond uint8"):
+        export(shapes.trained(image_mean=[7400] * 3, image_std=[900] * 3), samples="uint8")
 
 
 def test_a_wrong_example_is_named():

@@ -9,7 +9,7 @@ import torchvision
 from numpy.testing import assert_allclose
 from torch import nn
 from torchvision.models import detection
-from torchvision.ops import FrozenBatchNorm2d
+from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
 
 from support.seeding import seeding
 
@@ -96,6 +96,19 @@ def small(kind, thin=False, **options):
         backbone, box_predictor=detection.faster_rcnn.FastRCNNPredictor(1024, 5), **options
     )
     return seed_weights(model)
+
+
+def on_one_map(backbone, **options):
+    backbone.out_channels = 16
+    model = detection.FasterRCNN(
+        backbone,
+        rpn_anchor_generator=detection.anchor_utils.AnchorGenerator(((48, 96),), ((0.5, 2.0),)),
+        box_roi_pool=MultiScaleRoIAlign(["0"], 3, 2),
+        box_head=detection.faster_rcnn.TwoMLPHead(16 * 9, 32),
+        box_predictor=detection.faster_rcnn.FastRCNNPredictor(32, 3),
+        **{"min_size": 192, "max_size": 320, "rpn_post_nms_top_n_test": 30} | options,
+    )
+    return model.eval()
 
 
 def assert_same(found, expected, pixels=0.1, score=1e-3):

@@ -23,6 +23,7 @@ _LOADERS = {
     "mmcv_pillow": "read as Pillow reads them",
     "opencv": "read as OpenCV reads them",
     "raw": "as they are stored",
+    "opencv_raw": "as they are stored",
 }
 _EXIF = {
     "apply": "turned upright by EXIF",

@@ -51,7 +51,7 @@ def _open(photo: Encoded) -> IO[bytes]:
 
 def _pages(file: IO[bytes], loading: Loading) -> tuple[int, Iterator[Array]]:
     is_tiff = tiff.is_tiff(file)
-    if is_tiff and loading.loader == "raw":
+    if is_tiff and loading.is_raw:
         return tiff.read_pages(file, loading)
     try:
         return pillow.read_pages(file, loading)
@@ -85,7 +85,7 @@ def _from_array(array: Array, loading: Loading) -> Array:
     samples = array[..., None] if array.ndim == 2 else array
     if samples.ndim == 3 and samples.size:
         is_colour = samples.dtype == np.uint8 and samples.shape[2] == 3
-        if is_colour and loading.channels == 1 and loading.loader != "raw":
+        if is_colour and loading.channels == 1 and not loading.is_raw:
             return pillow.from_pillow(Image.fromarray(samples), loading)
         fits = samples.dtype.name == loading.samples or loading.samples == "float32"
         if fits and samples.shape[2] == loading.channels:

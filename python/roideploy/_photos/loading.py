@@ -9,8 +9,8 @@ import numpy as np
 from roideploy._core.arrays import Array
 
 # Whose conversion to colour or grey bytes is followed. "any" takes only the files on which the
-# usual ones agree, and "raw" converts nothing.
-LOADERS = ("any", "pillow", "mmcv_pillow", "opencv", "raw")
+# usual ones agree, and the raw ones convert nothing.
+LOADERS = ("any", "pillow", "mmcv_pillow", "opencv", "raw", "opencv_raw")
 EXIF_RULES = ("apply", "ignore")
 WHITES = {"uint8": 255, "uint16": 65535, "float32": 1}  # what a mean and a std count as 1
 
@@ -53,6 +53,10 @@ class Loading:
             if (value := getattr(self, name)) not in allowed:
                 names = ", ".join(filter(None, allowed))
                 raise ValueError(f"{name} is {value!r}, but must be one of {names}")
+
+    @property
+    def is_raw(self) -> bool:
+        return self.loader in ("raw", "opencv_raw")
 
     @property
     def with_any_turn(self) -> "Loading":

@@ -16,6 +16,7 @@ FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000
 _ALWAYS_BYTES = ("JPEG", "MPO", "WEBP", "BMP")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _PREVIEW_OR_MASK = 0b101  # of a TIFF's page
+_WHITE_IS_ZERO = 0
 _Tag = ExifTags.Base
 
 
@@ -49,9 +50,9 @@ def _converted(image: Image.Image, loading: Loading) -> Array:
 
 def from_pillow(image: Image.Image, loading: Loading) -> Array:
     image.load()  # which turns a TIFF, and removes its tag
-    if loading.loader != "raw":
+    if not loading.is_raw:
         samples = _converted(image, loading)
-    elif image.mode in ("P", "PA", "CMYK"):
+    elif image.mode in ("1", "P", "PA", "CMYK"):
         raise ValueError(f"its mode is {image.mode}, and the model takes samples as they are")
     else:
         samples = loading.as_stored(_rows(image))
@@ -63,8 +64,12 @@ def _expect_plain_tiff(tags: Any, image: Image.Image, loading: Loading, file_siz
     bands, bits = tags.get(_Tag.SamplesPerPixel, 1), max(tags.get(_Tag.BitsPerSample, (1,)))
     tile = (tags.get(_Tag.TileLength, 1), tags.get(_Tag.TileWidth, 1), bands)
     expect_modest(tile, -(-bits // 8), file_size)
+    if loading.loader == "pillow" and tags.get(_Tag.Orientation, 1) != 1:
+        raise ValueError("detectron2 turns such a TIFF twice with some Pillows: save it upright")
     if loading.loader in ("pillow", "mmcv_pillow"):
         return
+    if bits > 8 and tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        raise ValueError("its deep samples run from white to black: save it the other way round")
     if bands > 1 and bits > 8 and tags.get(_Tag.PlanarConfiguration) == 2:
         raise loading.other_samples(f"planes of {bits} bits")
     if bands > len(image.getbands()) and image.mode != "RGB":
@@ -83,7 +88,7 @@ def _read_page(file: IO[bytes], image: ImageFile.ImageFile, loading: Loading) ->
         _expect_plain_tiff(image.tag_v2, image, loading, file_size)
     if loading.loader == "opencv" and loading.channels == 1:
         image.draft("L", None)  # a JPEG's own grey, with no way round through RGB
-    if loading.loader == "raw" and image.format not in _ALWAYS_BYTES:
+    if loading.is_raw and image.format not in _ALWAYS_BYTES:
         if image.format != "PNG":
             raise ValueError("the model takes samples as they are, so give a TIFF or a PNG")
         # Pillow keeps only the high bytes of such colours.

@@ -44,7 +44,7 @@ def narrow_config(name, changes=None):
     return config
 
 
-def _as_arrays(instances):
+def as_arrays(instances):
     found = {
         "boxes": instances.pred_boxes.tensor,
         "labels": instances.pred_classes,
@@ -61,13 +61,13 @@ def predictor(model, config):
     if isinstance(config, CfgNode):
         stock = DefaultPredictor(config)
         stock.model = model
-        return lambda photo: _as_arrays(stock(np.ascontiguousarray(photo[..., ::-1]))["instances"])
+        return lambda photo: as_arrays(stock(np.ascontiguousarray(photo[..., ::-1]))["instances"])
     mapper = instantiate(config.dataloader.test.mapper)
 
     def predict(photo):
         with tempfile.NamedTemporaryFile(suffix=".bmp") as file, torch.no_grad():
             Image.fromarray(photo).save(file.name)
-            return _as_arrays(model([mapper({"file_name": file.name})])[0]["instances"])
+            return as_arrays(model([mapper({"file_name": file.name})])[0]["instances"])
 
     return predict
 

@@ -24,7 +24,7 @@ OwnLoader = Callable[[Path], Array]
 
 def _made_up_files(settings: Settings, folder: Path) -> Iterator[tuple[str, Path]]:
     pixels = synthetic_photo_for(settings, 96, 128)
-    if settings.loader == "raw":
+    if settings.loading.is_raw:
         import tifffile
 
         colours = "rgb" if pixels.shape[2] in (3, 4) else "minisblack"

@@ -120,7 +120,8 @@ def _loading(model: Any, loader: Any, request: Request) -> Loading:
     mean, _ = _statistics(model)
     own = "float32" if loader.to_float32 else "uint16" if mean.max() > 255 else "uint8"
     channels = len(mean) if len(mean) > 1 else stem_channels(model.backbone) or 3
-    return Loading(channels, "raw", request.exif or "ignore", request.samples or own)
+    name = "opencv_raw" if is_raw and backend == "cv2" else "raw"
+    return Loading(channels, name, request.exif or "ignore", request.samples or own)
 
 
 def _read(model: Any, config: Any, request: Request) -> Pipeline:
@@ -133,7 +134,7 @@ def _read(model: Any, config: Any, request: Request) -> Pipeline:
     own = steps.get("LoadImageFromFile")
     loader = own or steps.get("LoadImageFromNDArray") or mmcv.transforms.LoadImageFromFile()
     loading, is_tifffile = _loading(model, loader, request), loader.imdecode_backend == "tifffile"
-    reads_such_files = loading.loader != "raw" or is_tifffile or loader.color_type == "unchanged"
+    reads_such_files = not loading.is_raw or is_tifffile or loader.color_type == "unchanged"
     return Pipeline(
         loading,
         is_bgr=loading.channels in (3, 4) and not is_tifffile,
