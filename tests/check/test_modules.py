@@ -90,15 +90,16 @@ def test_the_best_boxes_of_many_that_tie(export, fp16):
     assert export(best, fp16=fp16).difference < (1e-2 if fp16 else 1e-5)
 
 
-def test_a_check_of_nothing_says_so(export):
-    with pytest.warns(UserWarning, match="compared nothing"):
-        report = export(lambda f, r: tv.roi_align(f, r[:0], 2))
-    assert (report.difference, report.checked) == (None, {"output output": "nothing to compare"})
+def test_a_check_of_nothing_is_refused(export, tmp_path):
+    with pytest.raises(ValueError, match=r"compared nothing: give an example.*--no-check"):
+        export(lambda f, r: tv.roi_align(f, r[:0], 2))
+    assert not list(tmp_path.iterdir())
 
 
-def test_an_axis_that_could_not_be_varied_is_named(export):
-    with pytest.warns(UserWarning, match="no other length on axis 3 of features"):
+def test_an_axis_that_could_not_be_varied_is_refused(export):
+    with pytest.raises(ValueError, match="no other length on axis 3 of features, so"):
         export(lambda f, r: f + torch.ones(20))
+    assert export(lambda f, r: f + torch.ones(20), dynamic={"features": [0, 2]}).checked
 
 
 def in_chunks(features, rois):

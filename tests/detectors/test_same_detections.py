@@ -13,7 +13,7 @@ import torchvision
 import roideploy
 import roideploy_export
 from roideploy_export._check.tensors import MismatchError
-from support import detectors
+from support import checking, detectors
 from support.detectors import PHOTOS, TALL, WIDE, assert_same, stock_detections
 from support.tensorrt import need_headers
 
@@ -67,8 +67,11 @@ def test_any_photo_and_batch(exported, kind, exporter, trim):
 )
 def test_no_detections(kind, options, trim, tmp_path):
     model = small(kind, **options)
-    with pytest.warns(UserWarning, match="finds nothing in the example"):
-        roideploy_export.export(model, None, tmp_path / "m.onnx", exporter="torchscript", trim=trim)
+    path = tmp_path / "m.onnx"
+    roideploy_export.export(model, None, path, exporter="torchscript", trim=trim, check=False)
+    # Every stage agrees, but no score can pass these thresholds.
+    with pytest.raises(ValueError, match="finds nothing in the check's made-up pictures, even"):
+        checking.check(model, path)
     (expected,) = stock_detections(model, WIDE)
     assert len(expected["boxes"]) == 0
     assert_same(roideploy.Detector(tmp_path / "m.onnx")(WIDE), expected)

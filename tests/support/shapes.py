@@ -18,3 +18,10 @@ def trained(**options):
     model = untrained(**options)
     model.load_state_dict(safetensors.torch.load_file(WEIGHTS))
     return model.eval()
+
+
+def rescale_between(first, second, factor):
+    """The features between two layers with a ReLU grow by that factor, and nothing else changes."""
+    for parameter in first.parameters():
+        parameter.data *= factor
+    second.weight.data /= factor

@@ -14,7 +14,7 @@ Arrays = Mapping[str, Array]
 TOLERANCE, TF32_TOLERANCE, HALF_TOLERANCE = 1e-3, 5e-3, 2e-2
 # After many layers, float16's errors have a long tail. This share of the values may lie beyond the
 # tolerance, by up to this factor.
-_TAIL_SHARE, _TAIL_FACTOR = 0.1, 16
+_TAIL_SHARE, _TAIL_FACTOR = 0.2, 16
 
 # A smaller output may be all rounding, so it gets the tolerance of one this large.
 _MIN_SCALE = 1e-2

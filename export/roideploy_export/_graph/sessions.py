@@ -15,6 +15,8 @@ from roideploy_export._graph.nodes import has_halves
 from roideploy_export._graph.rounding import round_halves
 from roideploy_export._io.files import StrPath
 
+Change = Callable[[ir.Model], None]
+
 
 def frugal_options() -> Any:
     """By default a session keeps all the memory that its largest run needed."""
@@ -29,7 +31,7 @@ def open_graph(model: ir.Model, options: Any) -> Runner:
         return open_model(path, [CPU], options=options)
 
 
-def open_as_declared(path: StrPath, *changes: Callable[[ir.Model], None]) -> Runner:
+def open_as_declared(path: StrPath, *changes: Change) -> Runner:
     """The file with those changes, and with each of its float16 values rounded."""
     model = load_model(path)
     is_half = has_halves(model)

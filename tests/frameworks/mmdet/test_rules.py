@@ -139,9 +139,10 @@ def test_the_check_takes_scores_that_saturate_for_ties(stock, tmp_path):
 
 def test_pictures_with_no_proposals_or_no_detections(tmp_path):
     config = narrow_config(
-        MASK_RCNN, {"model.test_cfg.rpn.min_bbox_size": 30, f"{RCNN}.score_thr": 1}
+        MASK_RCNN, {"model.test_cfg.rpn.min_bbox_size": 30, f"{RCNN}.score_thr": 0.9}
     )
     model, path = seeded(config), tmp_path / "model.onnx"
+    model.roi_head.bbox_head.fc_cls.bias.data[-1] += 100
     with pytest.warns(UserWarning, match="finds nothing"):
         export(model, None, path, config=config, exporter="torchscript", end_to_end=True)
     assert_same_on_photos(path, predictor(model, config), least=0)

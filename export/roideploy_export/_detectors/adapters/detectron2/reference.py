@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from detectron2.layers import mask_ops
+from detectron2 import layers
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from detectron2.structures import Instances
 
@@ -82,7 +82,9 @@ def _hooks(model: Any, recorder: Recorder, pasting: Pasting) -> list[Hook]:
         *(Hook(predictor, "forward", box_head) for predictor in predictors(model)),
         Hook(cascade, "_create_proposals_from_boxes", refined),
         Hook(heads, "forward_with_given_boxes", branches, before=detections),
-        Hook(mask_ops, "paste_masks_in_image", instead=pasting.by_box),
+        # Version 0.6 calls it by the first name, and later ones by the second.
+        Hook(layers, "paste_masks_in_image", instead=pasting.by_box),
+        Hook(layers.mask_ops, "paste_masks_in_image", instead=pasting.by_box),
     ]
 
 

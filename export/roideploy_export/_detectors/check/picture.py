@@ -1,0 +1,163 @@
+"""The comparisons that one picture goes through."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from roideploy._detector.inputs import prepare
+from roideploy._detector.resize import Array
+from roideploy_export._check.outputs import live_rows, padding_fault
+from roideploy_export._check.pairing import largest_gap, pair, unlike_partners
+from roideploy_export._check.tensors import TOLERANCE, Difference, difference
+from roideploy_export._detectors.check.end_to_end import EndToEndCheck
+from roideploy_export._detectors.check.finishing import compare_finishing
+from roideploy_export._detectors.check.probe import Probe
+from roideploy_export._detectors.check.stages import (
+    BOX_HEAD_VALUES,
+    StageComparer,
+    selected_rows,
+)
+from roideploy_export._detectors.description import Description
+from roideploy_export._detectors.graph import output_names
+from roideploy_export._detectors.reference import Recording, Reference, Results, Stages
+
+FINAL = "the final detections"
+_RESIZED = "the resized image"
+# In a cascade, the logits choose the class whose box is handed on.
+_CHOICES = ("proposals.", "logits.", "refined.", "detections.")
+
+
+def without_maps(stages: Stages) -> Stages:
+    """The backbone's are most of a run's memory, and only the first comparison needs them."""
+    return {name: values for name, values in stages.items() if not name.startswith("maps.")}
+
+
+class PictureCheck:
+    def __init__(
+        self, description: Description, reference: Reference, path: Path, tolerance: float
+    ) -> None:
+        self._description = description
+        self._reference = reference
+        self._probe = Probe(path)
+        self._stages = StageComparer(description, tolerance, self._probe.is_half)
+        self._tolerance = tolerance
+        self._output_names = output_names(description)
+        length = description.selection.max_output
+        self._ends = (
+            EndToEndCheck(self._probe, length, tolerance) if self._probe.is_end_to_end else None
+        )
+
+    def _rows(self, stages: Stages, image: int) -> dict[str, Array]:
+        """One image's detections, with their masks and heat maps."""
+        live = stages["detections.groups"][image] >= 0
+        branches = {b.output: stages[b.output][image][live] for b in self._description.branches}
+        return selected_rows(stages, "detections", image) | branches
+
+    def _output_faults(self, inputs: Stages, found: Stages) -> Iterator[Difference]:
+        """The outputs must be the detections that reached them, and then zeros."""
+        if fault := padding_fault({name: found[name] for name in self._output_names}):
+            yield Difference(FINAL, 1, math.inf, fault=f"are padded wrongly: the file {fault}")
+        for image, count in enumerate(found["count"]):
+            for name, wanted in selected_rows(inputs, "detections", image).items():
+                given = found[name][image, :count]
+                result = difference(f"output {name}", wanted, given, self._tolerance / 8)
+                if not result.ok:
+                    yield result
+
+    def completed(self, recorded: Stages) -> Stages:
+        """With zeros for each head that the framework skipped, as it had no box to work on."""
+        needed = {"logits.0", *(branch.output for branch in self._description.branches)}
+        if needed <= recorded.keys():
+            return recorded
+        found = self._probe.run_exposed(recorded)
+        names = [name for name in found if name in needed or name.startswith(BOX_HEAD_VALUES)]
+        return {name: np.zeros(found[name].shape, np.float32) for name in names} | dict(recorded)
+
+    def _by_stage(self, expected: Stages, given: Stages) -> Iterator[Difference]:
+        inputs = {**expected, **given}
+        found = self._probe.run_stages(inputs)
+        yield from self._stages.all_stages(expected, found, inputs)
+        yield from self._output_faults(inputs, found)
+
+    def _why_no_tie(self, photos: Sequence[Array], feeds: Stages) -> str | None:
+        """Follows the file's own run, with the framework computing for the boxes that it chose.
+
+        If their numbers agree throughout and the file selects by the rules, then the two runs have
+        parted only where rounding decides.
+        """
+        found = without_maps({**feeds, **self._probe.run_exposed(feeds)})
+        for name in ("proposals", "detections"):
+            for image in range(len(photos)):
+                if breach := self._stages.breach_by_file(name, found, found, image):
+                    return f"among its {name}, {breach}"
+        choices = {name: values for name, values in found.items() if name.startswith(_CHOICES)}
+        expected = without_maps(self.completed(self._reference(photos, choices).stages))
+        differences = [
+            *self._stages.dense_maps(expected, found),
+            *self._stages.box_heads(expected, found, found),
+            *self._stages.branches(expected, found, found),
+            *self._output_faults(found, found),
+        ]
+        return next((f"in a whole run, {d}" for d in differences if not d.ok), None)
+
+    def _whole(
+        self, photos: Sequence[Array], feeds: Stages, expected: Stages
+    ) -> Iterator[Difference]:
+        outputs, is_explained = self._probe.run(feeds), False
+        for image in range(len(photos)):
+            wanted, found = self._rows(expected, image), live_rows(outputs, image)
+            pairing = pair(wanted, found, self._tolerance)
+            lone, fault = pairing.lone, ""
+            # A mask follows its box, so it may be off where the box is off by a rounding.
+            if not is_explained and (
+                lone or unlike_partners(wanted, found, pairing, self._tolerance)
+            ):
+                if reason := self._why_no_tie(photos, feeds):
+                    fault = f"differ, and not for a tie: {reason}"
+                is_explained = True
+            largest = largest_gap("scores", wanted, found, pairing)
+            paired = pairing.rows.size
+            yield Difference(FINAL, paired + lone, largest, lone, paired, fault)
+
+    def _finishing(self, photo: Array, rows: Stages, results: Results) -> Iterator[Difference]:
+        # What happens outside the graph is float32, whatever the graph is.
+        size = photo.shape[0], photo.shape[1]
+        yield from compare_finishing(self._probe.settings, rows, results, size, TOLERANCE)
+        if self._ends:
+            yield from self._ends.compare_ends(photo, rows, results)
+
+    def _feeds(self, photos: Sequence[Array]) -> Stages:
+        return prepare(self._probe.settings, photos, np.dtype(np.float32))
+
+    def compare_stages(self, photos: Sequence[Array], expected: Stages) -> Iterator[Difference]:
+        for name, array in self._feeds(photos).items():
+            yield difference(_RESIZED, expected[name], array, TOLERANCE)
+        yield from self._by_stage(expected, {})
+
+    def compare_results(
+        self, photos: Sequence[Array], recording: Recording
+    ) -> Iterator[Difference]:
+        yield from self._whole(photos, self._feeds(photos), recording.stages)
+        for image, (photo, results) in enumerate(zip(photos, recording.results, strict=True)):
+            yield from self._finishing(photo, self._rows(recording.stages, image), results)
+
+    def compare_end_to_end(self, photo: Array, like: Stages) -> Iterator[Difference]:
+        if self._ends:
+            yield from self._ends.compare_whole(photo, self._rows(like, 0))
+
+    def compare_on_random_logits(
+        self, photo: Array, like: Stages, spread: float
+    ) -> Iterator[Difference]:
+        """So that the last stages have work, even if the model finds nothing in any picture."""
+        random = np.random.default_rng(0)
+        given = {
+            name: random.normal(0, spread, (1, *logits.shape[1:])).astype(np.float32)
+            for name, logits in like.items()
+            if name.startswith("logits.")
+        }
+        recording = self._reference([photo], given)
+        expected = self.completed(recording.stages)
+        yield from self._by_stage(expected, given)
+        yield from self._finishing(photo, self._rows(expected, 0), *recording.results)
