@@ -109,6 +109,10 @@ def in_chunks(features, rois):
     [
         (lambda f, r: f * 2 if f.shape[3] > 900 else f + 1, "dynamo", "branch on a size.*> 900"),
         (lambda f, r: r[:300] if r.shape[0] > 300 else r + 1, "dynamo", "branch on a size.*> 300"),
+        (lambda f, r: f * (int(f.shape[3] / 500) + 1), "dynamo", "became a Python number"),
+        (lambda f, r: torch.cat([p + 1 for p in f.split(512, 2)], 2), "dynamo", "size of a loop"),
+        (lambda f, r: torch.cat([p + 1 for p in torch.split(f, 512, 2)], 2), "dynamo", "a loop"),
+        (lambda f, r: r if torch.equal(f, 0 * f) else r + 1, "torchscript", "a branch"),
         (in_chunks, "torchscript", r"the size of a loop.*range\(0"),
         (lambda f, r: r / torch.tensor([f.shape[1]]), "torchscript", "values of a new tensor"),
     ],

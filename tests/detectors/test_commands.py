@@ -103,6 +103,14 @@ def test_the_kind_of_batch_norm_and_the_counts_come_from_the_checkpoint():
     assert model.roi_heads.keypoint_predictor.out_channels == 5
     with pytest.raises(ValueError, match="--norm-eps 0 if"):
         build_named(name, "frozen.pth", None)
+    Path("own.py").write_text(
+        "import torchvision\n"
+        f"model = torchvision.models.get_model({name!r}, weights_backbone=None, num_classes=3, "
+        "num_keypoints=5)"
+    )
+    assert "--norm-eps 0 if" in cli.fails(
+        "export", "own.py:model", *FAST, "--weights", "frozen.pth"
+    )
     with pytest.raises(ValueError, match="--norm-eps would do nothing"):
         build_named(name, "plain.pth", 0.0)
     norm = build_named(name, "frozen.pth", 0.0)[0].backbone.body.bn1
@@ -138,8 +146,13 @@ def test_weights_by_name_come_from_torchvisions_own_cache(monkeypatch):
             "dynamic axes and output names are fixed",
         ),
         ([f"torchvision:{MOBILE}", "minsize=64"], "has no such argument: write min_size"),
-        ([f"torchvision:{MOBILE}", "mask_head=None"], "nothing that is exported reads mask_head"),
+        ([f"torchvision:{MOBILE}", "mask_head=1"], "nothing that is exported reads mask_head"),
         ([f"torchvision:{MOBILE}", "min_size=big"], "min_size=big is not a number or a list"),
+        ([f"torchvision:{MOBILE}", "max_size=None"], "max_size=None is not a number"),
+        ([f"torchvision:{MOBILE}", "rpn_pre_nms_top_n_train=5"], "serves training alone"),
+        ([f"torchvision:{MOBILE}", "--min-size", "64", "min_size=9"], "would replace min_size"),
+        ([f"torchvision:{MOBILE}", "--input-std", "58,57,57"], "divide those of bytes by 255"),
+        ([f"torchvision:{MOBILE}", "--classes", "names.json"], "a class name on each line"),
         ([f"torchvision:{MOBILE}", "weights=DEFAULT"], "give the weights to --weights"),
         ([f"torchvision:{MOBILE}", "--weights", "DEFAULT", "--norm-eps", "0"], "in a file"),
     ],
@@ -147,6 +160,7 @@ def test_weights_by_name_come_from_torchvisions_own_cache(monkeypatch):
 def test_export_errors(arguments, message):
     torch.save({"a": torch.ones(1)}, "other.pth")
     Path("names.txt").write_text("a\nb")
+    Path("names.json").write_text('[\n"a", "b"\n]')
     assert message in cli.fails("export", *FAST, *arguments)
 
 

@@ -104,7 +104,9 @@ def test_an_average_of_the_parameters_alone(load):
     assert_close(load(content, "ema"), plain.state_dict() | content["ema"])
 
 
-@pytest.mark.parametrize("name", ["ema", "model_ema", "ema_state_dict", "EMACallback", "swa_model"])
+@pytest.mark.parametrize(
+    "name", ["ema", "model_ema", "ema_state_dict", "EMAWeights", "swa_model", "avg"]
+)
 def test_an_average_of_the_layers_that_were_not_frozen(name, load):
     plain, average = Net(), under("head.", Net().head)
     content = {"model": plain.state_dict(), name: average}
@@ -118,7 +120,7 @@ def test_an_average_whose_tensors_have_no_names(load):
     content = {"model": plain.state_dict(), "ema": {"shadow_params": [*Net().parameters()]}}
     with pytest.raises(ValueError, match="weights: model, ema"):
         load(content)
-    with pytest.raises(ValueError, match="does not fit the model: it lacks body"):
+    with pytest.raises(ValueError, match=r"tensors of ema.* have no names"):
         load(content, "ema")
     assert_close(load(content, "model"), plain.state_dict())
 
@@ -153,6 +155,27 @@ def test_a_trained_layer_is_not_dropped(pack, load):
     with pytest.raises(ValueError, match=r"no place for .*stem\.weight.*--allow-unused-weights"):
         load(content)
     assert_close(load(content, allow_unused=True), net.state_dict())
+
+
+@pytest.mark.parametrize("wrap", [lambda net: net, torch.compile])
+def test_a_pickled_module_brings_its_constants(wrap, load):
+    trained, model = Net(), Net()
+    for net, gain in ((trained, 3.0), (model, 1.0)):
+        net.head.register_buffer("gain", torch.full((2,), gain), persistent=False)
+        net.config = Config(rate=gain)
+        net.config.itself = net.config
+    load(wrap(trained), into=model)
+    assert (model.head.gain.tolist(), model.config.rate) == ([3, 3], 3)
+
+
+@pytest.mark.parametrize("function", [nn.functional.silu, torch.tanh])
+def test_a_pickled_module_with_another_function(function, load):
+    trained, model = Net(), Net()
+    trained.activation = model.activation = function
+    load(trained, into=model)
+    model.activation = torch.relu
+    with pytest.raises(ValueError, match=f"activation is {function.__name__} there, and relu"):
+        load(trained, into=model)
 
 
 def test_a_pickled_module_brings_its_settings(load):

@@ -137,6 +137,11 @@ def lazy():
     model.conv = torch.nn.LazyConv2d(2, 1)
     return example(model)
 
+def no_statistics():
+    norm = torch.nn.BatchNorm2d(2)
+    norm.weight.data = torch.tensor([0.5, 2])
+    return torch.nn.Sequential(norm), torch.ones(1, 2, 3, 3)
+
 def loaded():
     model = Head()
     model.load_state_dict(torch.load("w.pt"))
@@ -149,11 +154,13 @@ def assigned():
 """
 
 
-@pytest.mark.parametrize("name", ["seeded", "a_global", "half_loaded", "lazy"])
+@pytest.mark.parametrize("name", ["seeded", "a_global", "half_loaded", "lazy", "no_statistics"])
 def test_a_function_that_leaves_weights_random_is_refused(name, tmp_path):
     (tmp_path / "own.py").write_text(OWN_WEIGHTS)
     error = cli.fails("export", f"own.py:{name}", *FAST)
-    assert re.search(r"would be random.* conv\.weight.*--weights.*--random-weights", error)
+    assert re.search(
+        r"would be random.* (conv\.weight|0\.running_mean).*--weights.*--random-weights", error
+    )
     assert not (tmp_path / "out.onnx").exists()
 
 

@@ -103,6 +103,21 @@ def test_a_file_from_before_the_record():
 
 
 @pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ("[]", "is damaged"),
+        ('{"format_version": 1}', "it lacks"),
+        ('{"format_version": 2}', "upgrade"),
+    ],
+)
+def test_a_record_that_cannot_be_read(record, message, tmp_path):
+    model = onnx.load(DATA / "version-1/RoIAlign.onnx")
+    onnx.helper.set_model_props(model, {"roideploy.provenance": record})
+    onnx.save(model, tmp_path / "m.onnx")
+    assert message in cli.fails("info", tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(
     ("name", "message"),
     [("notes.onnx", "is not an ONNX model"), ("notes.engine", "is not a TensorRT engine")],
 )

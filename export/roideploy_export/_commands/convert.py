@@ -18,7 +18,8 @@ from roideploy_export._check.synthetic_inputs import synthetic_inputs
 from roideploy_export._check.tensors import tolerance_for
 from roideploy_export._graph.model_file import data_files, load_model, save_model
 from roideploy_export._graph.nodes import has_halves
-from roideploy_export._io.files import expect_distinct, staged
+from roideploy_export._io.files import expect_distinct_model, staged
+from roideploy_export._io.provenance import note_later_step
 from roideploy_export._passes.convert import PORTABLE, Change, ConvertPass
 from roideploy_export._passes.portable import PortablePass
 
@@ -75,8 +76,7 @@ def convert(
     """Returns how many nodes and pyramids were replaced."""
     model = load_model(source)
     data = data_files(model)
-    for written in (output, f"{output}.data"):
-        expect_distinct(written, source, *examples, *data)
+    expect_distinct_model(output, source, *examples, *data)
     _expect_readable(model, examples)
     conversion, lowering = ConvertPass(), PortablePass()
     modified = conversion(model).modified
@@ -89,6 +89,8 @@ def convert(
             raise
     lowered = [Change(name, op, PORTABLE) for name, op in lowering.lowered]
     listener.converted([*changes, *lowered])
+    if modified:
+        note_later_step(model.metadata_props, "convert --portable" if portable else "convert")
     with staged(output) as draft:
         if modified or data:
             save_model(model, draft, external=bool(data))

@@ -14,10 +14,10 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
+from roideploy_export._check.progress import Progress, silent
 from roideploy_export._check.tensors import advising_on_half, tolerance_for
 from roideploy_export._commands.export_provenance import provenance_of
 from roideploy_export._commands.export_tracing import (
-    Progress,
     Traced,
     expect_no_fixed_branch,
     traced_detector,
@@ -150,9 +150,8 @@ def export_source(
     args: Any,
     path: files.StrPath,
     options: Options,
-    progress: Progress | None = None,
+    progress: Progress = silent,
 ) -> Report:
-    progress = progress or (lambda _step: None)
     options = replace(options, exporter=usable_exporter(options.exporter, source.model))
     if options.check:
         require("onnxruntime")
@@ -301,4 +300,4 @@ def export(
         allow_fixed_branches=allow_fixed_branches,
     )
     source = source_of(named_inside(model, dynamic or ()), config, request)
-    return export_source(source, args, path, options, progress)
+    return export_source(source, args, path, options, progress or silent)

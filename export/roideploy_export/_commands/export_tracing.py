@@ -12,6 +12,7 @@ from torch import nn
 
 from roideploy._detector.inputs import prepare
 from roideploy_export._check.modules import check_module
+from roideploy_export._check.progress import Progress
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import Arrays
 from roideploy_export._check.variations import variations
@@ -25,8 +26,6 @@ from roideploy_export._graph.sessions import open_as_declared
 from roideploy_export._torch.flat import Dynamic, Flat, Traceable
 from roideploy_export._torch.runner import ModuleRunner
 from roideploy_export._torch.trace import EXPORTERS, Trace, has_torchscript, trace
-
-Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)

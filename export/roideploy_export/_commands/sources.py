@@ -50,6 +50,8 @@ def source_of(model: nn.Module, config: Any, request: Request) -> Source:
         raise only_for_detectors("sizes, thresholds and counts are", model)
     if request.class_names or config is not None:
         raise only_for_detectors("class names and a config are", model)
+    if request.norm_eps is not None:
+        raise only_for_detectors("--norm-eps is", model)
     if request.input_mean or request.input_std:
         raise only_for_detectors("the input's mean and std are", model)
     return OtherModule(model, Origin(type(model).__name__))
@@ -62,7 +64,7 @@ def _from_function(spec: str, request: Request, config: str | None) -> tuple[Sou
         with RandomNumbers() as drawn:
             model, inputs = build_model(spec)
         source = source_of(unwrap(model), config, request)
-        if random := drawn.parameters_of(source.model):
+        if random := drawn.untrained_in(source.model):
             source.origin = request.origin(
                 name, None, f", as {spec} loads none for {some(random, 1)}"
             )
@@ -98,8 +100,9 @@ def _expect_each_option_to_count(spec: str, request: Request, config: str | None
         raise ValueError("--weights-key chooses among the weights in a file: give --weights FILE")
     if request.weights is not None and request.random_weights:
         raise ValueError("give --weights or --random-weights, but not both")
-    if request.norm_eps is not None and framework != "torchvision":
-        raise ValueError("--norm-eps is only for torchvision:NAME")
+    if request.norm_eps is not None and not os.path.exists(request.weights or ""):
+        raise ValueError("--norm-eps is for the weights in a file: give --weights FILE")
+    request.expect_no_setting_twice()
     if request.settings and framework not in FRAMEWORKS:
         raise ValueError(f"{spec} has no configuration that {request.settings[0]} could change")
     if request.config_functions and framework != "detectron2" and not config:

@@ -14,6 +14,7 @@ from roideploy._detector.resize import Array
 from roideploy._photos import as_pixels
 from roideploy_export._io.photos import photos_at
 
+_MAX_UNIT_STATISTIC = 16
 _SLACK = 0.01  # of the range, by which a resize with a cubic kernel may overshoot it
 
 
@@ -27,6 +28,11 @@ class InputScaling:
     def __post_init__(self) -> None:
         if not np.isfinite([*self.mean, *self.std]).all() or min(self.std) <= 0:
             raise ValueError("the input's mean and std must be finite, and the std above 0")
+        if max(*self.mean, *self.std) > _MAX_UNIT_STATISTIC:
+            raise ValueError(
+                "the input's mean and std are of pixels from 0 to 1: divide those of bytes by 255. "
+                "For a model that takes pixels from 0 to 255, the std is 1/255"
+            )
 
     def apply(self, photo: Array) -> Array:
         """From uint8 to float32, both [H,W,C]."""

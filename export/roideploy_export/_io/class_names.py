@@ -20,6 +20,7 @@ def read_class_names(path: StrPath) -> list[str]:
         line = content[: error.start].count(b"\n") + 1
         raise ValueError(f"line {line} of {path} is not UTF-8: save the file as UTF-8") from None
     names = [name for line in re.split("[\r\n]", text) if (name := line.strip())]
-    if not names or "\0" in text:
+    is_json = text.lstrip().startswith(("[", "{")) and text.rstrip().endswith(("]", "}"))
+    if not names or "\0" in text or (is_json and '"' in text):
         raise ValueError(f"{path} must be UTF-8 text with a class name on each line")
     return names

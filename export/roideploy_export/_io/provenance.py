@@ -10,6 +10,7 @@ import onnx
 from roideploy._runtime.tensorrt.metadata import PROVENANCE_KEY
 
 FORMAT_VERSION = 1
+_KEYS = {"versions", "source", "changes", "weights", "exporter", "options", "check"}
 
 
 def append_provenance(path: Path, facts: Mapping[str, Any]) -> None:
@@ -24,9 +25,18 @@ def read_provenance(metadata: Mapping[str, str]) -> dict[str, Any] | None:
     if PROVENANCE_KEY not in metadata:
         return None
     try:
-        return dict(json.loads(metadata[PROVENANCE_KEY]))
-    except (ValueError, TypeError) as error:
+        facts = dict(json.loads(metadata[PROVENANCE_KEY]))
+        is_later = facts["format_version"] > FORMAT_VERSION
+        if not is_later and (missing := _KEYS - facts.keys()):
+            raise ValueError(f"it lacks {min(missing)}")
+    except (ValueError, TypeError, KeyError) as error:
         raise ValueError(f"the model's {PROVENANCE_KEY} metadata is damaged: {error}") from None
+    if is_later:
+        raise ValueError(
+            f"the model's record has format version {facts['format_version']}, "
+            f"but this roideploy reads up to {FORMAT_VERSION}; upgrade it"
+        )
+    return facts
 
 
 def note_later_step(metadata: dict[str, str], step: str) -> None:

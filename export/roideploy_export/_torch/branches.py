@@ -26,6 +26,7 @@ _TRUSTED = tuple(
 _BRANCH = "a branch on a size or a value"
 _NUMBER = "a size or a value that became a Python number"
 _LOOP = "the size of a loop"
+_ON_THE_WAY_TO_SPLIT = ("split", "handle_torch_function", "__torch_function__")
 # How the TorchScript tracer's warnings start, and what each means.
 _WARNINGS = {
     "Converting a tensor to a Python boolean": _BRANCH,
@@ -121,7 +122,24 @@ def noting_torchscript_branches() -> Iterator[list[FixedLine]]:
             notes.add(_LOOP, frame.f_code.co_filename, frame.f_lineno)
         return int(torch._C.TensorBase.__index__(tensor))
 
-    with warnings.catch_warnings(), mock.patch.object(Tensor, "__index__", index):
+    def comparing(compare: Callable[..., bool]) -> Callable[..., bool]:
+        """Nor does it say anything of these, which return a Python boolean."""
+
+        def noted(*arguments: Any, **options: Any) -> bool:
+            if torch.jit.is_tracing():
+                frame = sys._getframe(1)
+                notes.add(_BRANCH, frame.f_code.co_filename, frame.f_lineno)
+            return compare(*arguments, **options)
+
+        return noted
+
+    with (
+        warnings.catch_warnings(),
+        mock.patch.object(Tensor, "__index__", index),
+        mock.patch.multiple(
+            torch, equal=comparing(torch.equal), allclose=comparing(torch.allclose)
+        ),
+    ):
         warnings.simplefilter("always", torch.jit.TracerWarning)
         warnings.showwarning = show  # type: ignore[assignment]
         yield notes.lines
@@ -138,6 +156,8 @@ def _is_known(value: Any) -> bool:
     """Whether it is the same for all sizes."""
     if isinstance(value, torch.SymBool):
         return statically_known_true(value) or statically_known_true(torch.sym_not(value))
+    if isinstance(value, torch.SymFloat):
+        return bool(value.node.expr.is_number)
     return is_concrete_int(value)
 
 
@@ -160,8 +180,24 @@ def noting_dynamo_branches() -> Iterator[list[FixedLine]]:
         (torch.SymInt, "__bool__", _BRANCH),
         (torch.SymInt, "__int__", _NUMBER),
         (torch.SymInt, "__index__", _NUMBER),
+        (torch.SymFloat, "__bool__", _BRANCH),
+        (torch.SymFloat, "__int__", _NUMBER),
+        (torch.SymFloat, "__float__", _NUMBER),
     ]
+
+    stock_split = Tensor.split
+
+    def split(tensor: Tensor, split_size: Any, dim: int = 0) -> Any:
+        """The number of pieces is fixed, and it is PyTorch's own code that decides it."""
+        if type(split_size) is int and not _is_known(tensor.shape[dim]):
+            frame = sys._getframe(1)
+            while frame.f_back and frame.f_code.co_name in _ON_THE_WAY_TO_SPLIT:
+                frame = frame.f_back
+            notes.add(_LOOP, frame.f_code.co_filename, frame.f_lineno)
+        return stock_split(tensor, split_size, dim)
+
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(Tensor, "split", split))
         for owner, name, what in conversions:
             stack.enter_context(mock.patch.object(owner, name, noting(getattr(owner, name), what)))
         yield notes.lines

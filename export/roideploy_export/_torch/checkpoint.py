@@ -30,8 +30,15 @@ class PickledObject(dict[Any, Any]):
 
     attributes: Mapping[str, Any] = types.MappingProxyType({})
 
-    def __init__(self, *_: Any, **__: Any) -> None:
+    arguments: tuple[Any, ...] = ()
+
+    def __init__(self, *arguments: Any, **_: Any) -> None:
         super().__init__()
+        self.arguments = arguments
+        if type(self).__name__ == "OptimizedModule":  # from torch.compile, which has no state
+            self.__setstate__({"_modules": {"_orig_mod": arguments[0]}})
+        elif len(arguments) == 1 and type(arguments[0]) is dict:  # such as mmengine's ConfigDict
+            self.update(arguments[0])
 
     def __call__(self, *_: Any, **__: Any) -> "PickledObject":
         return PickledObject()

@@ -1,8 +1,9 @@
 """Gives a model the settings of the module that `torch.save(model)` pickled with its weights.
 
-These are all the numbers, texts and lists in its layers, such as sizes, thresholds and epsilons.
+These are the numbers, texts, lists and constant tensors in its layers, such as sizes and anchors.
 """
 
+import inspect
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -46,20 +47,35 @@ def _are_equal(first: Any, second: Any) -> bool:
     return not isinstance(first, Tensor) and not isinstance(second, Tensor) and first == second
 
 
+def _function_named_by(stored: Any) -> str | None:
+    """One of PyTorch's compiled functions is pickled as a call of `getattr`."""
+    if isinstance(stored, type):
+        return stored.__name__.rpartition(".")[2]
+    is_attribute = isinstance(stored, PickledObject) and type(stored).__name__ == "getattr"
+    return str(stored.arguments[-1]) if is_attribute and stored.arguments else None
+
+
 def _restore_values(
-    own: MutableMapping[Any, Any], stored: Mapping[Any, Any], path: str
+    own: MutableMapping[Any, Any], stored: Mapping[Any, Any], path: str, seen: set[int]
 ) -> Iterator[str]:
+    if id(own) in seen:  # such as a sampler that refers to itself
+        return
+    seen.add(id(own))
     for name in [name for name in stored if name in own and name not in _PYTORCHS_OWN]:
         mine, theirs, place = own[name], stored[name], f"{path}.{name}"
         if _is_data(theirs):
             if _is_data(mine) and not _are_equal(mine, value := _without_arrays(theirs)):
                 own[name] = value
                 yield place
+        elif function := _function_named_by(theirs):
+            is_comparable = mine is None or inspect.isroutine(mine) or inspect.isclass(mine)
+            if is_comparable and function != (own_name := getattr(mine, "__name__", None)):
+                raise ValueError(f"{place} is {function} there, and {own_name} in the model")
         elif isinstance(mine, MutableMapping) and isinstance(theirs, Mapping):
-            yield from _restore_values(mine, theirs, place)
+            yield from _restore_values(mine, theirs, place, seen)
         elif _is_helper(mine) and isinstance(theirs, PickledObject) and theirs.attributes:
             _expect_same_class(mine, theirs, place)
-            yield from _restore_values(vars(mine), theirs.attributes, place)
+            yield from _restore_values(vars(mine), theirs.attributes, place, seen)
 
 
 def _expect_same_class(own: object, stored: PickledObject, path: str) -> None:
@@ -80,7 +96,9 @@ def _restore_module(module: nn.Module, stored: PickledObject, path: str) -> Iter
     for name in stored.attributes.keys() - vars(module).keys() - _PYTORCHS_OWN:
         if name[:1] != "_" and callable(getattr(type(module), name, None)):
             raise ValueError(f"{path}.{name} is replaced there, and not in the model")
-    yield from _restore_values(vars(module), stored.attributes, path)
+    yield from _restore_values(vars(module), stored.attributes, path, set())
+    constants = {name: stored[name] for name in module._non_persistent_buffers_set & stored.keys()}
+    yield from _restore_values(module._buffers, constants, path, set())
     own = {name: child for name, child in module._modules.items() if child is not None}
     theirs = {name: child for name, child in stored.items() if is_module(child)}
     if odd := min(own.keys() ^ theirs.keys(), default=""):

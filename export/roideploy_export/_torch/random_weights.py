@@ -18,6 +18,13 @@ def _storages(values: Any) -> Iterator[torch.UntypedStorage]:
             yield value.untyped_storage()
 
 
+def _lacks_statistics(norm: nn.BatchNorm2d) -> bool:
+    if norm.running_mean is None or norm.running_var is None or not norm.affine:
+        return False
+    is_new = not norm.running_mean.any() and bool((norm.running_var == 1).all())
+    return is_new and len(norm.weight.unique()) > 1
+
+
 class RandomNumbers(TorchDispatchMode):
     """While it is entered, it follows the numbers from PyTorch's generators through each operator.
 
@@ -42,11 +49,19 @@ class RandomNumbers(TorchDispatchMode):
             self._random.difference_update(_storages(result))
         return result
 
-    def parameters_of(self, model: nn.Module) -> list[str]:
-        """The names of those that hold such numbers, or will once a lazy layer has run."""
-        return [
+    def untrained_in(self, model: nn.Module) -> list[str]:
+        """Its parameters that hold such numbers, or will once a lazy layer has run.
+
+        Also the statistics of a batch norm that lacks them although its scales were trained.
+        """
+        random = [
             name
             for name, parameter in model.named_parameters()
             if nn.parameter.is_lazy(parameter)
             or any(storage in self._random for storage in _storages(parameter))
+        ]
+        return random or [
+            f"{name}.running_mean"
+            for name, norm in model.named_modules()
+            if isinstance(norm, nn.BatchNorm2d) and _lacks_statistics(norm)
         ]

@@ -10,6 +10,22 @@ from typing import Any
 from roideploy_export._io.text import some
 from roideploy_export._torch.weights import Checkpoint
 
+# How each framework's keys for the same settings end.
+_KEYS_OF_LIMITS = {
+    "min_size": (".min_size", ".MIN_SIZE_TEST", ".short_edge_length"),
+    "max_size": (".max_size", ".MAX_SIZE_TEST"),
+    "fixed_size": (".fixed_size", ".min_size", ".MIN_SIZE_TEST", ".short_edge_length", ".scale"),
+    "score_threshold": (
+        ".box_score_thresh",
+        ".SCORE_THRESH_TEST",
+        ".test_score_thresh",
+        ".score_thr",
+    ),
+    "nms_threshold": (".box_nms_thresh", ".NMS_THRESH_TEST", ".rcnn.nms.iou_threshold"),
+    "proposals": (".rpn_post_nms_top_n_test", ".POST_NMS_TOPK_TEST", ".rpn.max_per_img"),
+    "detections": (".box_detections_per_img", ".DETECTIONS_PER_IMAGE", ".rcnn.max_per_img"),
+}
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -70,6 +86,13 @@ class Request:
             f"{key}={'(a path)' if {'/', os.sep} & {*value} else value}"
             for key, value in self.changes()
         ]
+
+    def expect_no_setting_twice(self) -> None:
+        for key, _ in self.changes():
+            for limit, names in _KEYS_OF_LIMITS.items():
+                if getattr(self.limits, limit) is not None and f".{key}".endswith(names):
+                    option = f"--{limit.replace('_', '-')}"
+                    raise ValueError(f"{option} would replace {key}: give one of the two")
 
     def with_weights(self, path: str) -> "Request":
         """For weights that a KEY=VALUE names."""

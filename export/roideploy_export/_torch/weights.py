@@ -23,7 +23,10 @@ _WRAPPERS = ("module", "_orig_mod")
 _BATCH_COUNT = "num_batches_tracked"
 _STATISTICS = ("running_mean", "running_var", _BATCH_COUNT)
 # The start of a name, up to the word by which trainers call a running average of the weights.
-_AVERAGE = re.compile(r"(.*?[._])?(ema|swa|shadow)(_\w+|model|callback)?(?=\.)", re.IGNORECASE)
+_AVERAGE = re.compile(
+    r"(.*?[._])?(ema|swa|shadow|avg|averaged?)(model|callback|weights)?([_{][^.]*)?(?=\.)",
+    re.IGNORECASE,
+)
 
 
 def _unwrapped(parts: Iterable[str]) -> str:
@@ -169,7 +172,12 @@ class Checkpoint:
         sets = self._sets(keys)
         chosen = self._choose(sets)
         state, fullest = self._under(chosen, sets), self._under(sets[0], sets)
-        if _AVERAGE.match(f"{chosen}.") and state.keys() & fullest.keys():
+        if _AVERAGE.match(f"{chosen}.") and chosen != sets[0]:
+            if not state.keys() & fullest.keys():
+                raise ValueError(
+                    f"the tensors of {chosen} in {self.path} have no names. Copy them into the "
+                    "model with the library that averaged them, and save its state dict"
+                )
             state = fullest | state
         elif not any(key.endswith(_STATISTICS) for key in state):
             state |= {key: value for key, value in fullest.items() if key.endswith(_STATISTICS)}
@@ -186,6 +194,9 @@ class Checkpoint:
                     f"there, and {list(own[key].shape)} in the model"
                 )
         missing, unexpected = model.load_state_dict(dict(weights.state), strict=False)
+        if weights.module is not None:  # whose constants are among its settings
+            constants = dict(model.named_buffers(remove_duplicate=False))
+            unexpected = [key for key in unexpected if key not in constants]
         unused = [key for key in (*unexpected, *weights.beside) if not key.endswith(_BATCH_COUNT)]
         if missing or any(_alters_a_layer(model, key) for key in unexpected):
             faults = [

@@ -206,6 +206,15 @@ def test_the_weights_that_training_began_from_are_not_taken(weights, tmp_path):
         loaded(path, weights, settings=["MODEL.WEIGHTS=other.pth"])
 
 
+def test_a_whole_pickled_model_keeps_its_anchors(tmp_path):
+    (tmp_path / "config.yaml").write_text(narrow_config(MASK_RCNN).dump())
+    model = build_model(narrow_config(MASK_RCNN, {"MODEL.ANCHOR_GENERATOR.SIZES": [[9]]}))
+    torch.save(model, tmp_path / "whole.pth")
+    found = loaded(tmp_path / "config.yaml", tmp_path / "whole.pth").model
+    anchors = ([*m.proposal_generator.anchor_generator.cell_anchors] for m in (found, model))
+    torch.testing.assert_close(*anchors)
+
+
 def test_a_checkpoint_with_another_mean(tmp_path):
     config = narrow_config(MASK_RCNN)
     (tmp_path / "config.yaml").write_text(config.dump())

@@ -221,12 +221,25 @@ def test_no_weights(trained):
         "test_pipeline.1.scale=(100,100)",
         "val_dataloader.dataset.pipeline.1.scale=(100,100)",
         "num_classes=3",
+        "model.roi_head.bbox_head.bbox_coder.target_std=[1,1,1,1]",
     ],
 )
 def test_a_change_that_does_nothing(setting, trained):
     with pytest.raises(ValueError, match=f"reads {setting.partition('=')[0]}.*--allow-unused-keys"):
         loaded(trained, settings=[setting])
     assert loaded(trained, settings=[setting], allow_unused_keys=True).class_names() == [*NAMES]
+
+
+def test_a_whole_pickled_model(trained, tmp_path):
+    model = init_detector(trained[0] / "config.py", device="cpu")
+    model.dataset_meta = {"classes": NAMES}
+    model.data_preprocessor.mean += 10
+    model.roi_head.test_cfg.score_thr = 0.4
+    torch.save(model, tmp_path / "whole.pth")
+    description = loaded(trained, tmp_path / "whole.pth").describe()
+    assert description.settings.class_names == [*NAMES]
+    assert description.settings.mean[0] == pytest.approx(133.675 / 255)
+    assert description.selection.min_score.value == 0.4
 
 
 def test_the_running_average_that_the_trainer_saves(trained, tmp_path):

@@ -35,7 +35,7 @@ class Adapter(abc.ABC):
 
     framework: ClassVar[str]
     packages: Sequence[str]  # whose versions a file records
-    takes_normalised_input = False  # whether users' own code may come before the model
+    is_configured = True  # whether a configuration says all that the weights do not
 
     def __init_subclass__(cls, framework: str) -> None:
         cls.framework = framework
@@ -48,10 +48,11 @@ class Adapter(abc.ABC):
         self.overrides = self._find_overrides()
         self.pipeline = self._read_pipeline(config, request)
         self._given_names = request.class_names
-        if (request.input_mean or request.input_std) and not self.takes_normalised_input:
+        outside = (request.input_mean, request.input_std, request.norm_eps)
+        if self.is_configured and outside != (None, None, None):
             raise ValueError(
-                f"a detector of {self.framework} takes no mean and std for its input: "
-                "its configuration says how photos are normalised"
+                f"a detector of {self.framework} takes no mean and std for its input, and no "
+                "--norm-eps: its configuration says those"
             )
 
     @classmethod

@@ -51,8 +51,11 @@ class MMDetection(Adapter, framework="mmdet"):
         path = find_config(name, cls.framework, zoo.zoo_of(cls.framework), (".py",))
         config = read_config(path, request)
         adapter = cls(zoo.build_model(config, path, cls.framework), config, request)
+        request.expect_used([key for key, _ in request.changes() if zoo.is_ignored(config, key)])
         if checkpoint := request.checkpoint():
             adapter.load_weights(checkpoint)
+        if any(".metainfo" in key for key, _ in request.changes()):
+            adapter.model.dataset_meta = None  # so that the user's names count
         adapter.origin = request.origin(f"{cls.framework}:{path.name}", checkpoint)
         return adapter
 
@@ -73,7 +76,8 @@ class MMDetection(Adapter, framework="mmdet"):
             count, setting = last.num_classes, f"model.{path}.num_classes"
             expect_class_count(count + len(stored) - len(own), count, checkpoint.path, setting)
         checkpoint.load(model, weights)
-        model.dataset_meta = {"classes": _stored_names(checkpoint)}  # as init_detector sets it
+        pickled = weights.module and weights.module.attributes.get("dataset_meta")
+        model.dataset_meta = pickled or {"classes": _stored_names(checkpoint)}  # as init_detector
 
     def set_limits(self, limits: Limits) -> None:
         rpn, rcnn = self.model.rpn_head.test_cfg, self.model.roi_head.test_cfg

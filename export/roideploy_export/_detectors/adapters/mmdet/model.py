@@ -35,6 +35,8 @@ def _selection(
         k for k, v in nms.items() if k not in _NMS_OPTIONS and (k, v) not in _NMS_DEFAULTS
     ]:
         raise ValueError(f"{path}.nms has {', '.join(others)}, which is not supported")
+    if {"iou_thr", "iou_threshold"} <= nms.keys():
+        raise ValueError(f"{path}.nms has both iou_thr and iou_threshold: give only the latter")
     if nms.get("score_threshold", 0) > max(min_score.value, 0):
         min_score = Threshold(float(nms["score_threshold"]))
     limits = [count for count in (test.get("max_per_img", -1), nms.get("max_num", -1)) if count > 0]

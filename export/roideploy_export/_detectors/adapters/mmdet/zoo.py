@@ -2,12 +2,13 @@
 
 import contextlib
 import importlib
+import inspect
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import MODELS, init_default_scope
+from mmengine.registry import MODELS, TASK_UTILS, init_default_scope
 
 
 def zoo_of(framework: str) -> Path:
@@ -58,3 +59,18 @@ def build_model(config: Any, path: Path, framework: str) -> Any:
             f"{unknown} registry: give the file that registers it to --import, "
             "or name it in custom_imports"
         ) from None
+
+
+def is_ignored(config: Any, key: str) -> bool:
+    """Whether the key is of a part such as a box coder, which takes any argument in silence."""
+    *sections, name = key.split(".")
+    part = config
+    for section in sections:
+        part = part[int(section) if isinstance(part, list | tuple) else section]
+    kind = part.get("type") if sections[:1] == ["model"] and isinstance(part, dict) else None
+    if isinstance(kind, str):
+        with TASK_UTILS.switch_scope_and_registry(None) as registry:
+            kind = registry.get(kind)
+    if not inspect.isclass(kind) or name == "type":
+        return False  # the layers, which another registry has, refuse what they do not know
+    return not any(name in inspect.signature(base.__init__).parameters for base in kind.__mro__)

@@ -13,6 +13,7 @@ from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 from roideploy._detector.resize import Array
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.adapters.torchvision import layers, zoo
+from roideploy_export._detectors.adapters.torchvision.frozen_norms import load_with_frozen_norms
 from roideploy_export._detectors.adapters.torchvision.model import (
     class_count,
     describe,
@@ -24,16 +25,21 @@ from roideploy_export._detectors.adapters.torchvision.reference import run_refer
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.examples import InputScaling
 from roideploy_export._detectors.reference import Recording, Stages
-from roideploy_export._torch.request import Limits, Request
+from roideploy_export._torch.request import Limits, Origin, Request
+from roideploy_export._torch.weights import Checkpoint
 
 
 class Torchvision(Adapter, framework="torchvision"):
     """Its model holds the whole pipeline, but for any normalising that the user does before."""
 
     packages = ("torchvision",)
-    takes_normalised_input = True
+    is_configured = False
     patches = staticmethod(layers.patches)
     _published_names: list[str] | None = None
+
+    def __init__(self, model: nn.Module, config: Any, request: Request) -> None:
+        super().__init__(model, config, request)
+        self._norm_eps = request.norm_eps
 
     @classmethod
     def recognises(cls, model: nn.Module) -> bool:
@@ -41,10 +47,21 @@ class Torchvision(Adapter, framework="torchvision"):
 
     @classmethod
     def build(cls, name: str, request: Request) -> Adapter:
-        model, origin, published_names = zoo.build(name, request)
-        adapter = cls(model, None, request)
-        adapter.origin, adapter._published_names = origin, published_names
+        model, checkpoint, published = zoo.build(name, request)
+        adapter, source = cls(model, None, request), f"torchvision:{name}"
+        if checkpoint:
+            adapter.load_weights(checkpoint)
+        if published and not checkpoint:
+            adapter.origin = Origin(source, request.recorded_changes(), {"kind": str(published)})
+        else:
+            adapter.origin = request.origin(
+                source, checkpoint, " (DEFAULT names torchvision's own)"
+            )
+        adapter._published_names = list(published.meta["categories"]) if published else None
         return adapter
+
+    def load_weights(self, checkpoint: Checkpoint) -> None:
+        load_with_frozen_norms(self.model, checkpoint, self._norm_eps)
 
     def _find_overrides(self) -> list[str]:
         return overrides(self.model)
