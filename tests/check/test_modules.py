@@ -87,15 +87,16 @@ def test_the_best_boxes_of_many_that_tie(export, fp16):
     assert export(best, fp16=fp16).difference < (1e-2 if fp16 else 1e-5)
 
 
-def test_a_check_of_nothing_says_so(export):
-    with pytest.warns(UserWarning, match="compared nothing"):
-        report = export(lambda f, r: tv.roi_align(f, r[:0], 2))
-    assert (report.difference, report.checked) == (None, {"output output": "nothing to compare"})
+def test_a_check_of_nothing_is_refused(export, tmp_path):
+    with pytest.raises(ValueError, match=r"compared nothing: give an example.*--no-check"):
+        export(lambda f, r: tv.roi_align(f, r[:0], 2))
+    assert not list(tmp_path.iterdir())
 
 
-def test_an_axis_that_could_not_be_varied_is_named(export):
-    with pytest.warns(UserWarning, match="no other length on axis 3 of features"):
+def test_an_axis_that_could_not_be_varied_is_refused(export):
+    with pytest.raises(ValueError, match="no other length on axis 3 of features, so"):
         export(lambda f, r: f + torch.ones(20))
+    assert export(lambda f, r: f + torch.ones(20), dynamic={"features": [0, 2]}).checked
 
 
 def in_chunks(features, rois):
@@ -108,6 +109,10 @@ def in_chunks(features, rois):
     [
         (lambda f, r: f * 2 if f.shape[3] > 900 else f + 1, "dynamo", "branch on a size.*> 900"),
         (lambda f, r: r[:300] if r.shape[0] > 300 else r + 1, "dynamo", "branch on a size.*> 300"),
+        (lambda f, r: f * (int(f.shape[3] / 500) + 1), "dynamo", "became a Python number"),
+        (lambda f, r: torch.cat([p + 1 for p in f.split(512, 2)], 2), "dynamo", "size of a loop"),
+        (lambda f, r: torch.cat([p + 1 for p in torch.split(f, 512, 2)], 2), "dynamo", "a loop"),
+        (lambda f, r: r if torch.equal(f, 0 * f) else r + 1, "torchscript", "a branch"),
         (in_chunks, "torchscript", r"the size of a loop.*range\(0"),
         (lambda f, r: r / torch.tensor([f.shape[1]]), "torchscript", "values of a new tensor"),
     ],

@@ -12,6 +12,7 @@ from torch import nn
 
 from roideploy._detector.inputs import prepare
 from roideploy_export._check.modules import check_module
+from roideploy_export._check.progress import Progress
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import Arrays
 from roideploy_export._check.variations import variations
@@ -26,8 +27,6 @@ from roideploy_export._graph.sessions import open_as_declared
 from roideploy_export._torch.flat import Dynamic, Flat, Traceable
 from roideploy_export._torch.runner import ModuleRunner
 from roideploy_export._torch.trace import EXPORTERS, Trace, has_torchscript, trace
-
-Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,9 @@ def traced_detector(adapter: Adapter, args: Any, trim: bool, exporter: str, opse
         loaded = []
         if own_loader := adapter.own_loader(settings):
             progress("checking how files are read")
-            loaded = compare_loading(settings, own_loader, adapter.has_own_exif, examples.files)
+            loaded = compare_loading(
+                settings, own_loader, adapter.request.exif is None, examples.files
+            )
         reference = adapter.run_reference
         tally, largest = check_detector(description, reference, examples, path, tolerance, progress)
         tally.add(loaded)

@@ -36,7 +36,7 @@ class Adapter(abc.ABC):
 
     framework: ClassVar[str]
     packages: Sequence[str]  # whose versions a file records
-    takes_normalised_input = False  # whether users' own code may come before the model
+    is_configured = True  # whether a configuration says all that the weights do not
 
     def __init_subclass__(cls, framework: str) -> None:
         cls.framework = framework
@@ -45,15 +45,14 @@ class Adapter(abc.ABC):
     def __init__(self, model: nn.Module, config: Any, request: Request) -> None:
         """`config` is the framework's own configuration, or the path of one."""
         self.model: Any = model
-        self.origin = Origin(type(model).__name__)
+        self.request, self.origin = request, Origin(type(model).__name__)
         self.overrides = self._find_overrides()
         self.pipeline = self._read_pipeline(config, request)
-        self.has_own_exif = request.exif is None
-        self._given_names = request.class_names
-        if (request.input_mean or request.input_std) and not self.takes_normalised_input:
+        outside = (request.input_mean, request.input_std, request.norm_eps)
+        if self.is_configured and outside != (None, None, None):
             raise ValueError(
-                f"a detector of {self.framework} takes no mean and std for its input: "
-                "its configuration says how photos are normalised"
+                f"a detector of {self.framework} takes no mean and std for its input, and no "
+                "--norm-eps: its configuration says those"
             )
 
     @classmethod

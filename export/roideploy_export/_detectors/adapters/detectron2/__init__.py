@@ -100,8 +100,8 @@ class Detectron2(Adapter, framework="detectron2"):
 
     def class_names(self) -> list[str] | None:
         count = int(predictors(self.model)[-1].num_classes)
-        if self._given_names is not None:
-            return checked_names(self._given_names, count)
+        if self.request.class_names is not None:
+            return checked_names(self.request.class_names, count)
         return registered_names(self.pipeline.data_sets, count)
 
     def describe(self) -> Description:

@@ -16,6 +16,7 @@ from roideploy._core.arrays import Array
 from roideploy._detector.settings import Settings
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.adapters.torchvision import layers, zoo
+from roideploy_export._detectors.adapters.torchvision.frozen_norms import load_with_frozen_norms
 from roideploy_export._detectors.adapters.torchvision.model import (
     class_count,
     describe,
@@ -30,14 +31,15 @@ from roideploy_export._detectors.adapters.torchvision.reference import (
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.examples import InputScaling
 from roideploy_export._detectors.reference import Recording, Stages
-from roideploy_export._torch.request import Limits, Request
+from roideploy_export._torch.request import Limits, Origin, Request
+from roideploy_export._torch.weights import Checkpoint
 
 
 class Torchvision(Adapter, framework="torchvision"):
     """Its model holds the whole pipeline, but for any normalising that the user does before."""
 
     packages = ("torchvision",)
-    takes_normalised_input = True
+    is_configured = False
     patches = staticmethod(layers.patches)
     _published_names: list[str] | None = None
 
@@ -47,23 +49,34 @@ class Torchvision(Adapter, framework="torchvision"):
 
     @classmethod
     def build(cls, name: str, request: Request) -> Adapter:
-        model, origin, published_names = zoo.build(name, request)
-        adapter = cls(model, None, request)
-        adapter.origin, adapter._published_names = origin, published_names
+        model, checkpoint, published = zoo.build(name, request)
+        adapter, source = cls(model, None, request), f"torchvision:{name}"
+        if checkpoint:
+            adapter.load_weights(checkpoint)
+        if published and not checkpoint:
+            adapter.origin = Origin(source, request.recorded_changes(), {"kind": str(published)})
+        else:
+            adapter.origin = request.origin(
+                source, checkpoint, " (DEFAULT names torchvision's own)"
+            )
+        adapter._published_names = list(published.meta["categories"]) if published else None
         return adapter
+
+    def load_weights(self, checkpoint: Checkpoint) -> None:
+        load_with_frozen_norms(self.model, checkpoint, self.request.norm_eps)
 
     def _find_overrides(self) -> list[str]:
         return overrides(self.model)
 
-    def _read_pipeline(self, config: Any, request: Request) -> Request:
+    def _read_pipeline(self, config: Any, request: Request) -> None:
         if config is not None:
             raise ValueError(
                 "a detector of torchvision holds all its settings, and takes no config"
             )
-        return request  # since a pickled model's settings are yet to be loaded
+        self.input_scaling()  # which refuses wrong options
 
     def input_scaling(self) -> InputScaling:
-        return scaling_of(self.model, self.pipeline)
+        return scaling_of(self.model, self.request)
 
     def own_loader(self, settings: Settings) -> Callable[[Path], Array] | None:
         if settings.loader == "raw":
@@ -92,12 +105,12 @@ class Torchvision(Adapter, framework="torchvision"):
             heads.detections_per_img = limits.detections
 
     def class_names(self) -> list[str] | None:
-        if self._given_names:
-            return with_background(self._given_names, class_count(self.model))
+        if self.request.class_names:
+            return with_background(self.request.class_names, class_count(self.model))
         return self._published_names
 
     def describe(self) -> Description:
-        return describe(self.model, self.input_scaling(), self.pipeline.exif, self.class_names())
+        return describe(self.model, self.input_scaling(), self.request.exif, self.class_names())
 
     def run_reference(self, photos: Sequence[Array], given: Stages) -> Recording:
         return run_reference(self.model, self.input_scaling(), photos, given)
