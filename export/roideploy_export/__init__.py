@@ -21,6 +21,10 @@ _MODULES = {
 __all__ = ["build_engine", "export", "symbolics"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'roideploy_export' has no attribute {name!r}")

@@ -14,14 +14,24 @@ if TYPE_CHECKING:
     from roideploy import nn as nn
     from roideploy import ops as ops
     from roideploy._detector import Detector
+    from roideploy._detector.detections import Detections
     from roideploy._photos import read_photo
     from roideploy._runtime.engine import Engine
 
     __version__: str
 
-_MODULES = {"Detector": "_detector", "read_photo": "_photos", "Engine": "_runtime.engine"}
+_MODULES = {
+    "Detections": "_detector.detections",
+    "Detector": "_detector",
+    "read_photo": "_photos",
+    "Engine": "_runtime.engine",
+}
 
-__all__ = ["Detector", "Engine", "ort_library_path", "read_photo", "session"]
+__all__ = ["Detections", "Detector", "Engine", "ort_library_path", "read_photo", "session"]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

@@ -71,8 +71,10 @@ def stock(run, photo):
 def ours(path, photo, threads, graph=None):
     detector = roideploy.Detector(path, ["CPUExecutionProvider"], threads=threads)
     if graph:
-        names = detector._runner.outputs
-        detector._runner = lambda feeds: dict(zip(names, graph(feeds).values(), strict=True))
+        names = detector._pipeline.runner.outputs
+        detector._pipeline.runner = lambda feeds: dict(
+            zip(names, graph(feeds).values(), strict=True)
+        )
     return lambda: len(detector(photo)["labels"])
 
 

@@ -20,7 +20,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from roideploy import Detector
-from roideploy_export._io import files, fonts
+from roideploy._detector import fonts
+from roideploy_export._io import files
 from support import cli, constant_detector
 
 COMMAND = [sys.executable, "-m", "roideploy_export", "detect", "model.onnx"]

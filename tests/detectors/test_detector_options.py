@@ -85,8 +85,8 @@ def test_grey_and_four_channels():
 
 def test_a_long_list_runs_in_small_batches_of_one_shape():
     detector = Detector(constant_detector.save(fixed_size=None), masks="rle")
-    run, shapes = detector._runner, []
-    detector._runner = lambda feeds: shapes.append(feeds["images"].shape) or run(feeds)
+    run, shapes = detector._pipeline.runner, []
+    detector._pipeline.runner = lambda feeds: shapes.append(feeds["images"].shape) or run(feeds)
     photos = [flat(n, 20, 20 + (n % 2 or n % 19)) for n in range(90)]
     found = detector(photos)
     assert_allclose([each["scores"][1] for each in found], np.arange(90) / 255, atol=1e-4)
@@ -101,7 +101,7 @@ def test_the_options_hold_and_survive_pickling(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path.parent)
     for each in (detector, pickle.loads(pickle.dumps(detector))):
         assert [len(each(flat(level))["masks"]) for level in (100, 200)] == [1, 2]
-        assert each._runner.session.get_session_options().intra_op_num_threads == 1
+        assert each._pipeline.runner.session.get_session_options().intra_op_num_threads == 1
         assert each.class_names == ["mine"]
 
 
@@ -109,7 +109,7 @@ def test_session_options():
     options = onnxruntime.SessionOptions()
     options.enable_mem_pattern = False
     detector = Detector(constant_detector.save(), sess_options=options)
-    assert not detector._runner.session.get_session_options().enable_mem_pattern
+    assert not detector._pipeline.runner.session.get_session_options().enable_mem_pattern
     with pytest.raises(TypeError, match="a Detector with sess_options cannot be pickled"):
         pickle.dumps(detector)
 

@@ -48,7 +48,7 @@ def in_plain_onnxruntime(model):
 
 def detector_in(runtime, path):
     detector = roideploy.Detector(path)
-    detector._runner = runtime(onnx.load(path))
+    detector._pipeline.runner = runtime(onnx.load(path))
     return detector
 
 

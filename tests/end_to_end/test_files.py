@@ -69,7 +69,7 @@ def test_the_threshold_spares_the_mask_head(trained, tmp_path):
     threshold = float(scores[1:3].mean())
     detector = roideploy.Detector(trained.path, score_threshold=threshold, sess_options=options)
     assert len(scores) > len(detector(trained.photos[1])["masks"]) == 2
-    with open(detector._runner.session.end_profiling()) as file:
+    with open(detector._pipeline.runner.session.end_profiling()) as file:
         nodes = [event["args"] for event in json.load(file) if event["cat"] == "Node"]
     pooled = [n["output_type_shape"][0]["float"] for n in nodes if "RoIAlign" in n["op_name"]]
     assert pooled[-1] == [2, 24, 14, 14]

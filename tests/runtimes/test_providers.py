@@ -14,9 +14,9 @@ from PIL import ExifTags, Image
 
 import roideploy
 from roideploy._core import cuda_build, device, native
-from roideploy._detector import for_changing_shapes
 from roideploy._detector.settings import Settings
 from roideploy._runtime import tensorrt
+from roideploy._runtime.runner import for_changing_shapes
 from roideploy._runtime.session import CPU, CUDA, TENSORRT, configure, with_options
 from roideploy_export._io.photo_order import by_input_shape
 from support import cases, cli, graphs
@@ -147,7 +147,7 @@ def test_a_cuda_session_without_tf32():
 def test_a_detector_on_cuda_without_tf32():
     expected = dict(np.load(DETECTOR / "results.npz"))
     detector = roideploy.Detector(DETECTOR / "model.onnx", [CUDA], tf32=False)
-    options = detector._runner.session.get_provider_options()[CUDA]
+    options = detector._pipeline.runner.session.get_provider_options()[CUDA]
     assert (options["use_tf32"], options["cudnn_conv_algo_search"]) == ("0", "HEURISTIC")
     assert detector._plans_each_shape
     np.testing.assert_allclose(detector(expected["photo"])["boxes"], expected["boxes"], atol=0.1)

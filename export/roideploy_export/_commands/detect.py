@@ -17,7 +17,6 @@ from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME,
 from roideploy_export._io import files, video
 from roideploy_export._io.coco import Collection
 from roideploy_export._io.coco_ids import Annotations, ids_from_names
-from roideploy_export._io.draw import draw
 from roideploy_export._io.photo_order import by_input_shape
 from roideploy_export._io.photos import find_photos, is_video
 
@@ -81,7 +80,7 @@ class Job:
             raise FileNotFoundError(f"there are no pictures in {', '.join(paths)}")
         self.sources, self.skipped = listing.files, listing.skipped
         self._detector = Detector(model, tf32=tf32, threads=threads, masks="rle")
-        self._settings, self._folder, self._threshold = self._detector._settings, folder, threshold
+        self._settings, self._folder, self._threshold = self._detector.settings, folder, threshold
         self._category_ids: dict[int, Any] | None = None
         has_video = any(map(is_video, self.sources))
         self._ids: dict[Path, Any] = (None if has_video else ids_from_names(self.sources)) or {}
@@ -112,7 +111,7 @@ class Job:
         outcome.frames += 1
         outcome.detections += len(found["scores"])
         outcome.drawn += int((found["scores"] >= self._threshold).sum())
-        return draw(pixels, found, self._threshold, self._collection.name_of)
+        return found.select(found["scores"] >= self._threshold).draw(pixels)
 
     def _run_photo(self, outcome: Outcome, place: int) -> None:
         pixels = as_pixels(outcome.source, self._settings.loading)
@@ -139,7 +138,7 @@ class Job:
             raise stop
 
     def _order(self) -> Sequence[int]:
-        if self._detector._plans_each_shape:
+        if "CUDAExecutionProvider" in self._detector.providers:
             return by_input_shape(self.sources, self._settings)
         return range(len(self.sources))
 

@@ -43,7 +43,7 @@ class Candidate:
 
 def open_candidate(path: str | Path, name: str | None = None, **options: Any) -> Candidate:
     detector = Detector(path, masks="rle", **options)
-    return Candidate(name or str(path), detector._settings, detector)
+    return Candidate(name or str(path), detector.settings, detector)
 
 
 @dataclass(frozen=True)

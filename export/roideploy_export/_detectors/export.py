@@ -1,5 +1,7 @@
 """Traces a description, and stores beside its graph what `roideploy.Detector` needs."""
 
+import dataclasses
+
 import onnx_ir as ir
 import torch
 
@@ -28,5 +30,7 @@ def trace_detector(
     for value in traced.model.graph.outputs:
         rows = [] if value.name == "count" else [description.selection.max_output]
         value.shape = ir.Shape(["batch", *rows, *list(value.shape or ())[2:]])
+    threshold = max(float(description.selection.min_score.value), 0.0)
+    settings = dataclasses.replace(settings, score_threshold=threshold)
     traced.model.metadata_props.update(settings.to_metadata())
     return traced

@@ -1,56 +1,29 @@
 """Runs an exported R-CNN on photos, with no PyTorch."""
 
 import functools
-import numbers
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, overload
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, Literal, overload
 
-import numpy as np
+from PIL import Image
 
 from roideploy._core.arrays import Array
-from roideploy._core.extras import require
-from roideploy._detector.inputs import prepare
-from roideploy._detector.results import finish
-from roideploy._detector.settings import THRESHOLD_INPUT, Settings, Size
-from roideploy._photos import Photo, as_pixels
-from roideploy._runtime.runner import SessionRunner, open_model
-from roideploy._runtime.session import CUDA, Provider, default_providers, with_options
-from roideploy._runtime.tensorrt.plan import is_engine
+from roideploy._detector.batches import in_order
+from roideploy._detector.detections import Detections
+from roideploy._detector.pipeline import Pipeline, expect_count
+from roideploy._detector.settings import Settings
+from roideploy._detector.thresholds import ScoreThreshold
+from roideploy._photos import Photo
+from roideploy._runtime.runner import open_model
+from roideploy._runtime.session import Provider
 
-Detections = dict[str, Any]
-
-_MAX_BATCH = 4  # unless an engine has its own
-_MAX_WAITING = 12  # photos that are prepared, and wait for others of their shape
+_PHOTO_TYPES = (str, os.PathLike, bytes, bytearray, memoryview, Image.Image)
+_READ_AHEAD = 11  # photos, among which a batch finds others of its shape
 
 
-class _Prepared(NamedTuple):
-    place: int  # in the list
-    size: Size  # of the photo
-    feeds: dict[str, Array]
-
-
-def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
-    """The CUDA provider plans each convolution again at each change of shape, so do it quickly."""
-    quick = {"cudnn_conv_algo_search": "HEURISTIC"}
-    return [(name, quick | own if name == CUDA else own) for name, own in with_options(providers)]
-
-
-def _session_options() -> Any:
-    options = require("onnxruntime").SessionOptions()
-    # It would take a second block of memory for a shape's second run, which is no faster.
-    options.enable_mem_pattern = False
-    return options
-
-
-def _expect_options(threads: Any, score_threshold: Any, masks: Any) -> None:
-    if threads is not None and not (isinstance(threads, numbers.Integral) and int(threads) > 0):
-        raise ValueError(f"threads is {threads!r}, but must be a whole number above 0")
-    is_share = isinstance(score_threshold, numbers.Real) and 0 <= float(score_threshold) <= 1
-    if score_threshold is not None and not is_share:
-        raise ValueError(f"score_threshold is {score_threshold!r}, but must be from 0 to 1")
-    if masks not in ("dense", "rle"):
-        raise ValueError(f"masks is {masks!r}, but must be 'dense' or 'rle'")
+def _is_one_photo(given: object) -> bool:
+    is_array = hasattr(given, "__array__") and getattr(given, "ndim", 0) < 4
+    return is_array or isinstance(given, _PHOTO_TYPES)
 
 
 class Detector:
@@ -68,10 +41,17 @@ class Detector:
         tf32: Whether the CUDA provider may multiply float32 as TF32, as for `session`. With an
             engine, False is an error, since its build settles that.
         threads: The number of CPU threads that ONNX Runtime uses. The default is one for each core.
-        score_threshold: A score from 0 to 1. Detections below it are dropped before their masks are
-            pasted. One below the model's own threshold brings no more detections.
+        score_threshold (float | dict[str | int, float] | None): A score from 0 to 1, below which
+            detections are dropped before their masks are pasted. A dict gives one for each class
+            that it has, by name or by label, and leaves the other classes alone. A score below the
+            threshold that the file was exported with is an error.
         masks: `"dense"` gives each mask as an array of the photo's size. `"rle"` gives a list in
-            COCO's run-length encoding, which pycocotools decodes and which is far smaller.
+            COCO's run-length encoding, which pycocotools decodes and which is far smaller. None or
+            `"none"` leaves the masks out.
+        exif: `"apply"` turns each photo upright by its EXIF tag, and `"ignore"` takes it as it is
+            stored. The default is the file's own rule.
+        min_size: The length to which a photo's shorter side is resized, in place of the file's.
+        max_size: The limit on its longer side, in place of the file's.
         sess_options (onnxruntime.SessionOptions | None): Further options for ONNX Runtime. An
             engine takes none.
 
@@ -103,40 +83,34 @@ class Detector:
         *,
         tf32: bool = True,
         threads: int | None = None,
-        score_threshold: float | None = None,
-        masks: str = "dense",
+        score_threshold: ScoreThreshold | None = None,
+        masks: str | None = "dense",
+        exif: str | None = None,
+        min_size: int | None = None,
+        max_size: int | None = None,
         sess_options: Any = None,
     ) -> None:
-        _expect_options(threads, score_threshold, masks)
-        self._arguments = os.path.abspath(path), providers
-        self._options: dict[str, Any] = {
-            "threads": threads,
-            "score_threshold": score_threshold,
-            "masks": masks,
-        }
-        self._options |= {"tf32": tf32, "sess_options": sess_options}
-        self._score_threshold, self._as_runs = score_threshold, masks == "rle"
-        if not is_engine(path):
-            providers = for_changing_shapes(providers or default_providers())
-            sess_options = sess_options or _session_options()
-            if threads:
-                sess_options.intra_op_num_threads = int(threads)
-        elif sess_options is not None:
-            raise ValueError(f"{path} is an engine, and sess_options are for ONNX Runtime")
-        model = open_model(path, providers, tf32, sess_options)
-        settings = Settings.from_metadata(model.metadata)
-        if settings is None:
-            raise ValueError(f"{path} is not a detector from `roideploy export`")
-        self._settings, self._dtype = settings, model.dtypes[settings.image_input]
-        self._runner = model
-        self._plans_each_shape, self._optional_feeds = False, {}
-        if isinstance(model, SessionRunner):
-            self._plans_each_shape = CUDA in model.session.get_providers()
-            optional = [given.name for given in model.session.get_overridable_initializers()]
-            if score_threshold and THRESHOLD_INPUT in optional:
-                self._optional_feeds = {THRESHOLD_INPUT: np.array(score_threshold, np.float32)}
-        self.class_names = list(settings.class_names) if settings.class_names else None
-        self.box_convention = settings.box_convention
+        expect_count("threads", threads)
+        running: dict[str, Any] = {"tf32": tf32, "threads": threads, "sess_options": sess_options}
+        steps: dict[str, Any] = {"score_threshold": score_threshold, "masks": masks, "exif": exif}
+        steps |= {"min_size": min_size, "max_size": max_size}
+        self._arguments, self._options = (os.path.abspath(path), providers), running | steps
+        runner = open_model(
+            path, providers, tf32, sess_options, threads=threads, changing_shapes=True
+        )
+        self._pipeline = Pipeline(path, runner, **steps)
+        self.class_names = list(self.settings.class_names or ()) or None
+        self.box_convention = self.settings.box_convention
+
+    @property
+    def settings(self) -> Settings:
+        """The fields of the file's metadata, with the options that replace some of them."""
+        return self._pipeline.settings
+
+    @property
+    def providers(self) -> list[str]:
+        """ONNX Runtime's execution providers that are in use, of which an engine has none."""
+        return self._pipeline.runner.providers
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens the same file anew."""
@@ -157,8 +131,9 @@ class Detector:
     ) -> Detections | list[Detections]:
         """Finds the objects in one photo, or in each of a list.
 
-        A photo's results are a dict of NumPy arrays with a row for each of its N detections, best
-        first. Positions are in the pixels of the upright photo, which is H high and W wide.
+        A photo's results are `Detections`: a dict of NumPy arrays with a row for each of its N
+        detections, best first. Positions are in the pixels that `read` gives, and that photo
+        is H high and W wide.
 
         | key | type and shape | meaning |
         |---|---|---|
@@ -174,51 +149,110 @@ class Detector:
         N dicts.
 
         Args:
-            images (str | os.PathLike | PIL.Image.Image | numpy.ndarray | list): A photo of any
-                size, as a path, a Pillow image or RGB uint8 pixels `[H,W,3]`. OpenCV's are BGR, so
-                reverse their last axis first. A list or tuple of any length runs in batches, and no
-                photo's results depend on the others.
+            images (str | os.PathLike | bytes | PIL.Image.Image | numpy.ndarray | list): A photo of
+                any size, as `read` takes it. A list or tuple of any length runs in batches, and no
+                photo's results depend on the others. `stream` takes other iterables.
 
         Returns:
-            (dict | list[dict]): The photo's results, or for a list each photo's, in order.
+            (Detections | list[Detections]): The photo's results, or for a list each photo's.
 
         Raises:
+            TypeError: It is neither a photo nor a list or tuple of them.
             ValueError: A photo cannot be read, or an array has another type or shape.
         """
-        if not isinstance(images, list | tuple):
-            return self([images])[0]
-        found: dict[int, Detections] = {}
-        for batch in self._batches(images):
-            found.update(self._detect(batch))
-        return [found[place] for place in range(len(images))]
+        if isinstance(images, list | tuple):
+            return list(self.stream(images))
+        if isinstance(images, Iterable) and not _is_one_photo(images):
+            raise TypeError(
+                f"got a {type(images).__name__}, but a Detector takes one photo or a list of them: "
+                "give other iterables to its `stream`"
+            )
+        return next(self.stream([images]))
 
-    def _batches(self, photos: Iterable[Photo]) -> Iterator[list[_Prepared]]:
-        """Each of one shape, so that no photo's results depend on the others."""
-        limit = self._settings.max_batch or _MAX_BATCH
-        waiting: dict[tuple[int, ...], list[_Prepared]] = {}
-        for place, photo in enumerate(photos):
-            pixels = as_pixels(photo, self._settings.loading)
-            feeds, size = self._prepare(pixels), (pixels.shape[0], pixels.shape[1])
-            shape = next(iter(feeds.values())).shape
-            waiting.setdefault(shape, []).append(_Prepared(place, size, feeds))
-            counts = {shape: len(batch) for shape, batch in waiting.items()}
-            if max(counts.values()) == limit or sum(counts.values()) >= max(_MAX_WAITING, limit):
-                yield waiting.pop(max(counts, key=counts.__getitem__))
-        yield from waiting.values()
+    def read(self, photo: Photo) -> Array:
+        """Loads a photo as the model's own pipeline does, before that resizes it.
 
-    def _detect(self, batch: Sequence[_Prepared]) -> Iterator[tuple[int, Detections]]:
-        feeds = {name: np.concatenate([p.feeds[name] for p in batch]) for name in batch[0].feeds}
-        outputs = self._runner(feeds | self._optional_feeds)
-        for n, photo in enumerate(batch):
-            yield photo.place, self._finish(outputs, n, photo.size)
+        Args:
+            photo (str | os.PathLike | bytes | PIL.Image.Image | numpy.ndarray): A path, a file's
+                bytes, a Pillow image, or pixels such as RGB uint8 `[H,W,3]`. OpenCV's are BGR, so
+                reverse their last axis first.
 
-    def _prepare(self, pixels: Array) -> dict[str, Array]:
-        """From one photo's uint8 [H,W,C] to what `_runner` takes."""
-        return prepare(self._settings, [pixels], self._dtype)
+        Returns:
+            (numpy.ndarray): The pixels `[H,W,C]` in the model's own type. Results refer to these.
 
-    def _finish(self, outputs: Mapping[str, Array], n: int, size: Size) -> Detections:
-        """From row `n` of what `_runner` gave, for a photo of that height and width."""
-        scores = outputs["scores"][n, : outputs["count"][n]].astype(np.float32)
-        kept = np.flatnonzero(scores >= np.float32(self._score_threshold or -np.inf))
-        rows = {name: values[n, kept] for name, values in outputs.items() if name != "count"}
-        return finish(self._settings, rows, size, self._as_runs)
+        Raises:
+            ValueError: The photo cannot be read, or an array has another type or shape.
+
+        Examples:
+            >>> import roideploy
+            >>> roideploy.Detector("model.onnx").read("photo.jpg").shape
+            (480, 640, 3)
+        """
+        return self._pipeline.read(photo)
+
+    @overload
+    def stream(
+        self,
+        photos: Iterable[Photo],
+        *,
+        read_ahead: int | None = None,
+        return_exceptions: Literal[False] = False,
+    ) -> Iterator[Detections]: ...
+    @overload
+    def stream(
+        self, photos: Iterable[Photo], *, read_ahead: int | None = None, return_exceptions: bool
+    ) -> Iterator[Detections | Exception]: ...
+
+    def stream(
+        self,
+        photos: Iterable[Photo],
+        *,
+        read_ahead: int | None = None,
+        return_exceptions: bool = False,
+    ) -> Iterator[Detections | Exception]:
+        """Finds the objects in each photo of any iterable, even an endless one, in bounded memory.
+
+        An error in a photo, or in the iterable, is raised after the results of all before it.
+
+        Args:
+            photos (Iterable): Photos, as `read` takes them.
+            read_ahead: How many later photos may be taken before a photo's results are given. Those
+                that resize to its shape share its batch. The default is 11 for a list or another
+                collection. For a generator it is 0, so that a camera's frame waits for no other.
+            return_exceptions: Whether a photo that fails gives its error in place of its results,
+                so that the stream goes on.
+
+        Returns:
+            (Iterator[Detections]): Each photo's results, in order.
+
+        Raises:
+            TypeError: `photos` is one photo, or is not iterable.
+            ValueError: A photo cannot be read, or an array has another type or shape.
+
+        Examples:
+            >>> import pathlib, roideploy
+            >>> detector = roideploy.Detector("model.onnx", masks=None)
+            >>> for found in detector.stream(pathlib.Path().glob("*.jpg")):
+            ...     print(found.photo_size, sorted(found))
+            (480, 640) ['boxes', 'labels', 'scores']
+        """
+        if _is_one_photo(photos):
+            raise TypeError(
+                f"got one {type(photos).__name__}, but `stream` takes an iterable of photos, such "
+                "as a list, a generator of frames, or a folder's Path.glob('*.jpg')"
+            )
+        expect_count("read_ahead", read_ahead, least=0)
+        if read_ahead is None:
+            is_at_hand = isinstance(photos, Collection)
+            read_ahead = max(_READ_AHEAD, self._pipeline.max_batch - 1) if is_at_hand else 0
+        results = in_order(self._pipeline, iter(photos), read_ahead)
+        return (self._given(result, return_exceptions) for result in results)
+
+    def _given(
+        self, result: Detections | Exception, return_exceptions: bool
+    ) -> Detections | Exception:
+        if isinstance(result, Detections):
+            result.class_names = self.class_names  # which a user may have replaced
+        elif not return_exceptions:
+            raise result
+        return result

@@ -39,10 +39,17 @@ def area(mask: RLE) -> int:
     return int(run_lengths(mask)[1::2].sum())
 
 
-def covered_columns(mask: RLE) -> tuple[int, Array]:
-    """The first column that has any of it, and booleans [H,N] from there to the last one."""
+def from_pixels(mask: Array) -> RLE:
+    """From booleans [H,W]."""
+    return encode(np.flatnonzero(np.diff(mask.ravel("F"), prepend=False)), *mask.shape)
+
+
+def cropped(mask: RLE) -> tuple[int, int, Array]:
+    """The left and top of the least rectangle that holds it, and that rectangle's booleans."""
     height, runs = mask["size"][0], run_lengths(mask)
-    first, runs[0] = divmod(int(runs[0]), height)
+    left, runs[0] = divmod(int(runs[0]), height)
     runs = runs[: len(runs) // 2 * 2]  # without the zeros at the end
     flat = (np.arange(len(runs)) % 2 == 1).repeat(runs)
-    return first, np.pad(flat, (0, -len(flat) % height)).reshape(-1, height).T
+    columns = np.pad(flat, (0, -len(flat) % height)).reshape(-1, height).T
+    rows = np.flatnonzero(columns.any(1)).tolist()
+    return (left, rows[0], columns[rows[0] : rows[-1] + 1]) if rows else (0, 0, columns[:0, :0])

@@ -88,10 +88,11 @@ class Settings:
     box_convention: str = "xyxy"
     # Formats 1 and 2 lack this.
     end_to_end: bool = False  # the graph itself prepares photos and finishes results by the above
-    # Format 4 adds these, which `Loading` explains.
+    # Format 4 adds these. `Loading` explains the first three.
     loader: str = "any"
     exif: str | None = "apply"
     samples: str = "uint8"
+    score_threshold: float | None = None  # below which the graph gives nothing, if that is known
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -139,15 +139,19 @@ class Engine:
         with self._lock, self._stream.current(), self._log.listen() as self._errors:
             return self._run_tensors(given) if any(on_device) else self._run_arrays(given)
 
+    def _shape_range(self, name: str) -> tuple[Sequence[int], Sequence[int]]:
+        if -1 not in (declared := self.inputs[name][1]):
+            return declared, declared
+        least, _, greatest = self._engine.get_tensor_profile_shape(name, 0)
+        return least, greatest
+
     def _set_shapes(self, given: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
         """Returns those of the outputs."""
         for name, value in given.items():
             (dtype, declared), shape = self.inputs[name], tuple(value.shape)
             if (found := str(value.dtype).removeprefix("torch.")) != dtype.name:
                 raise ValueError(f"{name} is {found}, but must be {dtype.name}")
-            least, _, greatest = (
-                self._engine.get_tensor_profile_shape(name, 0) if -1 in declared else [declared] * 3
-            )
+            least, greatest = self._shape_range(name)
             limits = zip(least, shape, greatest, strict=False)
             if len(shape) != len(declared) or not all(a <= n <= b for a, n, b in limits):
                 raise ValueError(

@@ -1,6 +1,7 @@
 """One way to run a model on named arrays, whatever runs it."""
 
 import ctypes
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -11,8 +12,17 @@ from numpy.typing import NDArray
 
 from roideploy._core.extras import require
 from roideploy._runtime.engine import Engine
-from roideploy._runtime.session import Provider, session
+from roideploy._runtime.session import (
+    CUDA,
+    Provider,
+    default_providers,
+    session,
+    session_options,
+    with_options,
+)
 from roideploy._runtime.tensorrt.plan import is_engine
+
+Limits = list[tuple[int, float]]  # the least and the greatest length of each axis
 
 _BFLOAT16 = onnx.TensorProto.BFLOAT16
 
@@ -45,6 +55,16 @@ class Runner(Protocol):
     def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]: ...
 
 
+class FileRunner(Runner, Protocol):
+    """What a runtime makes of a file."""
+
+    providers: list[str]  # ONNX Runtime's
+    optional_inputs: list[str]
+
+    def limits(self, name: str) -> Limits:
+        """Those of an input."""
+
+
 def _cast(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     result = array.astype(dtype, copy=False)
     narrowed = array.dtype.kind in "iu" and dtype.kind in "iu" and result is not array
@@ -71,7 +91,7 @@ class SessionRunner:
         tf32: bool = True,
     ) -> None:
         self._ort = require("onnxruntime")
-        options = options or self._ort.SessionOptions()
+        options = options or session_options()
         if options.log_severity_level < 0:  # unless it was set
             options.log_severity_level = 4  # errors arrive as exceptions
         self.session = session(model, options, providers, tf32=tf32)
@@ -80,8 +100,14 @@ class SessionRunner:
         }
         self.metadata: Mapping[str, str] = self.session.get_modelmeta().custom_metadata_map
         self.outputs = [given.name for given in self.session.get_outputs()]
+        self.providers: list[str] = self.session.get_providers()
+        self.optional_inputs = [given.name for given in self.session.get_overridable_initializers()]
         ends = (*self.session.get_inputs(), *self.session.get_outputs())
         self._has_bfloat16 = any(given.type == "tensor(bfloat16)" for given in ends)
+
+    def limits(self, name: str) -> Limits:
+        shape = next(given.shape for given in self.session.get_inputs() if given.name == name)
+        return [(n, n) if isinstance(n, int) else (0, math.inf) for n in shape]
 
     def _to_value(self, array: NDArray[Any]) -> Any:
         if array.dtype.name != "bfloat16":
@@ -105,9 +131,20 @@ class EngineRunner:
         self._engine = Engine(path)
         self.dtypes = {name: dtype for name, (dtype, _) in self._engine.inputs.items()}
         self.metadata: Mapping[str, str] = self._engine._metadata
+        self.providers: list[str] = []
+        self.optional_inputs: list[str] = []
+
+    def limits(self, name: str) -> Limits:
+        return list(zip(*self._engine._shape_range(name), strict=True))
 
     def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         return self._engine(**feeds)
+
+
+def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
+    """The CUDA provider plans each convolution again at each change of shape, so do it quickly."""
+    quick = {"cudnn_conv_algo_search": "HEURISTIC"}
+    return [(name, quick | own if name == CUDA else own) for name, own in with_options(providers)]
 
 
 def open_model(
@@ -115,14 +152,26 @@ def open_model(
     providers: Sequence[Provider] | None = None,
     tf32: bool = True,
     options: Any = None,
-) -> Runner:
+    *,
+    threads: int | None = None,
+    changing_shapes: bool = False,
+) -> FileRunner:
+    """Chooses the runtime for a file. An engine has no use for providers and threads."""
     if is_engine(path):
         if not tf32:
             raise ValueError(
                 f"{path} is an engine, whose use of TF32 is settled when it is built: "
                 "give --no-tf32 to `roideploy engine` instead"
             )
+        if options is not None:
+            raise ValueError(f"{path} is an engine, and sess_options are for ONNX Runtime")
         return EngineRunner(path)
+    # A memory pattern takes a second block of memory for a shape's second run, which is no faster.
+    options = options or session_options(enable_mem_pattern=not changing_shapes)
+    if threads:
+        options.intra_op_num_threads = int(threads)
+    if changing_shapes:
+        providers = for_changing_shapes(providers or default_providers())
     try:
         return SessionRunner(path, providers, options, tf32)
     except Exception as error:

@@ -30,6 +30,14 @@ _SHORT_NAMES = {CUDA: "CUDA", TENSORRT: "TensorRT"}
 _registered: weakref.WeakSet[onnxruntime.SessionOptions] = weakref.WeakSet()
 
 
+def session_options(threads: int | None = None, **attributes: Any) -> Any:
+    """ONNX Runtime's `SessionOptions`, with those attributes set."""
+    options = require("onnxruntime").SessionOptions()
+    for name, value in {"intra_op_num_threads": threads or 0, **attributes}.items():
+        setattr(options, name, value)
+    return options
+
+
 def why_no_cuda() -> str | None:
     """What keeps ONNX Runtime's CUDA provider from being used here, if anything."""
     if CUDA not in require("onnxruntime").get_available_providers():
@@ -158,7 +166,7 @@ def session(
             raise FileNotFoundError(f"there is no model file {model}")
     elif not isinstance(model, bytes):
         model = model.SerializeToString()
-    options = ort.SessionOptions() if sess_options is None else sess_options
+    options = session_options() if sess_options is None else sess_options
     if options not in _registered:
         options.register_custom_ops_library(ort_library_path())
         _registered.add(options)

@@ -68,7 +68,7 @@ def _detect(detector: Detector, requests: Sequence[Request]) -> list[list[Detect
 
     for place, request in enumerate(requests):
         try:
-            for pixels in _decode(request, detector._settings.loading):
+            for pixels in _decode(request, detector.settings.loading):
                 waiting.append((place, pixels))
                 if sum(photo.nbytes for _, photo in waiting) > _MAX_WAITING_BYTES:
                     run_waiting()

@@ -10,7 +10,7 @@ from typing import Any
 
 from PIL import ImageFont
 
-from roideploy_export._io.text import escaped
+from roideploy._core.text import escaped
 
 _NO_LETTER = "\U0010fffd"  # which a font draws as it draws any that it lacks
 _TRIAL_SIZE = 24

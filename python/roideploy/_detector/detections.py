@@ -1,0 +1,228 @@
+"""What a detector finds in one photo."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from roideploy._core.arrays import Array
+from roideploy._detector import coco, outlines, rle
+from roideploy._detector.draw import draw_on, for_display
+from roideploy._detector.results import enclosing_boxes
+from roideploy._photos import Loading, Photo, as_pixels
+
+_USUAL_LOADING = Loading()
+
+
+def _as_runs(mask: Any) -> rle.RLE:
+    if isinstance(mask, dict):
+        return mask
+    pixels = mask.reshape(mask.shape[-2:])
+    return rle.from_pixels(pixels > (127 if pixels.dtype == np.uint8 else 0.5))
+
+
+class Detections(dict[str, Any]):
+    """One photo's detections: a dict of arrays with a row for each, as `Detector` returns it.
+
+    `Detector.__call__` lists the keys. As with any dict, `len` counts those, so the number of
+    detections is `len(found["scores"])`. Where masks are probabilities, the methods take the pixels
+    above one half.
+
+    Args:
+        arrays: The arrays by key. Masks in run-length encoding are a list.
+        photo_size: The photo's height and width.
+        class_names: The name of each label, if they are known.
+        loading (object): How `draw` reads a file. `Detector` gives its model's rule.
+
+    Attributes:
+        photo_size (tuple[int, int]): The height and width of the photo to which positions refer.
+        class_names (Sequence[str] | None): The name of each label.
+
+    Examples:
+        >>> import roideploy
+        >>> found = roideploy.Detector("model.onnx")("photo.jpg")
+        >>> isinstance(found, dict), found.photo_size
+        (True, (480, 640))
+    """
+
+    def __init__(
+        self,
+        arrays: Mapping[str, Any],
+        photo_size: tuple[int, int],
+        class_names: Sequence[str] | None = None,
+        loading: Loading = _USUAL_LOADING,
+    ) -> None:
+        super().__init__(arrays)
+        self.photo_size, self.class_names, self._loading = photo_size, class_names, loading
+
+    @property
+    def names(self) -> list[str]:
+        """Each detection's class name, or its label as text if that has none."""
+        names = dict(enumerate(self.class_names or ()))
+        return [names.get(label, str(label)) for label in self["labels"].tolist()]
+
+    def _runs(self) -> list[rle.RLE]:
+        return [_as_runs(mask) for mask in self.get("masks", ())]
+
+    def select(self, rows: Any) -> "Detections":
+        """Copies some of the detections, with all that belongs to them.
+
+        Args:
+            rows (int | slice | Sequence[int] | numpy.ndarray): Indices, a slice, or a boolean for
+                each detection.
+
+        Returns:
+            Those detections, in that order. One index gives arrays of one row.
+
+        Raises:
+            IndexError: An index is out of range, or the booleans are too few or too many.
+
+        Examples:
+            >>> import roideploy
+            >>> found = roideploy.Detector("model.onnx")("photo.jpg")
+            >>> sure = found.select(found["scores"] > 0.9)
+            >>> found.select(0)["boxes"].shape
+            (1, 4)
+        """
+        chosen = np.arange(len(self["scores"]))[
+            list(rows) if isinstance(rows, tuple) else rows
+        ].ravel()
+        arrays = {
+            name: [values[n] for n in chosen] if isinstance(values, list) else values[chosen]
+            for name, values in self.items()
+        }
+        return Detections(arrays, self.photo_size, self.class_names, self._loading)
+
+    def polygons(self) -> list[list[Array]]:
+        """Outlines each detection's mask, or its box if there are no masks.
+
+        A mask's rings run along the edges of its pixels, so they enclose exactly those. Each part
+        has a ring that runs clockwise as the photo is shown, and the largest comes first. After
+        those, each hole has a ring that runs the other way, and so has a negative area by the
+        shoelace formula. Pixels that touch only at a corner are not joined there.
+
+        Returns:
+            (list[list[numpy.ndarray]]): For each detection its rings, of which an empty mask has
+                none. A ring is float32 `[K,2]`, as x and y, and does not repeat its first point.
+
+        Examples:
+            >>> import roideploy
+            >>> found = roideploy.Detector("model.onnx", masks=None)("photo.jpg")
+            >>> [ring.shape for ring in found.polygons()[0]]
+            [(4, 2)]
+        """
+        if "masks" in self:
+            return [
+                [
+                    (ring + np.array([left, top])).astype(np.float32)
+                    for ring in outlines.rings(inside)
+                ]
+                for left, top, inside in map(rle.cropped, self._runs())
+            ]
+        if "corners" in self:
+            return [[ring] for ring in self["corners"].copy()]
+        return [[ring] for ring in self["boxes"][:, [[0, 1], [2, 1], [2, 3], [0, 3]]]]
+
+    def draw(self, photo: Photo) -> Image.Image:
+        """Draws the boxes, masks, keypoints, names and scores, in one colour for each class.
+
+        The first three bands are shown as red, green and blue, and of fewer the first is shown as
+        grey. Samples other than uint8 are stretched from their 1st percentile to their 99th.
+
+        Args:
+            photo (str | os.PathLike | bytes | PIL.Image.Image | numpy.ndarray): The photo as
+                `Detector` took it, or any array of its height and width. It is not changed.
+
+        Returns:
+            (PIL.Image.Image): A new RGB picture.
+
+        Raises:
+            ValueError: The photo cannot be read, or has another size.
+
+        Examples:
+            >>> import roideploy
+            >>> found = roideploy.Detector("model.onnx")("photo.jpg")
+            >>> found.draw("photo.jpg").save("drawn.jpg")
+        """
+        is_array = hasattr(photo, "__array__")
+        pixels = np.atleast_3d(np.asarray(photo)) if is_array else as_pixels(photo, self._loading)
+        if pixels.shape[:-1] != tuple(self.photo_size):
+            raise ValueError(
+                f"the photo has the shape {list(pixels.shape)}, but the detections are of one that "
+                f"is {self.photo_size[0]} high and {self.photo_size[1]} wide"
+            )
+        picture = for_display(pixels)
+        draw_on(picture, self, self._runs(), self.names)
+        return picture
+
+    def to_coco(
+        self, image_id: int | str | None = None, category_ids: Mapping[int, Any] | None = None
+    ) -> list[dict[str, Any]]:
+        """Gives a record in COCO's format for each detection, which `json` can write.
+
+        Each has `category_id`, `score`, `bbox`, `area` and `iscrowd`. A mask is its `segmentation`,
+        in run-length encoding. Keypoints add `keypoints` and `num_keypoints`. A rotated box is its
+        `rotated_bbox`, with the corners as `segmentation` and the upright box around it as `bbox`.
+
+        Args:
+            image_id: Each record's `image_id`, which pycocotools needs. None leaves that key out.
+            category_ids: The data set's id for each label. Detections of labels that it lacks are
+                left out. By default the label is the id.
+
+        Returns:
+            The records, with positions rounded to a hundredth of a pixel.
+
+        Examples:
+            >>> import roideploy
+            >>> found = roideploy.Detector("model.onnx")("photo.jpg")
+            >>> sorted(found.to_coco(image_id=7)[0])
+            ['area', 'bbox', 'category_id', 'image_id', 'iscrowd', 'score', 'segmentation']
+        """
+        image = {} if image_id is None else {"image_id": image_id}
+        records = [image | record for record in coco.records(self, self._runs())]
+        if category_ids is None:
+            return records
+        return [
+            record | {"category_id": category_ids[record["category_id"]]}
+            for record in records
+            if record["category_id"] in category_ids
+        ]
+
+    def to_supervision(self) -> Any:
+        """Converts them for the trackers, zones and annotators of the package supervision.
+
+        Returns:
+            (supervision.Detections): Its masks are booleans `[N,H,W]`, and its `data` has
+                `class_name` and any further arrays, such as `keypoints`. Rotated boxes have their
+                corners in `data["xyxyxyxy"]`, and the upright boxes around them as `xyxy`.
+
+        Raises:
+            ModuleNotFoundError: supervision is not installed.
+
+        Examples:
+            >>> import roideploy
+            >>> found = roideploy.Detector("model.onnx")("photo.jpg")
+            >>> found.to_supervision().mask.shape[1:]
+            (480, 640)
+        """
+        supervision, masks = importlib.import_module("supervision"), None
+        if "masks" in self:
+            masks = np.zeros((len(self["masks"]), *self.photo_size), bool)
+            for mask, (left, top, inside) in zip(
+                masks, map(rle.cropped, self._runs()), strict=True
+            ):
+                mask[top : top + inside.shape[0], left : left + inside.shape[1]] = inside
+        data = {
+            "xyxyxyxy" if name == "corners" else name: values.copy()
+            for name, values in self.items()
+            if name not in ("boxes", "scores", "labels", "masks")
+        }
+        return supervision.Detections(
+            xyxy=enclosing_boxes(self).copy(),
+            mask=masks,
+            confidence=self["scores"].copy(),
+            class_id=self["labels"].copy(),
+            data=data | {"class_name": np.array(self.names, str)},
+        )

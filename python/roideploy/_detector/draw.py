@@ -1,0 +1,76 @@
+"""Draws detections on their photo."""
+
+import colorsys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from roideploy._core.arrays import Array
+from roideploy._detector import rle
+from roideploy._detector.fonts import lettering, load_font
+
+_MASK_OPACITY = np.uint8(100)
+_STRETCH = (1, 99)  # the percentiles that are shown as black and white
+_STRETCH_SIDE = 512  # about so many rows and columns decide those
+
+
+def _colour(label: int) -> tuple[int, ...]:
+    """Steps of the golden ratio keep neighbours apart."""
+    return tuple(int(255 * part) for part in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.75, 1))
+
+
+def _stretched(samples: Array) -> Array:
+    some = samples[:: len(samples) // _STRETCH_SIDE + 1, :: samples.shape[1] // _STRETCH_SIDE + 1]
+    finite = some[np.isfinite(some)].astype(np.float64)
+    black, white = np.percentile(finite, _STRETCH) if finite.size else (0, 0)
+    if black == white:  # as with a few bright spots on a flat ground
+        white = finite.max(initial=white)
+    shares = (samples.astype(np.float32) - np.float32(black)) / np.float32(white - black or 1)
+    return np.asarray(np.rint(255 * np.nan_to_num(shares.clip(0, 1))), np.uint8)
+
+
+def for_display(pixels: Array) -> Image.Image:
+    """The first three bands of [H,W,C] as RGB, or else the first as grey."""
+    shown = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+    return Image.fromarray(shown if shown.dtype == np.uint8 else _stretched(shown)).convert("RGB")
+
+
+def _outline(pen: Any, found: Mapping[str, Any], n: int, line: int) -> tuple[float, float]:
+    """Returns the corner at which its label goes."""
+    colour = _colour(found["labels"][n])
+    if "corners" in found:
+        points = [(x, y) for x, y in found["corners"][n].tolist()]
+        pen.line([*points, *points[:2]], colour, line, joint="curve")
+        return min(points, key=lambda point: point[1])
+    x1, y1, x2, y2 = found["boxes"][n].tolist()
+    pen.rectangle((x1, y1, x2, y2), outline=colour, width=line)
+    return x1, y1
+
+
+def draw_on(
+    picture: Image.Image, found: Mapping[str, Any], masks: Sequence[rle.RLE], names: Sequence[str]
+) -> None:
+    rows = np.argsort(-found["scores"], kind="stable")[::-1]  # the best one goes on top
+    if masks:
+        for n in rows:
+            left, top, inside = rle.cropped(masks[n])
+            if inside.size:
+                opacity = Image.fromarray(inside * _MASK_OPACITY)
+                picture.paste(_colour(found["labels"][n]), (left, top), opacity)
+    extent = min(max(picture.size), 3 * min(picture.size))  # a strip gets thinner lines
+    pen, line = ImageDraw.Draw(picture), max(2, extent // 400)
+    for n in rows:
+        colour, (x1, y1) = _colour(found["labels"][n]), _outline(pen, found, n, line)
+        if "keypoints" in found:
+            for x, y, _ in found["keypoints"][n].tolist():
+                pen.ellipse(
+                    (x - 2 * line, y - 2 * line, x + 2 * line, y + 2 * line), colour, "black"
+                )
+        name, font_file = lettering(names[n])
+        label, font = f"{name} {found['scores'][n]:.0%}", load_font(font_file, 7 * line)
+        width, height = pen.textlength(label, font) + 2 * line, 9 * line
+        x, y = max(min(x1, picture.width - width), 0), max(y1 - height, 0)
+        pen.rectangle((x, y, x + width, y + height), colour)
+        pen.text((x + line, y), label, "black", font)

@@ -1,0 +1,95 @@
+"""The steps from a photo to its detections: reading, preparing, running and finishing."""
+
+import dataclasses
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from roideploy._core.arrays import Array
+from roideploy._detector.detections import Detections
+from roideploy._detector.inputs import prepare
+from roideploy._detector.results import finish
+from roideploy._detector.rows import live_rows
+from roideploy._detector.settings import THRESHOLD_INPUT, Settings, Size
+from roideploy._detector.thresholds import ScoreThreshold, Thresholds
+from roideploy._photos import Photo, as_pixels
+from roideploy._runtime.runner import FileRunner
+
+_MAX_BATCH = 4  # unless an engine has its own
+
+
+class Tensors(NamedTuple):
+    """One photo's inputs to the graph, or its rows of the outputs."""
+
+    arrays: Mapping[str, Array]
+    photo_size: Size
+
+
+def expect_count(name: str, value: Any, least: int = 1) -> None:
+    if value is not None and not (isinstance(value, numbers.Integral) and int(value) >= least):
+        raise ValueError(f"{name} is {value!r}, but must be a whole number from {least} up")
+
+
+def _with_sizes(
+    settings: Settings, runner: FileRunner, min_size: int | None, max_size: int | None
+) -> Settings:
+    expect_count("min_size", min_size)
+    expect_count("max_size", max_size)
+    return dataclasses.replace(
+        settings,
+        min_size=int(min_size) if min_size else settings.min_size,
+        max_size=int(max_size) if max_size else settings.max_size,
+    )
+
+
+class Pipeline:
+    """`Detector` explains the options."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        runner: FileRunner,
+        *,
+        score_threshold: ScoreThreshold | None = None,
+        masks: str | None = "dense",
+        exif: str | None = None,
+        min_size: int | None = None,
+        max_size: int | None = None,
+    ) -> None:
+        if masks not in ("dense", "rle", "none", None):
+            raise ValueError(f"masks is {masks!r}, but must be 'dense', 'rle' or None")
+        settings = Settings.from_metadata(runner.metadata)
+        if settings is None:
+            raise ValueError(f"{path} is not a detector from `roideploy export`")
+        if exif is not None:
+            settings = dataclasses.replace(settings, exif=exif)
+        self.settings = _with_sizes(settings, runner, min_size, max_size)
+        self.runner, self.max_batch = runner, settings.max_batch or _MAX_BATCH
+        self._masks, self._thresholds = masks, Thresholds(score_threshold, settings)
+
+    def read(self, photo: Photo) -> Array:
+        return as_pixels(photo, self.settings.loading)
+
+    def prepare(self, pixels: Array) -> Tensors:
+        dtype = self.runner.dtypes[self.settings.image_input]
+        return Tensors(prepare(self.settings, [pixels], dtype), (pixels.shape[0], pixels.shape[1]))
+
+    def run(self, batch: Sequence[Tensors]) -> list[Tensors]:
+        """All must have one shape, so that no photo's results depend on the others."""
+        feeds = {name: np.concatenate([p.arrays[name] for p in batch]) for name in batch[0].arrays}
+        if THRESHOLD_INPUT in self.runner.optional_inputs:
+            feeds[THRESHOLD_INPUT] = np.array(self._thresholds.lowest, np.float32)
+        outputs = self.runner(feeds)
+        return [Tensors(live_rows(outputs, n), photo.photo_size) for n, photo in enumerate(batch)]
+
+    def finish(self, outputs: Tensors) -> Detections:
+        rows, size = outputs
+        kept = self._thresholds.admit(rows["scores"], rows["labels"])
+        rows = {name: values[kept] for name, values in rows.items()}
+        if self._masks in (None, "none"):
+            rows.pop("masks", None)
+        found = finish(self.settings, rows, size, as_runs=self._masks == "rle")
+        return Detections(found, size, self.settings.class_names, self.settings.loading)

@@ -1,0 +1,60 @@
+"""The scores below which a user wants detections dropped."""
+
+import difflib
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from roideploy._core.arrays import Array
+from roideploy._detector.settings import Settings
+
+ScoreThreshold = float | Mapping[Any, float]  # for all classes, or by name or label
+
+
+def expect_threshold(value: Any, settings: Settings, name: str = "score_threshold") -> None:
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+        raise ValueError(f"{name} is {value!r}, but must be from 0 to 1")
+    if np.float32(float(value)) < np.float32(own := settings.score_threshold or 0):
+        raise ValueError(
+            f"{name} is {value:g}, but the model itself drops every score below {own:g}: "
+            "ask for that or more, or export it again with a lower --score-threshold"
+        )
+
+
+def _labels_of(key: Any, settings: Settings) -> list[int]:
+    """Several classes may have one name."""
+    names = dict(list(enumerate(settings.class_names or ()))[settings.first_label :])
+    if isinstance(key, numbers.Integral):
+        if key in names or (not names and int(key) >= settings.first_label):
+            return [int(key)]
+        last = f"to {max(names)}" if names else "up"
+        advice = f"its labels run from {settings.first_label} {last}"
+    elif labels := [label for label, name in names.items() if name == key]:
+        return labels
+    elif names:
+        nearest = difflib.get_close_matches(str(key), names.values(), cutoff=0)
+        advice = f"the nearest of its names are {', '.join(map(repr, nearest))}"
+    else:
+        advice = "it has no class names, so give labels"
+    raise ValueError(f"score_threshold has the class {key!r}, which the model lacks: {advice}")
+
+
+class Thresholds:
+    def __init__(self, given: ScoreThreshold | None, settings: Settings) -> None:
+        self.lowest = 0.0  # which holds for every class
+        self._by_label: dict[int, float] = {}
+        if isinstance(given, Mapping):
+            for key, value in given.items():
+                expect_threshold(value, settings, f"score_threshold[{key!r}]")
+                for label in _labels_of(key, settings):
+                    if self._by_label.setdefault(label, value) != value:
+                        raise ValueError(f"score_threshold has two scores for the class {key!r}")
+        elif given is not None:
+            expect_threshold(given, settings)
+            self.lowest = given
+
+    def admit(self, scores: Array, labels: Array) -> Array:
+        least = [self._by_label.get(label, self.lowest) for label in labels.tolist()]
+        return np.asarray(scores.astype(np.float32) >= np.array(least, np.float32))
