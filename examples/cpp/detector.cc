@@ -48,6 +48,12 @@ Detector::Detector(const std::string& model, const std::string& library) {
   if (const float threshold = settings.at("mask_threshold"); threshold >= 0) {
     mask_threshold_ = threshold;
   }
+  if (const json threshold = settings.value("score_threshold", json()); threshold.is_number()) {
+    file_threshold_ = threshold;
+  }
+  if (const json rule = settings.value("exif", json("apply")); rule != "apply") {
+    exif_ = rule == "ignore" ? Exif::kIgnore : Exif::kRefuse;
+  }
   if (const json names = metadata_of(session_, "roideploy.class_names"); names.is_array()) {
     names.get_to(class_names_);
   }

@@ -17,9 +17,15 @@ class Detector {
   // A list of those that reach `score_threshold`, best first and in the photo's pixels.
   nlohmann::json detect(const Photo& photo, float score_threshold);
 
+  Exif exif() const { return exif_; }
+
+  // The score below which the file itself gives nothing, or 0 if it does not say.
+  float file_threshold() const { return file_threshold_; }
+
  private:
   Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL};  // errors arrive as exceptions
   Ort::Session session_{nullptr};
   std::vector<std::string> output_names_, class_names_;
-  float mask_threshold_ = 0.5f;
+  float mask_threshold_ = 0.5f, file_threshold_ = 0;
+  Exif exif_ = Exif::kApply;
 };

@@ -2,6 +2,7 @@
 // build it. It prints a line of JSON for each photo.
 #include <cstdlib>
 #include <iostream>
+#include <optional>
 #include <stdexcept>
 
 #include "detector.h"
@@ -13,7 +14,7 @@ constexpr const char* kUsage =
 
 struct Arguments {
   std::string library, model;
-  float threshold = 0;
+  std::optional<float> threshold;
   std::vector<std::string> photos;
 };
 
@@ -48,7 +49,7 @@ Arguments parse(int count, char** words) {
 
 // A bad photo does not stop the others.
 bool report(Detector& detector, const std::string& path, float threshold) try {
-  const Photo photo = read_photo(path);
+  const Photo photo = read_photo(path, detector.exif());
   const nlohmann::json line = {{"photo", path},
                                {"height", photo.height},
                                {"width", photo.width},
@@ -64,10 +65,17 @@ bool report(Detector& detector, const std::string& path, float threshold) try {
 
 int main(int count, char** words) try {
   const Arguments arguments = parse(count, words);
+  setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);  // before ONNX Runtime starts
   Detector detector(arguments.model, arguments.library);
+  const float threshold = arguments.threshold.value_or(detector.file_threshold());
+  if (threshold < detector.file_threshold()) {
+    throw std::invalid_argument("the model itself drops every score below " +
+                                std::to_string(detector.file_threshold()) +
+                                ": export it again with a lower --score-threshold");
+  }
   int status = 0;
   for (const std::string& path : arguments.photos) {
-    if (!report(detector, path, arguments.threshold)) status = 1;
+    if (!report(detector, path, threshold)) status = 1;
   }
   return status;
 } catch (const std::invalid_argument& error) {

@@ -19,7 +19,7 @@ constexpr int64_t kMostPixels = 179'000'000;
 
 Photo blank(int64_t height, int64_t width) {
   if (height * width > kMostPixels) throw std::runtime_error("it has over 179 million pixels");
-  return {int(height), int(width), Bytes(height * width * 3, 255)};
+  return {int(height), int(width), Bytes(height * width * 3)};
 }
 
 // EXIF's number: 1 is upright, and 5 to 8 swap the sides.
@@ -32,8 +32,11 @@ int orientation_of(const Bytes& file) {
   return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
 }
 
-Photo upright(Photo stored, int orientation) {
-  if (orientation < 2 || orientation > 8) return stored;
+Photo upright(Photo stored, int orientation, Exif rule) {
+  if (orientation < 2 || orientation > 8 || rule == Exif::kIgnore) return stored;
+  if (rule == Exif::kRefuse) {
+    throw std::runtime_error("its EXIF tag turns it: export the model with --exif apply or ignore");
+  }
   const bool swaps = orientation >= 5;
   const bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
   const bool from_below =
@@ -51,7 +54,7 @@ Photo upright(Photo stored, int orientation) {
   return photo;
 }
 
-Photo decode_jpeg(const Bytes& file) {
+Photo decode_jpeg(const Bytes& file, Exif rule) {
   const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
   const auto expect = [&](int status) {
     if (status != 0) throw std::runtime_error(tjGetErrorStr2(decoder.get()));
@@ -62,7 +65,7 @@ Photo decode_jpeg(const Bytes& file) {
   Photo photo = blank(height, width);
   expect(tjDecompress2(decoder.get(), file.data(), file.size(), photo.pixels.data(), width, 0,
                        height, TJPF_RGB, TJFLAG_ACCURATEDCT));
-  return upright(std::move(photo), orientation_of(file));
+  return upright(std::move(photo), orientation_of(file), rule);
 }
 
 Photo decode_png(const Bytes& file) {
@@ -74,21 +77,23 @@ Photo decode_png(const Bytes& file) {
   };
   expect(png_image_begin_read_from_memory(&image, file.data(), file.size()));
   Photo photo = blank(image.height, image.width);
-  image.format = PNG_FORMAT_RGB;
+  image.format = PNG_FORMAT_RGBA;
   image.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
-  expect(png_image_finish_read(&image, nullptr, photo.pixels.data(), 0, nullptr));
+  Bytes rgba(photo.pixels.size() / 3 * 4);
+  expect(png_image_finish_read(&image, nullptr, rgba.data(), 0, nullptr));
+  for (size_t n = 0; n < rgba.size() / 4; ++n) std::copy_n(&rgba[4 * n], 3, &photo.pixels[3 * n]);
   return photo;
 }
 
 }  // namespace
 
-Photo read_photo(const std::string& path) {
+Photo read_photo(const std::string& path, Exif rule) {
   std::ifstream stream(path, std::ios::binary);
   if (!stream || std::filesystem::is_directory(path)) {
     throw std::runtime_error("it is no file that can be opened");
   }
   const Bytes file(std::istreambuf_iterator<char>(stream), {});
   if (file.size() >= 8 && png_sig_cmp(file.data(), 0, 8) == 0) return decode_png(file);
-  if (file.size() >= 2 && file[0] == 0xFF && file[1] == 0xD8) return decode_jpeg(file);
+  if (file.size() >= 2 && file[0] == 0xFF && file[1] == 0xD8) return decode_jpeg(file, rule);
   throw std::runtime_error("it is neither a JPEG nor a PNG");
 }

@@ -10,6 +10,8 @@ struct Photo {
   std::vector<uint8_t> pixels;  // [height, width, 3], as RGB
 };
 
-// The way up that a JPEG's EXIF says, and over white where a PNG is transparent.
-// Throws std::runtime_error.
-Photo read_photo(const std::string& path);
+// What to do with a JPEG that its EXIF tag turns.
+enum class Exif { kApply, kIgnore, kRefuse };
+
+// A PNG's alpha is dropped, as in training. Throws std::runtime_error.
+Photo read_photo(const std::string& path, Exif rule);

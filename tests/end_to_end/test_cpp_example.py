@@ -1,6 +1,7 @@
 """Builds examples/cpp as the manual says, on libraries from conda-forge, and runs it."""
 
 import asyncio
+import dataclasses
 import hashlib
 import json
 import subprocess
@@ -13,6 +14,7 @@ from pycocotools import mask as run_lengths
 from rattler import VirtualPackage, install, solve
 
 import roideploy
+from roideploy._detector.settings import Settings
 from support import stored
 from support.end_to_end import wrapped
 from support.frameworks import assert_partners
@@ -96,6 +98,26 @@ def test_jpegs_are_turned_upright_and_the_threshold_holds(detect, trained, tmp_p
         assert_partners(found, expected | {"masks": expected["masks"][:, 0] > 0.5})
 
 
+def test_photos_are_loaded_by_the_files_rules(detect, trained, tmp_path):
+    def with_exif_rule(rule):
+        model = onnx.load(trained.path)
+        settings = Settings.from_metadata({p.key: p.value for p in model.metadata_props})
+        onnx.helper.set_model_props(model, dataclasses.replace(settings, exif=rule).to_metadata())
+        onnx.save(model, tmp_path / "m.onnx")
+        return tmp_path / "m.onnx"
+
+    picture, exif = Image.fromarray(trained.photos[1]), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    picture.save(tmp_path / "plain.jpg")
+    picture.save(tmp_path / "turned.jpg", exif=exif)
+    picture.putalpha(0)
+    picture.save(tmp_path / "clear.png")
+    files = [*(tmp_path / n for n in ("plain.jpg", "turned.jpg", "clear.png")), trained.files[1]]
+    plain, turned, clear, opaque = detections(detect(with_exif_rule("ignore"), *files))
+    np.testing.assert_equal([turned, clear], [plain, opaque])
+    assert "export the model with --exif" in detect(with_exif_rule(None), files[1]).stderr
+
+
 def test_a_file_whose_threshold_has_become_a_constant(detect, trained, tmp_path):
     model = onnx.load(trained.path)
     del model.graph.input[1]
@@ -117,4 +139,5 @@ def test_bad_input(detect, trained, tmp_path):
     assert [line.split(": ")[0] for line in result.stderr.splitlines()] == [*map(str, paths)]
     assert "--end-to-end" in detect(trained.plain, trained.files[0]).stderr
     assert "give --library" in detect(trained.path, trained.files[0], library=False).stderr
+    assert "itself drops" in detect("--threshold", "0.001", trained.path, trained.files[0]).stderr
     assert "not from 0 to 1" in detect("--threshold", "x", trained.path, trained.files[0]).stderr
