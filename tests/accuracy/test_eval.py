@@ -249,7 +249,7 @@ FAULTS = {
     "lacks 1 of the 2 photos": lambda d: d["images"].append({"id": 1, "file_name": "b.png"}),
     "has no photo of": lambda d: d["images"][0].update(file_name="b.png"),
     "two of its images have one id": lambda d: d["images"].append(d["images"][0]),
-    "without the turn that its EXIF": lambda d: d["images"][0].update(height=128, width=64),
+    "if its EXIF tag turns it, give --exif": lambda d: d["images"][0].update(height=128, width=64),
     "has no annotated objects": lambda d: d["annotations"].clear(),
     "it lacks 'categories'": lambda d: d.pop("categories"),
     "two categories that are called": lambda d: d["categories"][0].update(name="cat"),

@@ -4,12 +4,15 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import scipy.ndimage
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from pycocotools import mask as coco_masks
+from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from roideploy import Detector
 from roideploy._detector import rle
@@ -17,6 +20,9 @@ from roideploy._detector.results import finish
 from roideploy._detector.settings import Settings
 from support import constant_detector
 from support.detectors import WIDE
+from support.paths import DATA
+
+NAMES = ["__background__", "cat", "dog"]
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -45,9 +51,10 @@ def test_run_lengths_are_the_dense_masks_as_pycocotools_encodes_them(framework):
         expected = coco_masks.encode(np.asfortranarray(mask, np.uint8))
         assert found == {"size": list(size), "counts": expected["counts"].decode()}
         assert rle.area(found) == mask.sum()
-        left, columns = rle.covered_columns(found)
-        assert_array_equal(columns, mask[:, left : left + columns.shape[1]])
-        assert columns.sum() == mask.sum()
+        assert rle.from_pixels(mask) == found
+        left, top, inside = rle.cropped(found)
+        assert [left, top, *inside.shape[::-1]] == coco_masks.toBbox(expected).tolist()
+        assert_array_equal(inside, mask[top:, left:][: inside.shape[0], : inside.shape[1]])
 
 
 def test_a_hundred_masks_of_a_large_photo_take_little_memory():
@@ -115,8 +122,125 @@ def test_session_options():
 
 
 @pytest.mark.parametrize(
-    "option", [{"threads": 0}, {"threads": 1.5}, {"score_threshold": 50}, {"masks": "RLE"}], ids=str
+    "option",
+    [
+        {"threads": 0},
+        {"threads": 1.5},
+        {"score_threshold": 50},
+        {"masks": "RLE"},
+        {"exif": "yes"},
+        {"min_size": 0},
+    ],
+    ids=str,
 )
 def test_a_wrong_option(option):
     with pytest.raises(ValueError, match=f"{next(iter(option))} is .*, but must be"):
         Detector(constant_detector.save(), **option)
+
+
+@pytest.mark.parametrize("masks", [None, "none"])
+def test_masks_can_be_left_out(masks):
+    found = Detector(constant_detector.save(), masks=masks)(flat(9))
+    assert found.keys() == {"boxes", "labels", "scores"}
+
+
+def test_exif_replaces_the_files_rule():
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(WIDE).save("a.png", exif=exif)
+    path = constant_detector.save(exif=None)
+    with pytest.raises(ValueError, match="exif='apply'"):
+        Detector(path)("a.png")
+    for rule, pixels in {"apply": np.rot90(WIDE, -1), "ignore": WIDE}.items():
+        detector = pickle.loads(pickle.dumps(Detector(path, exif=rule)))
+        assert_array_equal(detector.read("a.png"), pixels)
+        assert detector("a.png").draw("a.png").size == pixels.shape[1::-1]
+
+
+@pytest.mark.parametrize(
+    ("threshold", "labels"),
+    [({"dog": 0.5}, [1]), ({2: 0.5}, [1]), ({"cat": 1, "dog": 0.3}, [1, 2]), ({"cat": 1}, [1, 2])],
+    ids=str,
+)
+def test_thresholds_by_class(threshold, labels):
+    """The cat's score is 1, and the dog's 0.4."""
+    found = Detector(constant_detector.save(names=NAMES), score_threshold=threshold)(flat(102))
+    assert (found["labels"].tolist(), len(found["masks"])) == (labels, len(labels))
+
+
+@pytest.mark.parametrize(
+    ("names", "threshold", "message"),
+    [
+        (NAMES, {"dgo": 0.5}, "'dgo', which the model lacks: the nearest of its names are 'dog'"),
+        (NAMES, {3: 0.5}, "its labels run from 1 to 2"),
+        (None, {0: 0.5}, "its labels run from 1 up"),
+        (None, {"dog": 0.5}, "it has no class names, so give labels"),
+        (NAMES, {"dog": 0.5, 2: 0.6}, "two scores for the class 2"),
+        (NAMES, {"dog": "high"}, "must be a number"),
+        (NAMES, {"dog": 0.2}, r"\['dog'] is 0.2, but the model itself drops every score below 0.3"),
+        (NAMES, 0, "export it again with a lower --score-threshold"),
+    ],
+)
+def test_a_wrong_threshold(names, threshold, message):
+    path = constant_detector.save(names=names, score_threshold=0.3)
+    with pytest.raises(ValueError, match=message):
+        Detector(path, score_threshold=threshold)
+
+
+@pytest.mark.parametrize(
+    ("name", "own"),
+    [
+        ("version-1/detector/model.onnx", 0.05),
+        ("version-2/mmdet/model.onnx", 0.05),
+        ("version-3/detectron2/model.onnx", 0.05),
+        ("version-3/mmrotate/model.onnx", 0.05),
+        ("release-0.1/seeded/portable-end-to-end.onnx", 0.6),
+        ("release-0.1/trained/int8.onnx", 0.5),
+    ],
+)
+def test_the_threshold_of_an_older_file_is_found_in_its_graph(name, own):
+    assert Detector(DATA / name, score_threshold=own).file_threshold == own
+    with pytest.raises(ValueError, match=f"itself drops every score below {own}"):
+        Detector(DATA / name, score_threshold=own - 0.01)
+
+
+def test_a_threshold_that_cannot_be_checked_holds_with_a_warning():
+    with pytest.warns(UserWarning, match="does not record its own score threshold"):
+        detector = Detector(constant_detector.save(score_threshold=None), score_threshold=0.5)
+    assert len(detector(flat(102))["scores"]) == 1
+
+
+def test_other_sizes_resize_as_torchvision_does():
+    detector = Detector(constant_detector.save(fixed_size=None), min_size=90, max_size=200)
+    run, fed = detector._pipeline.runner, []
+    detector._pipeline.runner = lambda feeds: fed.append(feeds["images"]) or run(feeds)
+    transform = GeneralizedRCNNTransform(90, 200, [0] * 3, [1] * 3, size_divisible=1).eval()
+    for photo in (WIDE, WIDE[:20]):
+        detector(photo)
+        expected, _ = transform([torch.tensor(photo).permute(2, 0, 1) / 255])
+        assert_allclose(fed.pop(), expected.tensors, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "export it again with --fixed-size"),
+        ({"fixed_size": None, "resize": "none"}, "resize the photos yourself"),
+        ({"fixed_size": None}, "limited to 128: give a greater max_size"),
+    ],
+)
+def test_sizes_that_would_have_no_effect(settings, message):
+    with pytest.raises(ValueError, match=message):
+        Detector(constant_detector.save(**settings), min_size=200)
+
+
+def test_sizes_that_the_graph_cannot_take():
+    with pytest.raises(ValueError, match="an end-to-end graph resizes the photo itself"):
+        Detector(DATA / "release-0.1/seeded/portable-end-to-end.onnx", min_size=32)
+    model = onnx.load(constant_detector.save(fixed_size=None, padded_size=(128, 128)))
+    for axis in model.graph.input[0].type.tensor_type.shape.dim[2:]:
+        axis.dim_value = 128
+    onnx.save(model, "square.onnx")
+    assert Detector("square.onnx", max_size=100)(WIDE)
+    with pytest.raises(ValueError, match="up to 160×160, and the model was made for 128×128"):
+        Detector("square.onnx", max_size=160)

@@ -117,10 +117,9 @@ def test_the_report_does_not_depend_on_the_order_of_the_runs(tmp_path, monkeypat
     def run(order):
         def open_detector(model, tf32, **options):
             assert not tf32
-            detector = roideploy.Detector(model, [CPU], **options)
-            detector._plans_each_shape = True
-            return detector
+            return roideploy.Detector(model, [CPU], **options)
 
+        monkeypatch.setattr(roideploy.Detector, "providers", [CUDA])
         monkeypatch.setattr("roideploy_export._commands.detect.Detector", open_detector)
         monkeypatch.setattr("roideploy_export._commands.detect.by_input_shape", lambda *_: order)
         out = cli.run("detect", DETECTOR / "model.onnx", ".", "-o", "out", "--no-tf32").out
@@ -149,5 +148,5 @@ def test_a_detector_on_cuda_without_tf32():
     detector = roideploy.Detector(DETECTOR / "model.onnx", [CUDA], tf32=False)
     options = detector._pipeline.runner.session.get_provider_options()[CUDA]
     assert (options["use_tf32"], options["cudnn_conv_algo_search"]) == ("0", "HEURISTIC")
-    assert detector._plans_each_shape
+    assert CUDA in detector.providers
     np.testing.assert_allclose(detector(expected["photo"])["boxes"], expected["boxes"], atol=0.1)

@@ -1,27 +1,31 @@
 """Faults that a server meets only by chance."""
 
+import io
+
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 
 import roideploy
+from roideploy._detector import batches
 from roideploy._serving import answers
 from support import constant_detector, triton
 
 
-class Fussy(roideploy.Detector):
-    """It runs out of memory on any batch with a white photo."""
-
-    def _detect(self, batch):
-        self.batches.append(len(batch))
-        if any(photo.feeds["images"].min() > 0.99 for photo in batch):
-            raise MemoryError("no room")
-        return super()._detect(batch)
-
-
 @pytest.fixture
 def detector(tmp_path):
-    made = Fussy(constant_detector.save(tmp_path / "m.onnx"), masks="rle")
-    made.batches = []
+    """It runs out of memory on any batch with a white photo."""
+    path = constant_detector.save(tmp_path / "m.onnx", score_threshold=0.001, exif=None)
+    made = roideploy.Detector(path, masks="rle")
+    run, made.batches = made._pipeline.runner, []
+
+    def fussy(feeds):
+        made.batches.append(len(feeds["images"]))
+        if feeds["images"].max() > 0.99:
+            raise MemoryError("no room")
+        return run(feeds)
+
+    made._pipeline.runner = fussy
     return made
 
 
@@ -35,9 +39,9 @@ def levels(outputs):
     return (outputs["scores"][:, 1] * 255).round().tolist()
 
 
-def test_a_damaged_photo_keeps_its_request_out_of_the_batch(detector):
+def test_a_damaged_photo_fails_only_its_own_request(detector):
     first, damaged, last = answers.answer(detector, [request(1, 2), request(3, None), request(4)])
-    assert (levels(first), levels(last), detector.batches) == ([1, 2], [4], [3])
+    assert (levels(first), levels(last), detector.batches) == ([1, 2], [4], [4])
     assert isinstance(damaged, answers.BadRequestError)
 
 
@@ -48,8 +52,26 @@ def test_a_photo_on_which_the_model_fails(detector):
 
 
 def test_large_photos_do_not_all_wait_in_memory(detector, monkeypatch):
-    monkeypatch.setattr(answers, "_MAX_WAITING_BYTES", 8 * 8 * 3)
+    monkeypatch.setattr(batches, "_MAX_WAITING_BYTES", 150_000)  # a photo takes 98,304
     requests = [request(1, 2, 3), request(4, 5, None), request(6)]
     first, damaged, last = answers.answer(detector, requests)
-    assert (levels(first), levels(last), detector.batches) == ([1, 2, 3], [6], [2, 2, 1])
+    assert (levels(first), levels(last), detector.batches) == ([1, 2, 3], [6], [2, 2, 2])
     assert isinstance(damaged, answers.BadRequestError)
+
+
+def test_a_threshold_below_the_models_own(detector):
+    requests = [request(9)._replace(score_thresholds=np.float32([t])) for t in (0.0009, 0.001)]
+    low, own = answers.answer(detector, requests)
+    assert isinstance(low, answers.BadRequestError)
+    assert "itself drops every score below 0.001" in str(low)
+    assert levels(own) == [9]
+
+
+def test_a_turned_photo_is_refused_with_a_way_on_that_a_server_has(detector):
+    content, exif = io.BytesIO(), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (8, 4)).save(content, "JPEG", exif=exif)
+    (error,) = answers.answer(detector, [answers.Request([content.getvalue()], None)])
+    assert isinstance(error, answers.BadRequestError)
+    assert "export the model again with --exif" in str(error)
+    assert "exif=" not in str(error)

@@ -40,7 +40,8 @@ def save(path="model.onnx", names=None, channels=3, masks=None, boxes=BOXES, **s
     tensors = [numpy_helper.from_array(array, name) for name, array in weights.items()]
     graph = helper.make_graph(nodes, "constant", inputs, outputs, tensors)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    own = {"min_size": 64, "max_size": 128, "fixed_size": (64, 128), "size_divisible": 1} | settings
+    own = {"min_size": 64, "max_size": 128, "fixed_size": (64, 128), "size_divisible": 1}
+    own |= {"score_threshold": 0.0} | settings
     facts = Settings(**own, mean=[0] * channels, std=[1] * channels, class_names=names)
     helper.set_model_props(model, facts.to_metadata())
     onnx.save(model, path)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 import roideploy
 from roideploy._core.extras import is_installed, require
-from roideploy._runtime.session import CPU
+from roideploy._runtime.session import CPU, session_options
 from roideploy_export._bench.workloads import Array
 from roideploy_export._graph import nodes
 
@@ -62,9 +62,7 @@ def stock_model(
 
 
 def in_session(model: onnx.ModelProto, inputs: Sequence[Array], threads: int) -> Contender:
-    options = require("onnxruntime").SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
+    options = session_options(threads, log_severity_level=3)
     session, feeds = roideploy.session(model, options, [CPU]), nodes.feeds_of(inputs)
     return Contender(lambda: session.run(None, feeds)[0])
 

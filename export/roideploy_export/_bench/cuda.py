@@ -13,7 +13,7 @@ from torch import Tensor
 import roideploy
 from roideploy._core.extras import is_installed, require
 from roideploy._runtime import tensorrt
-from roideploy._runtime.session import CUDA, why_no_cuda
+from roideploy._runtime.session import CUDA, session_options, why_no_cuda
 from roideploy_export._bench import contenders, pytorch
 from roideploy_export._bench.contenders import Contender
 from roideploy_export._bench.measure import OURS, Result, check, result_of
@@ -34,7 +34,7 @@ def event_clock(run: Callable[[], Any]) -> float:
 def _in_session(model: onnx.ModelProto, arrays: Sequence[Array]) -> Contender:
     ort = require("onnxruntime")
     stream = {"user_compute_stream": str(torch.cuda.current_stream().cuda_stream)}
-    settings = ort.SessionOptions()
+    settings = session_options()
     settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     session = roideploy.session(model, settings, [(CUDA, stream)])
     binding, options = session.io_binding(), ort.RunOptions()

@@ -9,13 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from roideploy import Detector
-from roideploy._core.extras import require
+from roideploy._detector.pipeline import Pipeline
 from roideploy._detector.settings import Settings
-from roideploy._photos import as_pixels
-from roideploy._runtime.runner import Runner, SessionRunner, cast_feeds, open_model
+from roideploy._runtime.runner import FileRunner, Runner, cast_feeds, open_model, runtime_of
 from roideploy._runtime.session import CPU, CUDA, Provider, default_providers
-from roideploy._runtime.tensorrt.plan import is_engine
 from roideploy_export._bench.stages import stage_shares
 from roideploy_export._check.examples import read_examples
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
@@ -52,7 +49,7 @@ class Timing:
 @dataclass
 class _Subject:
     path: str
-    runner: Runner
+    runner: FileRunner
     examples: Sequence[Any]
     steps: Sequence[Step]
     seconds: list[list[float]] = field(default_factory=list)  # by run and by step
@@ -74,13 +71,12 @@ class _Subject:
         return feeds
 
 
-def _detector_steps(detector: Detector, reads: bool) -> list[Step]:
-    loading = detector._settings.loading.with_any_turn
+def _detector_steps(pipeline: Pipeline, reads: bool) -> list[Step]:
     steps: list[Step] = [
-        (READING, lambda path: as_pixels(path, loading)),
-        (PREPARING, lambda pixels: (detector._prepare(pixels), pixels.shape[:2])),
-        (GRAPH, lambda prepared: (detector._runner(prepared[0]), prepared[1])),
-        (FINISHING, lambda result: detector._finish(result[0], 0, result[1])),
+        (READING, pipeline.read),
+        (PREPARING, pipeline.prepare),
+        (GRAPH, lambda inputs: pipeline.run([inputs])[0]),
+        (FINISHING, pipeline.finish),
     ]
     return steps if reads else steps[1:]
 
@@ -103,21 +99,17 @@ def _arrays_for_engine(path: str, runner: Runner, files: Sequence[Path]) -> list
 def _open(
     path: str, files: Sequence[Path], providers: Sequence[Provider], threads: int | None
 ) -> _Subject:
-    model = None if is_engine(path) else load_model(path)
-    runner = open_model(path) if model is None else None
-    metadata = model.metadata_props if model else runner.metadata if runner else {}
-    if (settings := Settings.from_metadata(metadata)) and not any(map(is_archive, files)):
-        del runner
-        detector = Detector(path, providers, threads=threads)
+    model = load_model(path) if runtime_of(path).reads_onnx else None
+    on_photos = not any(map(is_archive, files))
+    resizes = bool(on_photos and model and Settings.from_metadata(model.metadata_props))
+    runner = open_model(path, providers, threads=threads, changing_shapes=resizes)
+    if on_photos and (settings := Settings.from_metadata(runner.metadata)):
+        pipeline = Pipeline(path, runner, exif=settings.loading.with_any_turn.exif)
         photos: Sequence[Any] = files or [synthetic_photo_for(settings, 480, 640)]
-        return _Subject(path, detector._runner, photos, _detector_steps(detector, bool(files)))
+        return _Subject(path, runner, photos, _detector_steps(pipeline, bool(files)))
     if model is None:
-        assert runner
         examples = _arrays_for_engine(path, runner, files)
     else:
-        options = require("onnxruntime").SessionOptions()
-        options.intra_op_num_threads = threads or 0
-        runner = open_model(path, providers, options=options)
         examples = [arrays for _, arrays in read_examples(model, list(map(str, files)))]
         examples = examples or [synthetic_inputs(model)]
     return _Subject(path, runner, [cast_feeds(runner, e) for e in examples], [(GRAPH, runner)])
@@ -125,7 +117,7 @@ def _open(
 
 def _timing(subject: _Subject, threads: int | None) -> Timing:
     runner, seconds = subject.runner, np.array(subject.seconds)
-    on_cpu = isinstance(runner, SessionRunner) and runner.session.get_providers() == [CPU]
+    on_cpu = runner.providers == [CPU]
     shares: dict[str, float] = {}
     for (name, _), share in zip(subject.steps, seconds.sum(0) / seconds.sum(), strict=True):
         parts = {name: 1.0}
@@ -147,8 +139,9 @@ def time_models(
     seconds: float,
 ) -> list[Timing]:
     """They take turns, so that a noisy machine slows them alike."""
-    if device == "cpu" and (engine := next(filter(is_engine, paths), None)):
-        raise ValueError(f"{engine} is an engine, which cannot run on a CPU")
+    for path in paths:
+        if device == "cpu" and not runtime_of(path).runs_on_cpu:
+            raise ValueError(f"{path} is an engine, which cannot run on a CPU")
     files = spread(examples_at(examples), _MAX_EXAMPLES)
     providers = {"cpu": [CPU], "cuda": [CUDA]}[device] if device else default_providers()
     subjects = [_open(path, files, providers, threads) for path in paths]

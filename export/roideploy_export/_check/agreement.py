@@ -20,9 +20,8 @@ from roideploy_export._check.average_precision import (
     as_runs,
 )
 from roideploy_export._check.outputs import split_detections
+from roideploy_export._check.pairing import Detections
 from roideploy_export._check.tensors import Arrays, is_exact
-
-Detections = Mapping[str, Any]
 
 # The original's detections from this score on stand for the truth. If it has none, all do.
 _LEAST_SCORES = (0.5, -math.inf)

@@ -13,9 +13,10 @@ from roideploy._detector import masks, rotated
 from roideploy._detector.inputs import prepare
 from roideploy._detector.resize import as_matrix, linear
 from roideploy._detector.results import boxes_in_photo, finish
+from roideploy._detector.rows import live_rows, padded
 from roideploy._detector.settings import PHOTO_INPUT, Settings, Size
 from roideploy._runtime.runner import Runner, cast_feeds
-from roideploy_export._check.outputs import live_rows, padding_fault
+from roideploy_export._check.outputs import padding_fault
 from roideploy_export._check.pairing import pair
 from roideploy_export._check.tensors import Arrays
 
@@ -97,7 +98,7 @@ def _comparable_rows(settings: Settings, rows: dict[str, Array], size: Size) -> 
         _, kept = boxes_in_photo(settings, rows["boxes"].astype(np.float32), size)
         pasting["masks"] = pasting["masks"][kept].astype(np.float32)
     pasting["boxes"] = found["boxes"]
-    if settings.framework == "torchvision":
+    if settings.rules.pastes_whole_pixels:
         return {**found, **_whole_pixel_masks(settings, pasting)}
     return {**found, **_sampled_masks(settings, pasting, size)}
 
@@ -111,12 +112,7 @@ def comparable(settings: Settings, inputs: Arrays, outputs: Arrays) -> Arrays:
     images = [
         _comparable_rows(settings, live_rows(outputs, n), (height, width)) for n in range(batch)
     ]
-    padded = {"count": np.array([len(rows["boxes"]) for rows in images], np.int32)}
-    for name, like in images[0].items():
-        padded[name] = np.zeros((batch, length, *like.shape[1:]), like.dtype)
-        for target, rows in zip(padded[name], images, strict=True):
-            target[: len(rows[name])] = rows[name]
-    return padded
+    return padded(images, length)
 
 
 def settings_of(runner: Runner, otherwise: Settings) -> Settings:

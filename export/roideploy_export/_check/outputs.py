@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from roideploy._core.arrays import Array
+from roideploy._detector.rows import live_rows as live_rows
 from roideploy_export._check import ties
 from roideploy_export._check.pairing import (
     Detections,
@@ -25,11 +26,6 @@ def _is_padded(outputs: Arrays) -> bool:
     if not outputs.keys() >= {"count", "boxes", "scores", "labels"}:
         return False
     return outputs["count"].ndim == 1 and outputs["boxes"].shape[2:] in ((4,), (5,))
-
-
-def live_rows(outputs: Arrays, image: int) -> dict[str, Array]:
-    count = outputs["count"][image]
-    return {name: rows[image, :count] for name, rows in outputs.items() if name != "count"}
 
 
 def split_detections(outputs: Arrays) -> list[Detections] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from roideploy_export._check.overlap import sides
 from roideploy_export._check.tensors import outliers, widened
 
 # The rows of one image: `boxes`, and any of `scores`, `labels` and further outputs such as masks.
-Detections = Mapping[str, Array]
+Detections = Mapping[str, Any]  # as `roideploy.Detections` holds them, from any source
 
 # A box is decoded from an anchor or a proposal, so a tiny one has the rounding of a larger one.
 _MIN_SIDE = 32

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from roideploy._detector.settings import Settings
-from roideploy._runtime.runner import Runner, cast_feeds, open_model
+from roideploy._runtime.runner import Runner, cast_feeds, open_model, runtime_of
 from roideploy._runtime.session import CPU
-from roideploy._runtime.tensorrt.plan import is_engine
 from roideploy_export._check.end_to_end import reconciled
 from roideploy_export._check.outputs import compare_outputs
 from roideploy_export._check.tally import Tally
@@ -48,7 +47,7 @@ class Contestant:
 
 def open_contestant(name: str, path: StrPath, provider: str = CPU) -> Contestant:
     written = open_model(path, [provider])
-    if provider != CPU or is_engine(path) or not has_halves(load_model(path)):
+    if written.providers != [CPU] or not has_halves(load_model(path)):
         return Contestant(name, written, written)
     return Contestant(name, open_as_declared(path), written)
 
@@ -67,13 +66,13 @@ class Comparison:
 def _compare_settings(first: Contestant, second: Contestant) -> list[Difference]:
     """They decide a detector's results as much as its graph does."""
     ours, theirs = (Settings.from_metadata(model.runner.metadata) for model in (first, second))
-    if ours and not theirs and not is_engine(second.name):  # trtexec keeps no metadata
+    if ours and not theirs and runtime_of(second.name).reads_onnx:  # trtexec keeps no metadata
         return [Difference("the settings", 1, np.inf, fault=f"are missing from {second.name}")]
     if ours is None or theirs is None:
         return []
     wanted, found = dataclasses.asdict(ours), dataclasses.asdict(theirs)
     # An engine adds its greatest batch, and may lose its class names. No graph reads EXIF tags.
-    free = ("max_batch", "end_to_end", "exif")
+    free = ("max_batch", "end_to_end", "exif", "score_threshold")  # which older files lack
     names = [name for name in wanted if name not in free and wanted[name] != found[name]]
     return [
         Difference(f"the setting {name}", 1, np.inf, fault="differs")

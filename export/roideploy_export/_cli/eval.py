@@ -54,7 +54,7 @@ def _open(arguments: argparse.Namespace, model: str, stack: contextlib.ExitStack
     from roideploy_export._commands.evaluate import open_candidate
 
     if not _is_pytorch(model):
-        return open_candidate(model, threads=arguments.threads)
+        return open_candidate(model, threads=arguments.threads, exif=arguments.exif)
     built, _ = source.load(arguments, model)  # which says if PyTorch is missing
     from roideploy_export._commands.evaluate_pytorch import pytorch_candidate
 

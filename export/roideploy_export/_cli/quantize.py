@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--annotations", metavar="FILE", help="of those photos, in COCO's format, to measure AP")
     add("--classes", metavar="FILE", help="the class names in those annotations, one a line")
     options.add_shared_classes(parser)
+    options.add_exif(add)
     add(
         "--target",
         choices=("cpu", "tensorrt"),
@@ -97,6 +98,7 @@ def run(arguments: argparse.Namespace) -> None:
         max_loss=arguments.max_loss,
         check=not arguments.no_check,
         threads=arguments.threads,
+        exif=arguments.exif,
     )
     quantize(request, _Printer())
     say(f"Wrote {arguments.output}{', without measuring its loss' * arguments.no_check}")

@@ -4,7 +4,7 @@ import contextlib
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,11 @@ from roideploy_export._check.average_precision import (
     Scorer,
     as_records,
 )
+from roideploy_export._check.pairing import Detections
 from roideploy_export._io.class_names import is_background
 from roideploy_export._io.coco_truth import Classes, GroundTruth
 from roideploy_export._io.photos import spread
 from roideploy_export._io.table import tracked
-
-Detections = Mapping[str, Any]
 
 _SUSPICIOUS_AP = 0.05
 
@@ -142,13 +141,14 @@ class Evaluation:
                 kinds.append(kind)
         return kinds
 
-    def _expect_size(self, image: Any, size: Size) -> None:
+    def _expect_size(self, image: Any, size: Size, settings: Settings) -> None:
         if (stated := self._truth.stated_size(image)) not in (None, size):
             assert stated
-            hint = ": it was annotated without the turn that its EXIF asks for"
+            other_rule = "ignore" if settings.exif == "apply" else "apply"
+            hint = f": if its EXIF tag turns it, give --exif {other_rule}"
             raise ValueError(
                 f"{self.photos[image]} is {size[1]}×{size[0]}, but {self._name} says "
-                f"{stated[1]}×{stated[0]}{hint * (stated == size[::-1])}"
+                f"{stated[1]}×{stated[0]}{hint if stated == size[::-1] else ''}"
             )
 
     def _expect_labels(self, candidate: Candidate, classes: Classes, found: Detections) -> None:
@@ -192,7 +192,7 @@ class Evaluation:
                     warnings.warn(f"{error}. It is left out", stacklevel=1)
                     continue
                 size = pixels.shape[0], pixels.shape[1]
-                self._expect_size(image, size)
+                self._expect_size(image, size, settings)
                 start = time.perf_counter()
                 found = candidate.detect(pixels)
                 seconds.append(time.perf_counter() - start)

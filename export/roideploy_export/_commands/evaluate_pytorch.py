@@ -10,7 +10,8 @@ from roideploy._core.arrays import Array
 from roideploy._detector import rotated
 from roideploy._detector.settings import Settings
 from roideploy_export._check.average_precision import as_runs
-from roideploy_export._commands.evaluate import Candidate, Detections
+from roideploy_export._check.pairing import Detections
+from roideploy_export._commands.evaluate import Candidate
 from roideploy_export._commands.sources import Source, only_for_detectors
 from roideploy_export._detectors.adapters import Adapter
 

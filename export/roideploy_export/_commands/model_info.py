@@ -8,8 +8,9 @@ from typing import Any
 import onnx_ir as ir
 
 from roideploy._detector.settings import Settings
+from roideploy._runtime.runner import runtime_of
 from roideploy._runtime.tensorrt.metadata import TENSORS_KEY, read_metadata
-from roideploy._runtime.tensorrt.plan import is_engine, read_header
+from roideploy._runtime.tensorrt.plan import read_header
 from roideploy_export._graph import nodes
 from roideploy_export._graph.model_file import load_model
 from roideploy_export._io.files import expect_file
@@ -114,7 +115,7 @@ def _of_onnx(path: str) -> tuple[dict[str, Any], dict[str, str]]:
 
 
 def model_facts(path: str) -> tuple[dict[str, Any], Settings | None]:
-    facts, metadata = _of_engine(path) if is_engine(path) else _of_onnx(path)
+    facts, metadata = _of_onnx(path) if runtime_of(path).reads_onnx else _of_engine(path)
     settings = Settings.from_metadata(metadata)
     facts["detector"] = settings and dataclasses.asdict(settings)
     return facts | {"provenance": read_provenance(metadata)}, settings

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
@@ -13,9 +13,8 @@ from onnx_ir.passes import common as passes
 from roideploy._core.extras import require
 from roideploy._detector.settings import Settings
 from roideploy._photos import as_pixels
-from roideploy._runtime.runner import cast_feeds, open_model
+from roideploy._runtime.runner import cast_feeds, open_model, runtime_of
 from roideploy._runtime.session import CPU
-from roideploy._runtime.tensorrt.plan import is_engine
 from roideploy_export._check.agreement import Agreement
 from roideploy_export._check.examples import read_examples
 from roideploy_export._check.tensors import Arrays, MismatchError
@@ -52,6 +51,7 @@ class Request:
     max_loss: float | None
     check: bool
     threads: int | None
+    exif: str | None = None  # for the annotated photos, in place of the model's rule
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _expect_quantiser() -> None:
 
 
 def _load(path: str) -> ir.Model:
-    if is_engine(path):
+    if not runtime_of(path).reads_onnx:
         raise ValueError(f"{path} is an engine: quantise the ONNX file, and build that")
     model = load_model(path)
     if any(node.op_type in _INTEGER_NODES for node in nodes.all_nodes(model)):
@@ -144,15 +144,11 @@ def _to_int8(
     return QuantizePass(plan, measured)(model).model, used
 
 
-def _session_options(request: Request) -> Any:
-    options = require("onnxruntime").SessionOptions()
-    options.intra_op_num_threads = request.threads or 0
-    return options
-
-
 def _average_precisions(evaluation: Evaluation, draft: Path, request: Request) -> list[Figure]:
     original, int8 = (
-        evaluation.score(open_candidate(path, name, providers=[CPU], threads=request.threads))
+        evaluation.score(
+            open_candidate(path, name, providers=[CPU], threads=request.threads, exif=request.exif)
+        )
         for path, name in ((request.model, request.model), (draft, request.output))
     )
     pairs = {
@@ -177,7 +173,7 @@ def _agreements(
                 pixels = as_pixels(file, settings.loading.with_any_turn)
                 agreement.add_detections(*(candidate.detect(pixels) for candidate in both))
         else:
-            runners = [open_model(p, [CPU], options=_session_options(request)) for p in paths]
+            runners = [open_model(p, [CPU], threads=request.threads) for p in paths]
             for _, feeds in _readable(model, files, "Checking"):
                 agreement.add_outputs(*(run(cast_feeds(run, feeds)) for run in runners))
         figures = agreement.figures()

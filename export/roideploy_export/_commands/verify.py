@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from roideploy._core.extras import require
 from roideploy._detector.settings import PHOTO_INPUT, Settings
+from roideploy._runtime.runner import runtime_of
 from roideploy._runtime.session import CPU
-from roideploy._runtime.tensorrt.plan import is_engine
 from roideploy_export._check.end_to_end import PreparingRunner, comparable, settings_of
 from roideploy_export._check.examples import read_examples
 from roideploy_export._check.runs import Comparison, Contestant, compare_and_time, open_contestant
@@ -37,14 +37,15 @@ def verify(
     paths: tuple[str, str], provider: str, examples: Sequence[str], tolerance: float | None
 ) -> Comparison:
     provider = _provider(provider)
-    if is_engine(paths[0]):
+    if not runtime_of(paths[0]).reads_onnx:
         raise ValueError(f"{paths[0]} is an engine: give the ONNX file first")
-    models = [load_model(path) for path in paths if not is_engine(path)]
+    models = [load_model(path) for path in paths if runtime_of(path).reads_onnx]
     first, second = (open_contestant(path, path, provider) for path in paths)
     half_inputs = any("float16" in dtype.name for dtype in second.runner.dtypes.values())
     half = half_inputs or any(map(has_halves, models))
     # A GPU multiplies float32 with the 10 bits of TF32.
-    tolerance = tolerance_for(tolerance, half, tf32=is_engine(paths[1]) or provider != CPU)
+    on_cpu = provider == CPU and runtime_of(paths[1]).runs_on_cpu
+    tolerance = tolerance_for(tolerance, half, tf32=not on_cpu)
     model, settings = models[0], Settings.from_metadata(first.runner.metadata)
     if settings and (settings.end_to_end or PHOTO_INPUT in second.runner.dtypes):
         first, second = _on_photos(first, settings), _on_photos(second, settings)

@@ -7,9 +7,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from roideploy._core.extras import require
 from roideploy._runtime.runner import Runner, open_model
-from roideploy._runtime.session import CPU
+from roideploy._runtime.session import CPU, session_options
 from roideploy_export._graph.model_file import load_model, save_model
 from roideploy_export._graph.nodes import has_halves
 from roideploy_export._graph.rounding import round_halves
@@ -18,9 +17,7 @@ from roideploy_export._io.files import StrPath
 
 def frugal_options() -> Any:
     """By default a session keeps all the memory that its largest run needed."""
-    options = require("onnxruntime").SessionOptions()
-    options.enable_mem_pattern = options.enable_cpu_mem_arena = False
-    return options
+    return session_options(enable_mem_pattern=False, enable_cpu_mem_arena=False)
 
 
 def open_graph(model: ir.Model, options: Any) -> Runner:

@@ -91,6 +91,8 @@ def expect_writable(path: StrPath) -> None:
 
 
 def expect_file(path: StrPath, what: str) -> Path:
+    if Path(path).is_dir():
+        raise ValueError(f"{os.fspath(path)} is a folder, but the {what} must be one file")
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no {what} {os.fspath(path)}")
     return Path(path)

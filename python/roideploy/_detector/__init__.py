@@ -1,6 +1,7 @@
 """Runs an exported R-CNN on photos, with no PyTorch."""
 
 import functools
+import io
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
@@ -22,8 +23,20 @@ _READ_AHEAD = 11  # photos, among which a batch finds others of its shape
 
 
 def _is_one_photo(given: object) -> bool:
-    is_array = hasattr(given, "__array__") and getattr(given, "ndim", 0) < 4
+    is_array = hasattr(given, "__array__") and getattr(given, "ndim", None) in (2, 3)
     return is_array or isinstance(given, _PHOTO_TYPES)
+
+
+def _expect_one_photo(given: object) -> None:
+    if isinstance(given, io.IOBase):
+        raise TypeError(
+            "got an open file, but a Detector takes a photo: give its bytes or its path"
+        )
+    if isinstance(given, Iterable) and not (_is_one_photo(given) or hasattr(given, "__array__")):
+        raise TypeError(
+            f"got a {type(given).__name__}, but a Detector takes one photo or a list of them: "
+            "give other iterables to its `stream`"
+        )
 
 
 class Detector:
@@ -108,6 +121,11 @@ class Detector:
         return self._pipeline.settings
 
     @property
+    def file_threshold(self) -> float | None:
+        """The score below which the file itself gives nothing, or None for an older engine."""
+        return self._pipeline.file_threshold
+
+    @property
     def providers(self) -> list[str]:
         """ONNX Runtime's execution providers that are in use, of which an engine has none."""
         return self._pipeline.runner.providers
@@ -162,11 +180,7 @@ class Detector:
         """
         if isinstance(images, list | tuple):
             return list(self.stream(images))
-        if isinstance(images, Iterable) and not _is_one_photo(images):
-            raise TypeError(
-                f"got a {type(images).__name__}, but a Detector takes one photo or a list of them: "
-                "give other iterables to its `stream`"
-            )
+        _expect_one_photo(images)
         return next(self.stream([images]))
 
     def read(self, photo: Photo) -> Array:

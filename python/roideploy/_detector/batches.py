@@ -8,6 +8,8 @@ from roideploy._detector.detections import Detections
 from roideploy._detector.pipeline import Pipeline, Tensors
 from roideploy._photos import Photo
 
+_MAX_WAITING_BYTES = 2**29  # since an end-to-end graph takes each photo whole
+
 
 @dataclass
 class _Waiting:
@@ -17,6 +19,10 @@ class _Waiting:
 
 def _shape(photo: _Waiting) -> tuple[int, ...]:
     return next(iter(photo.tensors.arrays.values())).shape
+
+
+def _bytes_of(waiting: deque[_Waiting]) -> int:
+    return sum(array.nbytes for photo in waiting for array in photo.tensors.arrays.values())
 
 
 def _batch_of_first(pipeline: Pipeline, waiting: deque[_Waiting]) -> list[_Waiting]:
@@ -58,6 +64,7 @@ def in_order(
     def take(leave: int) -> Iterator[Detections | Exception]:
         while waiting and (
             len(waiting) > leave
+            or _bytes_of(waiting) > _MAX_WAITING_BYTES
             or waiting[0].has_run
             or len(_batch_of_first(pipeline, waiting)) == pipeline.max_batch
         ):

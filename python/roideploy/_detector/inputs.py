@@ -15,7 +15,7 @@ def normalisation(settings: Settings) -> tuple[np.float32, Array, Array]:
 
     Each framework normalises in its own range, and that decides the last bit.
     """
-    scale = 1 if settings.framework == "torchvision" else settings.white
+    scale = 1 if settings.rules.normalises_shares else settings.white
     mean, std = ((scale * np.array(v)).astype(np.float32) for v in (settings.mean, settings.std))
     return np.float32(settings.white / scale), mean, std
 

@@ -88,24 +88,24 @@ class _Laid:
 
 def lay(settings: Settings, rows: Mapping[str, Array], size: Size) -> Iterator[_Laid]:
     """By the `boxes`, in the photo's pixels, or by an end-to-end graph's `mask_boxes`."""
-    is_torchvision = settings.framework == "torchvision"
+    is_whole = settings.rules.pastes_whole_pixels
     for n, (mask, box) in enumerate(zip(rows["masks"], rows["boxes"], strict=True)):
         axes = []
         for side, length, cells in zip((1, 0), size, mask.shape, strict=True):
             start, end = box[side::2]
             if settings.end_to_end:
                 first, stop = rows["mask_boxes"][n, side::2].tolist()
-                visible = slice(0, length) if is_torchvision else _near(start, end, length)
+                visible = slice(0, length) if is_whole else _near(start, end, length)
                 axes.append(_resized(first, stop, visible, cells))
             else:
-                paste = _whole_pixels if is_torchvision else _pixel_centres
+                paste = _whole_pixels if is_whole else _pixel_centres
                 axes.append(paste(start, end, length, cells))
         yield _Laid(mask if settings.end_to_end else np.pad(mask, 1), *axes)
 
 
 def _threshold(settings: Settings) -> np.float32:
     """The least probability that is part of a mask. Where they are returned, that is above 0.5."""
-    if settings.framework == "torchvision":
+    if settings.rules.gives_probabilities:
         return np.float32(np.nextafter(np.float32(0.5), np.float32(1)))
     return np.float32(settings.mask_threshold if settings.mask_threshold >= 0 else 128 / 255)
 
@@ -114,7 +114,7 @@ def dense_masks(settings: Settings, rows: Mapping[str, Array], size: Size) -> Ar
     """torchvision's probabilities [N,1,H,W], or the others' booleans or bytes [N,H,W]."""
     convert: Callable[[Array], Array]
     count = len(rows["masks"])
-    if settings.framework == "torchvision":
+    if settings.rules.gives_probabilities:
         pasted, convert = np.zeros((count, 1, *size), np.float32), lambda values: values
     elif settings.mask_threshold < 0:
         pasted, convert = np.zeros((count, *size), np.uint8), lambda values: values * 255

@@ -21,7 +21,7 @@ def photo_ratio(settings: Settings, original: Size) -> Array:
 def _keypoints(settings: Settings, heatmaps: Array, boxes: Array, ratio: Array) -> dict[str, Array]:
     points, peaks = find_keypoints(heatmaps, boxes)
     points[..., :2] *= ratio
-    if settings.framework == "torchvision":
+    if settings.rules.gives_keypoint_peaks:
         return {"keypoints": points, "keypoints_scores": peaks}
     points[..., 2] = peak_probabilities(heatmaps, peaks)
     return {"keypoints": points}
@@ -31,7 +31,7 @@ def boxes_in_photo(settings: Settings, boxes: Array, original: Size) -> tuple[Ar
     """Also which of them stay, since detectron2 clips them again and drops the empty ones."""
     ratio, limits = photo_ratio(settings, original), np.array(original[::-1], np.float32)
     boxes = rotated.rescaled(boxes, ratio) if settings.is_rotated else boxes * np.tile(ratio, 2)
-    if settings.framework != "detectron2":
+    if not settings.rules.clips_in_photo:
         return boxes, np.ones(len(boxes), bool)
     if settings.is_rotated:
         boxes = rotated.clip_if_upright(boxes, limits)

@@ -2,11 +2,10 @@
 
 import dataclasses
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from roideploy._detector.rules import RULES, Rules
 from roideploy._photos.loading import WHITES, Loading
 
 FORMAT_VERSION = 4
@@ -15,31 +14,8 @@ _KEY, _NAMES_KEY = "roideploy.detector", "roideploy.class_names"
 
 Size = tuple[int, int]  # height and width
 
-
-def _as_torchvision(height: int, width: int, min_size: int, max_size: int) -> Size:
-    scale = min(min_size / min(height, width), max_size / max(height, width))
-    return math.floor(height * scale), math.floor(width * scale)
-
-
-def _as_mmdet(height: int, width: int, min_size: int, max_size: int) -> Size:
-    scale = min(min_size / min(height, width), max_size / max(height, width))
-    return int(height * scale + 0.5), int(width * scale + 0.5)
-
-
-def _as_detectron2(height: int, width: int, min_size: int, max_size: int) -> Size:
-    """It scales in two steps, so a side that ends in a half may round the other way."""
-    long: float = min_size / min(height, width) * max(height, width)
-    short: float = min_size
-    if (longest := max(short, long)) > max_size:
-        short, long = short * (max_size / longest), long * (max_size / longest)
-    sides = int(short + 0.5), int(long + 0.5)
-    return sides if height < width else sides[::-1]
-
-
-_SIZE_RULES = {"torchvision": _as_torchvision, "detectron2": _as_detectron2, "mmdet": _as_mmdet}
-_USUAL_LOADERS = {"torchvision": "any", "detectron2": "pillow", "mmdet": "opencv"}
 _CHOICES = {
-    "framework": tuple(_SIZE_RULES),
+    "framework": tuple(RULES),
     # BGR reverses the first three channels. The last is grey in each of several.
     "channel_order": ("RGB", "BGR", "grey"),
     "resize": ("pytorch", "rounded", "pillow", "opencv", "none"),
@@ -53,9 +29,10 @@ def _rounded_up(size: Sequence[int], least: Sequence[int] | None, divisor: int) 
     return -(-height // divisor) * divisor, -(-width // divisor) * divisor
 
 
-def _loader_before_format_4(fields: Mapping[str, Any]) -> str:
-    loader = _USUAL_LOADERS.get(fields.get("framework", "torchvision"), "any")
-    return "raw" if loader == "any" and len(fields["mean"]) not in (1, 3) else loader
+def _with_usual_loader(settings: "Settings") -> "Settings":
+    loader = settings.rules.usual_loader
+    has_bands = loader == "any" and len(settings.mean) not in (1, 3)
+    return dataclasses.replace(settings, loader="raw" if has_bands else loader)
 
 
 @dataclass(frozen=True)
@@ -101,6 +78,10 @@ class Settings:
         Loading(loader=self.loader, exif=self.exif, samples=self.samples)  # which checks those
 
     @property
+    def rules(self) -> Rules:
+        return RULES[self.framework]
+
+    @property
     def loading(self) -> Loading:
         return Loading(self.photo_channels, self.loader, self.exif, self.samples)
 
@@ -121,8 +102,7 @@ class Settings:
 
     @property
     def first_label(self) -> int:
-        """torchvision's label 0 is the background."""
-        return int(self.framework == "torchvision")
+        return self.rules.first_label
 
     @property
     def photo_channels(self) -> int:
@@ -134,8 +114,7 @@ class Settings:
 
     @property
     def takes_photo_ratios(self) -> bool:
-        """mmrotate suppresses boxes in the photo's pixels, where their overlaps differ a little."""
-        return self.is_rotated and self.framework == "mmdet"
+        return self.is_rotated and self.rules.suppresses_in_photo
 
     @property
     def image_input(self) -> str:
@@ -144,8 +123,7 @@ class Settings:
     def _scaled(self, height: int, width: int) -> Size:
         if self.fixed_size is not None:
             return self.fixed_size[0], self.fixed_size[1]
-        height, width = _SIZE_RULES[self.framework](height, width, self.min_size, self.max_size)
-        return max(height, 1), max(width, 1)
+        return self.rules.scaled(height, width, self.min_size, self.max_size)
 
     def resized(self, height: int, width: int) -> Size:
         return (height, width) if self.resize == "none" else self._scaled(height, width)
@@ -183,10 +161,9 @@ class Settings:
             fields = json.loads(metadata[_KEY])
             if (version := fields.pop("format_version")) in range(1, FORMAT_VERSION + 1):
                 border = fields.pop("border", None)
-                if version < 4:
-                    fields["loader"] = _loader_before_format_4(fields)
                 names = json.loads(metadata.get(_NAMES_KEY, "null"))
-                return Settings(**fields, border=border and Border(**border), class_names=names)
+                settings = Settings(**fields, border=border and Border(**border), class_names=names)
+                return settings if version >= 4 else _with_usual_loader(settings)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ValueError(f"the model's {_KEY} metadata is damaged: {error}") from None
         raise ValueError(

@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,12 +14,21 @@ from roideploy._detector.settings import Settings
 ScoreThreshold = float | Mapping[Any, float]  # for all classes, or by name or label
 
 
-def expect_threshold(value: Any, settings: Settings, name: str = "score_threshold") -> None:
-    if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
-        raise ValueError(f"{name} is {value!r}, but must be from 0 to 1")
-    if np.float32(float(value)) < np.float32(own := settings.score_threshold or 0):
+def expect_threshold(value: Any, own: float | None, name: str = "score_threshold") -> None:
+    """`own` is the file's, if that is known."""
+    if not isinstance(value, numbers.Real):
+        raise ValueError(f"{name} is {value!r}, but must be a number from 0 to 1")
+    if not 0 <= (score := float(value)) <= 1:
+        raise ValueError(f"{name} is {score:g}, but must be from 0 to 1")
+    if own is None:
+        warnings.warn(
+            "the model does not record its own score threshold, below which it gives nothing "
+            "whatever score_threshold is. To have that checked, export or build it again",
+            stacklevel=1,
+        )
+    elif np.float32(score) < np.float32(own):
         raise ValueError(
-            f"{name} is {value:g}, but the model itself drops every score below {own:g}: "
+            f"{name} is {score:g}, but the model itself drops every score below {own:g}: "
             "ask for that or more, or export it again with a lower --score-threshold"
         )
 
@@ -42,17 +52,17 @@ def _labels_of(key: Any, settings: Settings) -> list[int]:
 
 
 class Thresholds:
-    def __init__(self, given: ScoreThreshold | None, settings: Settings) -> None:
+    def __init__(self, given: ScoreThreshold | None, settings: Settings, own: float | None) -> None:
         self.lowest = 0.0  # which holds for every class
         self._by_label: dict[int, float] = {}
         if isinstance(given, Mapping):
             for key, value in given.items():
-                expect_threshold(value, settings, f"score_threshold[{key!r}]")
+                expect_threshold(value, own, f"score_threshold[{key!r}]")
                 for label in _labels_of(key, settings):
                     if self._by_label.setdefault(label, value) != value:
                         raise ValueError(f"score_threshold has two scores for the class {key!r}")
         elif given is not None:
-            expect_threshold(given, settings)
+            expect_threshold(given, own)
             self.lowest = given
 
     def admit(self, scores: Array, labels: Array) -> Array:

@@ -3,7 +3,8 @@
 import ctypes
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -147,6 +148,57 @@ def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
     return [(name, quick | own if name == CUDA else own) for name, own in with_options(providers)]
 
 
+@dataclass(frozen=True)
+class _Request:
+    providers: Sequence[Provider] | None
+    tf32: bool
+    options: Any
+    threads: int | None
+    changing_shapes: bool
+
+
+def _open_session(path: str | os.PathLike[str], request: _Request) -> FileRunner:
+    # A memory pattern takes a second block of memory for a shape's second run, which is no faster.
+    options = request.options or session_options(enable_mem_pattern=not request.changing_shapes)
+    if request.threads:
+        options.intra_op_num_threads = int(request.threads)
+    providers = request.providers
+    if request.changing_shapes:
+        providers = for_changing_shapes(providers or default_providers())
+    try:
+        return SessionRunner(path, providers, options, request.tf32)
+    except Exception as error:
+        if not type(error).__module__.startswith("onnxruntime"):
+            raise
+        raise ValueError(f"ONNX Runtime cannot load {path}: {error}") from None
+
+
+def _open_engine(path: str | os.PathLike[str], request: _Request) -> FileRunner:
+    if not request.tf32:
+        raise ValueError(
+            f"{path} is an engine, whose use of TF32 is settled when it is built: "
+            "give --no-tf32 to `roideploy engine` instead"
+        )
+    if request.options is not None:
+        raise ValueError(f"{path} is an engine, and sess_options are for ONNX Runtime")
+    return EngineRunner(path)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    open: Callable[[str | os.PathLike[str], _Request], FileRunner]
+    reads_onnx: bool  # and not a compiled file, whose graph cannot be looked into
+    runs_on_cpu: bool
+
+
+_ONNX_RUNTIME = Runtime(_open_session, reads_onnx=True, runs_on_cpu=True)
+_TENSORRT = Runtime(_open_engine, reads_onnx=False, runs_on_cpu=False)
+
+
+def runtime_of(path: str | os.PathLike[str]) -> Runtime:
+    return _TENSORRT if is_engine(path) else _ONNX_RUNTIME
+
+
 def open_model(
     path: str | os.PathLike[str],
     providers: Sequence[Provider] | None = None,
@@ -156,25 +208,5 @@ def open_model(
     threads: int | None = None,
     changing_shapes: bool = False,
 ) -> FileRunner:
-    """Chooses the runtime for a file. An engine has no use for providers and threads."""
-    if is_engine(path):
-        if not tf32:
-            raise ValueError(
-                f"{path} is an engine, whose use of TF32 is settled when it is built: "
-                "give --no-tf32 to `roideploy engine` instead"
-            )
-        if options is not None:
-            raise ValueError(f"{path} is an engine, and sess_options are for ONNX Runtime")
-        return EngineRunner(path)
-    # A memory pattern takes a second block of memory for a shape's second run, which is no faster.
-    options = options or session_options(enable_mem_pattern=not changing_shapes)
-    if threads:
-        options.intra_op_num_threads = int(threads)
-    if changing_shapes:
-        providers = for_changing_shapes(providers or default_providers())
-    try:
-        return SessionRunner(path, providers, options, tf32)
-    except Exception as error:
-        if not type(error).__module__.startswith("onnxruntime"):
-            raise
-        raise ValueError(f"ONNX Runtime cannot load {path}: {error}") from None
+    """An engine has no use for providers and threads."""
+    return runtime_of(path).open(path, _Request(providers, tf32, options, threads, changing_shapes))

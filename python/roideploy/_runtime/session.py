@@ -26,6 +26,10 @@ Provider = str | tuple[str, dict[str, Any]]
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _SHORT_NAMES = {CUDA: "CUDA", TENSORRT: "TensorRT"}
 
+# ONNX Runtime would report to its makers, from a thread that also keeps a forked child from ending.
+# It reads this as it starts, which the user's next import may make it do.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 # ONNX Runtime refuses options on which a library was registered twice.
 _registered: weakref.WeakSet[onnxruntime.SessionOptions] = weakref.WeakSet()
 

@@ -2,17 +2,21 @@
 
 import base64
 import binascii
+import dataclasses
 import json
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from roideploy._core.arrays import Array
-from roideploy._detector import Detections, Detector
+from roideploy._detector import Detector
+from roideploy._detector.detections import Detections
+from roideploy._detector.rows import padded
+from roideploy._detector.thresholds import expect_threshold
 from roideploy._photos import Loading, as_pixels
 
-_MAX_WAITING_BYTES = 2**28  # of decoded photos, beyond which they run before more are decoded
+_READ_AHEAD = 32  # photos, all of which have arrived
 
 
 class BadRequestError(ValueError):
@@ -32,57 +36,56 @@ def _without_base64(content: bytes) -> bytes:
         return content
 
 
-def _decode(request: Request, loading: Loading) -> Iterator[Array]:
-    if not request.photos:
-        raise BadRequestError("the request has no photo")
-    for threshold in () if request.score_thresholds is None else request.score_thresholds:
-        if not 0 <= threshold <= 1:
-            raise BadRequestError(f"score_threshold is {threshold:g}, but must be from 0 to 1")
-    for place, content in enumerate(request.photos):
-        name = f"photo[{place}]" if len(request.photos) > 1 else "the photo"
+class _ServedLoading(Loading):
+    """A client has no option to give, so the way on is another."""
+
+    def turned(self, samples: Array, orientation: Any) -> Array:
         try:
-            yield as_pixels(_without_base64(content), loading, name)
-        except ValueError as error:
-            raise BadRequestError(error) from None
+            return super().turned(samples, orientation)
+        except ValueError:
+            raise ValueError(
+                "its EXIF tag turns it, and the model does not say whether it was trained so. "
+                "Send it with no such tag, or export the model again with --exif apply or ignore"
+            ) from None
 
 
-def _detect_each(detector: Detector, photos: Sequence[Array]) -> Sequence[Detections | Exception]:
-    """If they fail together, each runs alone."""
+def _decode(request: Request, detector: Detector) -> Iterator[Array]:
+    loading = _ServedLoading(**dataclasses.asdict(detector.settings.loading))
     try:
-        return detector(list(photos))
-    except Exception as error:
-        if len(photos) == 1:
-            return [error]
-    return [_detect_each(detector, [photo])[0] for photo in photos]
+        if not request.photos:
+            raise ValueError("the request has no photo")
+        if request.score_thresholds is not None:
+            for threshold in request.score_thresholds.tolist():
+                expect_threshold(threshold, detector.file_threshold)
+        for place, content in enumerate(request.photos):
+            name = f"photo[{place}]" if len(request.photos) > 1 else "the photo"
+            yield as_pixels(_without_base64(content), loading, name)
+    except ValueError as error:
+        raise BadRequestError(error) from None
 
 
 def _detect(detector: Detector, requests: Sequence[Request]) -> list[list[Detections | Exception]]:
     results: list[list[Detections | Exception]] = [[] for _ in requests]
-    waiting: list[tuple[int, Array]] = []  # each photo with the place of its request
+    owners = []  # for each photo, the results of its request
 
-    def run_waiting() -> None:
-        found = _detect_each(detector, [pixels for _, pixels in waiting])
-        for (place, _), detections in zip(waiting, found, strict=True):
-            results[place].append(detections)
-        waiting.clear()
+    def photos() -> Iterator[Array]:
+        for request, own in zip(requests, results, strict=True):
+            try:
+                for pixels in _decode(request, detector):
+                    owners.append(own)
+                    yield pixels
+            except Exception as error:
+                own.append(error)
 
-    for place, request in enumerate(requests):
-        try:
-            for pixels in _decode(request, detector.settings.loading):
-                waiting.append((place, pixels))
-                if sum(photo.nbytes for _, photo in waiting) > _MAX_WAITING_BYTES:
-                    run_waiting()
-        except Exception as error:
-            waiting[:] = [entry for entry in waiting if entry[0] != place]
-            results[place] = [error]
-    run_waiting()
+    stream = detector.stream(photos(), read_ahead=_READ_AHEAD, return_exceptions=True)
+    for n, found in enumerate(stream):
+        owners[n].append(found)
     return results
 
 
-def _rows(found: Detections, class_names: Sequence[str], threshold: float) -> dict[str, Array]:
+def _rows(found: Detections) -> dict[str, Array]:
     """One photo's outputs, with a row for each detection."""
-    labels = found["labels"].tolist()
-    texts = {"names": [class_names[n] if n < len(class_names) else str(n) for n in labels]}
+    texts = {"names": found.names}
     if "masks" in found:
         texts["masks"] = [json.dumps(mask) for mask in found["masks"]]
     rows = {
@@ -92,37 +95,22 @@ def _rows(found: Detections, class_names: Sequence[str], threshold: float) -> di
     }
     for name, strings in texts.items():
         rows[name] = np.array([text.encode(errors="replace") for text in strings], object)
-    kept = found["scores"] >= threshold
-    return {name: values[kept] for name, values in rows.items()}
-
-
-def _stacked(photos: Sequence[dict[str, Array]]) -> dict[str, Array]:
-    """Each photo's rows are padded, with zeros or empty strings, to the most that any has."""
-    counts = [len(rows["scores"]) for rows in photos]
-    outputs = {"count": np.array(counts, np.int32)[:, None]}
-    for name, first in photos[0].items():
-        shape = len(photos), max(counts), *first.shape[1:]
-        outputs[name] = np.full(shape, b"" if first.dtype == object else 0, first.dtype)
-        for target, rows, count in zip(outputs[name], photos, counts, strict=True):
-            target[:count] = rows[name]
-    return outputs
+    return rows
 
 
 def _outputs(
-    request: Request, results: Sequence[Detections | Exception], class_names: Sequence[str]
+    request: Request, results: Sequence[Detections | Exception]
 ) -> dict[str, Array] | Exception:
     photos = []
     for place, found in enumerate(results):
         if isinstance(found, Exception):
             return found
         threshold = 0 if request.score_thresholds is None else request.score_thresholds[place]
-        photos.append(_rows(found, class_names, threshold))
-    return _stacked(photos)
+        photos.append(_rows(found.select(found["scores"] >= threshold)))
+    outputs = padded(photos, max(len(rows["scores"]) for rows in photos))
+    return outputs | {"count": outputs["count"][:, None]}
 
 
 def answer(detector: Detector, requests: Sequence[Request]) -> list[dict[str, Array] | Exception]:
     """Each request's output tensors, or the reason why it has none."""
-    return [
-        _outputs(request, results, detector.class_names or [])
-        for request, results in zip(requests, _detect(detector, requests), strict=True)
-    ]
+    return list(map(_outputs, requests, _detect(detector, requests)))

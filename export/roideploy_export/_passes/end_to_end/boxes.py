@@ -34,9 +34,9 @@ def _clip_if_upright(boxes: Tensor, limits: Tensor) -> Tensor:
 def in_photo(settings: Settings, boxes: Tensor, ratio: Tensor, limits: Tensor) -> Tensor:
     if settings.is_rotated:
         boxes = _rescale_rotated(boxes, ratio)
-        return _clip_if_upright(boxes, limits) if settings.framework == "detectron2" else boxes
+        return _clip_if_upright(boxes, limits) if settings.rules.clips_in_photo else boxes
     boxes = boxes * join(ratio, ratio)
-    return boxes.clip(0, join(limits, limits)) if settings.framework == "detectron2" else boxes
+    return boxes.clip(0, join(limits, limits)) if settings.rules.clips_in_photo else boxes
 
 
 def has_area(settings: Settings, boxes: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ def finish(
             plain[name] = builder.read(value, _INT32 if name == "labels" else FLOAT), lengths[1:]
     count, counting = builder.read(outputs["count"], INT), builder.constant(np.arange(length), INT)
     found = boxes.in_photo(settings, plain["boxes"][0], prepared.ratio, prepared.limits)
-    if settings.framework == "detectron2":  # it drops the boxes that are empty once it clips them
+    if settings.rules.clips_in_photo:
         kept = (counting < count.unsqueeze(1)) & boxes.has_area(settings, found)
         count, order = kept.cast(INT).sum(1), _kept_first(kept, length)
         found = found.reshape(-1, *plain["boxes"][1]).gather(order)

@@ -112,7 +112,7 @@ def find(
     across, down = (_Axis(cells[1 - n], pixels.columns(n, n + 1).unsqueeze(3)) for n in (0, 1))
     x, y, peaks = _peaks(maps, down, across, rounds)
     points = ((join(x, y) + 0.5) * (sides / pixels) + starts) * ratio
-    if settings.framework == "torchvision":
+    if settings.rules.gives_keypoint_peaks:
         return {"keypoints": join(points, x * 0 + 1), "keypoints_scores": peaks.gather(0, 2)}
     totals = (maps - peaks.unsqueeze(3)).apply("Exp").sum(2, 3)
     return {"keypoints": join(points, 1 / totals.unsqueeze(2))}

@@ -51,8 +51,8 @@ def to_paste(
     settings: Settings, masks: Tensor, boxes: Tensor, cells: tuple[int, int]
 ) -> tuple[Tensor, Tensor, list[int]]:
     """From masks [B,D,*cells] over `boxes` to the new ones, their boxes, and their cells."""
-    is_torchvision = settings.framework == "torchvision"
-    lay = _whole_pixels if is_torchvision else _pixel_centres
+    is_whole = settings.rules.pastes_whole_pixels
+    lay = _whole_pixels if is_whole else _pixel_centres
     columns, left, right = lay(boxes.columns(0, 1), boxes.columns(2, 3), cells[1])
     rows, top, bottom = lay(boxes.columns(1, 2), boxes.columns(3, 4), cells[0])
     down, across = (
@@ -60,5 +60,5 @@ def to_paste(
         for at, length in zip((rows, columns), cells, strict=True)
     )
     masks = down @ masks @ across.transpose(0, 1, 3, 2)
-    new_cells = [length + 2 if is_torchvision else resampled_cells(length) for length in cells]
+    new_cells = [length + 2 if is_whole else resampled_cells(length) for length in cells]
     return masks, join(left, top, right, bottom).cast(INT), new_cells

@@ -67,10 +67,9 @@ def _scaled(settings: Settings, short: Tensor, long: Tensor) -> tuple[Tensor, Te
     is_capped = exact_quotient(long * least + short - 1, short) > limit
     top = where(is_capped, builder.constant([limit], INT), [least])
     bottom = where(is_capped, long, short)
-    to_nearest = settings.framework != "torchvision"
-    cuts = [_cut(side * top, bottom, to_nearest) for side in (short, long)]
+    cuts = [_cut(side * top, bottom, settings.rules.rounds_sizes) for side in (short, long)]
     no_error = builder.constant([0])
-    if settings.framework == "detectron2":
+    if settings.rules.scales_twice:
         # It scales to `min_size`, and then by `max_size` over the long side that this gave.
         first = _error(builder.constant([least], INT), short, no_error, is_product=False)
         halves = cuts[0][2]  # if the short side lies on a cut, long / short is 2 * limit / halves

@@ -20,6 +20,7 @@ from roideploy._runtime.runner import cast_feeds, open_model
 from roideploy._runtime.session import CPU
 from roideploy_export._graph.model_file import save_model
 from roideploy_export._graph.roles import feature_inputs, is_pooling
+from roideploy_export._graph.sessions import frugal_options
 from roideploy_export._passes.int8.plan import Plan, data_inputs
 
 Range = tuple[float, float]
@@ -128,15 +129,13 @@ class Calibration:
         self._counts = [0.0] * len(self._values)
         self._layers = [node for node in plan.layers if node.op_type != "ConvTranspose"]
         self._sums: dict[ir.Node, tuple[Array, int]] = {}
-        ort = require("onnxruntime")
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads or 0
-        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # each probe runs at once
-        options.enable_mem_pattern = options.enable_cpu_mem_arena = False  # which grow with shapes
+        options = frugal_options()
+        order = require("onnxruntime").ExecutionOrder
+        options.execution_order = order.PRIORITY_BASED  # each probe runs at once
         with tempfile.TemporaryDirectory() as folder:
             probed = _probed(model, self._values, self._layers)
             save_model(probed, path := Path(folder, "probed.onnx"))
-            self._runner = open_model(path, [CPU], options=options)
+            self._runner = open_model(path, [CPU], options=options, threads=threads)
 
     def add(self, feeds: Mapping[str, Array]) -> None:
         outputs = self._runner(cast_feeds(self._runner, feeds))

@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from roideploy._core import device, native
 from roideploy._core.cache import cache_folder
+from roideploy._detector.graph_threshold import graph_threshold
 from roideploy._detector.settings import Settings
 from roideploy._runtime import tensorrt
 from roideploy._runtime.tensorrt.plan import read_header
@@ -59,9 +60,12 @@ def _expect_for_tensorrt(graph: ir.Model) -> None:
 
 
 def _ranges(
-    graph: ir.Model, shapes: Mapping[str, Sequence[Shape]], max_batch: int | None
+    path: files.StrPath,
+    graph: ir.Model,
+    shapes: Mapping[str, Sequence[Shape]],
+    max_batch: int | None,
 ) -> dict[str, Range]:
-    """For a detector, also notes the greatest batch in its metadata."""
+    """For a detector, also notes the greatest batch and the score threshold in its metadata."""
     settings = Settings.from_metadata(graph.metadata_props)
     if settings is None:
         if max_batch is not None:
@@ -73,6 +77,8 @@ def _ranges(
     batch = max_batch or max((shape[0] for shape in given if shape), default=1)
     ranges = check_ranges(graph, detector_ranges(settings, batch) | dict(shapes))
     batch = int(ranges[settings.image_input][2][0])
+    if settings.score_threshold is None:
+        settings = dataclasses.replace(settings, score_threshold=graph_threshold(path))
     graph.metadata_props.update(dataclasses.replace(settings, max_batch=batch).to_metadata())
     return ranges
 
@@ -145,7 +151,7 @@ def build_engine(
             "this roideploy was built without CUDA; install it again where nvcc can be found"
         )
     _expect_for_tensorrt(graph)
-    ranges = _ranges(graph, shapes or {}, max_batch)
+    ranges = _ranges(model, graph, shapes or {}, max_batch)
 
     with files.staged(path) as draft, tempfile.TemporaryDirectory() as folder:
         new_cache = Path(folder, "cache")

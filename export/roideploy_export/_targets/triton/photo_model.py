@@ -37,7 +37,7 @@ def _outputs(settings: Settings, graph_outputs: Sequence[str]) -> Tensors:
         outputs["masks"] = ("object", [-1])
     if any(name.startswith("keypoint") for name in graph_outputs):
         outputs["keypoints"] = ("float32", [-1, -1, 3])
-        if settings.framework == "torchvision":
+        if settings.rules.gives_keypoint_peaks:
             outputs["keypoints_scores"] = ("float32", [-1, -1])
     return outputs
 
