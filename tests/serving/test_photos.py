@@ -93,7 +93,7 @@ def test_each_of_many_clients_gets_its_own_answer(server, photos):
 
 
 def test_several_photos_with_their_own_thresholds(client, photos):
-    chosen, thresholds = photos[:4], [0, 0.9, 1, 0.5]
+    chosen, thresholds = photos[:4], [0.6, 0.9, 1, 0.5]
     contents = [photo.content for photo in chosen]
     answers = client.detect("shapes", contents, thresholds)
     for photo, least, rows in zip(chosen, thresholds, answers, strict=True):

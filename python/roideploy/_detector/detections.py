@@ -180,7 +180,7 @@ class Detections(dict[str, Any]):
             >>> sorted(found.to_coco(image_id=7)[0])
             ['area', 'bbox', 'category_id', 'image_id', 'iscrowd', 'score', 'segmentation']
         """
-        image = {} if image_id is None else {"image_id": image_id}
+        image: dict[str, Any] = {} if image_id is None else {"image_id": image_id}
         records = [image | record for record in coco.records(self, self._runs())]
         if category_ids is None:
             return records
