@@ -273,6 +273,18 @@ def test_a_fault_of_the_annotations_is_named(small, cause):
     assert not Path("out.json").exists()
 
 
+def test_exif_replaces_the_models_rule(small):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.new("RGB", (128, 64), "grey").save("photos/a.png", exif=exif)
+    assert "give --exif ignore" in cli.fails("eval", *arguments(small))
+    assert evaluated(HERE, *arguments(small, "--exif", "ignore"))["bbox"]["AP"] == pytest.approx(1)
+
+
+def test_a_folder_of_annotations_is_called_a_folder(small):
+    assert "photos is a folder" in cli.fails("eval", *arguments(small, "--annotations", "photos"))
+
+
 def test_other_bad_input_is_named(small):
     assert "also an input" in cli.fails("eval", *arguments(small, "--json", "truth.json"))
     assert "--weights is for one PyTorch" in cli.fails("eval", *arguments(small, "--weights", "w"))

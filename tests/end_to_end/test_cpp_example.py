@@ -88,24 +88,25 @@ def test_the_other_frameworks(detect, name, tmp_path):
     assert best["name"] == ["cat", "dog"][best["label"]]
 
 
+def with_exif_rule(rule, source, folder):
+    model = onnx.load(source)
+    settings = Settings.from_metadata({entry.key: entry.value for entry in model.metadata_props})
+    onnx.helper.set_model_props(model, dataclasses.replace(settings, exif=rule).to_metadata())
+    onnx.save(model, folder / "m.onnx")
+    return folder / "m.onnx"
+
+
 def test_jpegs_are_turned_upright_and_the_threshold_holds(detect, trained, tmp_path):
     files, exif = [tmp_path / f"{n}.jpg" for n in range(1, 9)], Image.Exif()
     for exif[ExifTags.Base.Orientation], file in enumerate(files, 1):
         Image.fromarray(trained.photos[1]).save(file, exif=exif, quality=95)
-    result = detect("--threshold", "0.9", trained.path, *files)
-    detector = roideploy.Detector(trained.plain, score_threshold=0.9)
+    result = detect("--threshold", "0.9", with_exif_rule("apply", trained.path, tmp_path), *files)
+    detector = roideploy.Detector(trained.plain, score_threshold=0.9, exif="apply")
     for found, expected in zip(detections(result), detector(files), strict=True):
         assert_partners(found, expected | {"masks": expected["masks"][:, 0] > 0.5})
 
 
 def test_photos_are_loaded_by_the_files_rules(detect, trained, tmp_path):
-    def with_exif_rule(rule):
-        model = onnx.load(trained.path)
-        settings = Settings.from_metadata({p.key: p.value for p in model.metadata_props})
-        onnx.helper.set_model_props(model, dataclasses.replace(settings, exif=rule).to_metadata())
-        onnx.save(model, tmp_path / "m.onnx")
-        return tmp_path / "m.onnx"
-
     picture, exif = Image.fromarray(trained.photos[1]), Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     picture.save(tmp_path / "plain.jpg")
@@ -113,9 +114,11 @@ def test_photos_are_loaded_by_the_files_rules(detect, trained, tmp_path):
     picture.putalpha(0)
     picture.save(tmp_path / "clear.png")
     files = [*(tmp_path / n for n in ("plain.jpg", "turned.jpg", "clear.png")), trained.files[1]]
-    plain, turned, clear, opaque = detections(detect(with_exif_rule("ignore"), *files))
+    model = with_exif_rule("ignore", trained.path, tmp_path)
+    plain, turned, clear, opaque = detections(detect(model, *files))
     np.testing.assert_equal([turned, clear], [plain, opaque])
-    assert "export the model with --exif" in detect(with_exif_rule(None), files[1]).stderr
+    model = with_exif_rule(None, trained.path, tmp_path)
+    assert "export the model with --exif" in detect(model, files[1]).stderr
 
 
 def test_a_file_whose_threshold_has_become_a_constant(detect, trained, tmp_path):

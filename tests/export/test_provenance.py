@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 import torchvision
 
+import roideploy
 import roideploy_export
 from roideploy._runtime.tensorrt.metadata import pack_metadata, unpack_metadata
 from roideploy_export._torch.request import Request
@@ -50,6 +51,7 @@ def test_the_file_says_where_it_came_from(exported):
     assert facts["versions"]["torch"] == torch.__version__
     assert facts["versions"]["torchvision"] == torchvision.__version__
     assert facts["detections"] == {"most": 20, "score_threshold": 0.3, "nms_threshold": 0.5}
+    assert roideploy.Detector(exported).settings.score_threshold == 0.3
     assert (facts["proposals"]["most"], facts["proposals"]["each_level"]) == (50, 200)
     assert "paired" in facts["check"]["compared"]["the final detections"]
 

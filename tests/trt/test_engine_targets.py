@@ -9,12 +9,16 @@ import pytest
 import tensorrt_rtx as trt
 
 import roideploy
+from roideploy._detector.settings import Settings
 from roideploy._runtime import tensorrt
 from roideploy._runtime.tensorrt import plan
 from roideploy._runtime.tensorrt.kernel_cache import CacheFile
 from roideploy_export import build_engine
+from roideploy_export._graph.model_file import load_model
+from roideploy_export._targets.engine import _ranges
 from roideploy_export._targets.engine.capabilities import choose_capabilities
 from support import cli
+from support.paths import DATA
 from support.stock_models import save_convolution, save_stock_roi_align
 from support.tensorrt import need_headers
 
@@ -59,6 +63,13 @@ def test_compute_capabilities_and_tf32(monkeypatch):
     assert first == again != exact
     with pytest.raises(ValueError, match="settled when it is built"):
         roideploy.Detector("usual.engine", tf32=False)
+
+
+def test_an_engine_of_an_older_file_records_its_score_threshold():
+    path = DATA / "version-1/detector/model.onnx"
+    graph = load_model(path)
+    _ranges(path, graph, {}, None)
+    assert Settings.from_metadata(graph.metadata_props).score_threshold == 0.05
 
 
 def test_the_machines_own_gpus_choose_the_default():
