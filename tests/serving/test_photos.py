@@ -118,17 +118,18 @@ def test_a_photo_with_no_detections(client):
 @pytest.mark.parametrize(
     ("second", "threshold", "message"),
     [
-        (b"\xff\xd8\xff", 0, r"cannot read photo\[1]: "),
-        (str(DATA / "shapes/README.md").encode(), 0, "it is not a picture"),
+        (b"\xff\xd8\xff", 0.5, r"cannot read photo\[1]: "),
+        (str(DATA / "shapes/README.md").encode(), 0.5, "it is not a picture"),
         (None, 50, "score_threshold is 50, but must be from 0 to 1"),
+        (None, 0.01, "the model itself drops every score below 0.05"),
         (None, np.nan, "score_threshold is nan"),
     ],
-    ids=["cut", "path", "percent", "nan"],
+    ids=["cut", "path", "percent", "low", "nan"],
 )
 def test_a_bad_request_is_the_clients_fault(client, photos, second, threshold, message):
     whole = photos[0].content
     with pytest.raises(InferenceServerException, match=message) as caught:
-        client.detect("shapes", [whole, second or whole], [0, threshold])
+        client.detect("shapes", [whole, second or whole], [0.5, threshold])
     assert caught.value.status() in ("400", "StatusCode.INVALID_ARGUMENT")
 
 
