@@ -47,7 +47,7 @@ def server(tmp_path_factory, keypoint_rcnn):
     def add(path, *flags):
         cli.succeeds("triton", path, "-o", models, *flags)
 
-    add(load.export(folder / "shapes.onnx", class_names=NAMES, check=False))
+    add(load.export(folder / "shapes.onnx", class_names=NAMES, exif="apply", check=False))
     add(load.export(folder / "portable.onnx", end_to_end=True, portable=True, check=False))
     for name in STORED:
         add(DATA / f"version-{name.replace('-', '/')}/model.onnx", "--name", name)
@@ -203,7 +203,7 @@ def test_a_model_of_one_channel(grpc):
 def test_a_stored_repository(grpc):
     """Never change the files in stored/: users have the same."""
     photo, expected = stored.results(DATA / "version-1/detector")
-    (rows,) = grpc.detect("stored", [triton.encoded(photo)], [0])
+    (rows,) = grpc.detect("stored", [triton.encoded(photo)], [0.05])
     assert rows.keys() == {"boxes", "scores", "labels", "names", "masks"}
     expected["masks"] = expected["masks"][:, 0] > 0.5
     assert_partners(triton.decoded(rows, photo.shape[:2]), expected, **stored.DETECTIONS)
