@@ -249,7 +249,7 @@ FAULTS = {
     "lacks 1 of the 2 photos": lambda d: d["images"].append({"id": 1, "file_name": "b.png"}),
     "has no photo of": lambda d: d["images"][0].update(file_name="b.png"),
     "two of its images have one id": lambda d: d["images"].append(d["images"][0]),
-    "without the turn that its EXIF": lambda d: d["images"][0].update(height=128, width=64),
+    "if its EXIF tag turns it, give --exif": lambda d: d["images"][0].update(height=128, width=64),
     "has no annotated objects": lambda d: d["annotations"].clear(),
     "it lacks 'categories'": lambda d: d.pop("categories"),
     "two categories that are called": lambda d: d["categories"][0].update(name="cat"),
@@ -271,6 +271,18 @@ def test_a_fault_of_the_annotations_is_named(small, cause):
     FAULTS[cause](small)
     assert cause in cli.fails("eval", *arguments(small, "--json", "out.json"))
     assert not Path("out.json").exists()
+
+
+def test_exif_replaces_the_models_rule(small):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.new("RGB", (128, 64), "grey").save("photos/a.png", exif=exif)
+    assert "give --exif ignore" in cli.fails("eval", *arguments(small))
+    assert evaluated(HERE, *arguments(small, "--exif", "ignore"))["bbox"]["AP"] == pytest.approx(1)
+
+
+def test_a_folder_of_annotations_is_called_a_folder(small):
+    assert "photos is a folder" in cli.fails("eval", *arguments(small, "--annotations", "photos"))
 
 
 def test_other_bad_input_is_named(small):

@@ -47,7 +47,7 @@ def server(tmp_path_factory, keypoint_rcnn):
     def add(path, *flags):
         cli.succeeds("triton", path, "-o", models, *flags)
 
-    add(load.export(folder / "shapes.onnx", class_names=NAMES, check=False))
+    add(load.export(folder / "shapes.onnx", class_names=NAMES, exif="apply", check=False))
     add(load.export(folder / "portable.onnx", end_to_end=True, portable=True, check=False))
     for name in STORED:
         add(DATA / f"version-{name.replace('-', '/')}/model.onnx", "--name", name)
@@ -93,7 +93,7 @@ def test_each_of_many_clients_gets_its_own_answer(server, photos):
 
 
 def test_several_photos_with_their_own_thresholds(client, photos):
-    chosen, thresholds = photos[:4], [0, 0.9, 1, 0.5]
+    chosen, thresholds = photos[:4], [0.6, 0.9, 1, 0.5]
     contents = [photo.content for photo in chosen]
     answers = client.detect("shapes", contents, thresholds)
     for photo, least, rows in zip(chosen, thresholds, answers, strict=True):
@@ -118,17 +118,18 @@ def test_a_photo_with_no_detections(client):
 @pytest.mark.parametrize(
     ("second", "threshold", "message"),
     [
-        (b"\xff\xd8\xff", 0, r"cannot read photo\[1]: "),
-        (str(DATA / "shapes/README.md").encode(), 0, "it is not a picture"),
+        (b"\xff\xd8\xff", 0.5, r"cannot read photo\[1]: "),
+        (str(DATA / "shapes/README.md").encode(), 0.5, "it is not a picture"),
         (None, 50, "score_threshold is 50, but must be from 0 to 1"),
+        (None, 0.01, "the model itself drops every score below 0.05"),
         (None, np.nan, "score_threshold is nan"),
     ],
-    ids=["cut", "path", "percent", "nan"],
+    ids=["cut", "path", "percent", "low", "nan"],
 )
 def test_a_bad_request_is_the_clients_fault(client, photos, second, threshold, message):
     whole = photos[0].content
     with pytest.raises(InferenceServerException, match=message) as caught:
-        client.detect("shapes", [whole, second or whole], [0, threshold])
+        client.detect("shapes", [whole, second or whole], [0.5, threshold])
     assert caught.value.status() in ("400", "StatusCode.INVALID_ARGUMENT")
 
 
@@ -202,7 +203,7 @@ def test_a_model_of_one_channel(grpc):
 def test_a_stored_repository(grpc):
     """Never change the files in stored/: users have the same."""
     photo, expected = stored.results(DATA / "version-1/detector")
-    (rows,) = grpc.detect("stored", [triton.encoded(photo)], [0])
+    (rows,) = grpc.detect("stored", [triton.encoded(photo)], [0.05])
     assert rows.keys() == {"boxes", "scores", "labels", "names", "masks"}
     expected["masks"] = expected["masks"][:, 0] > 0.5
     assert_partners(triton.decoded(rows, photo.shape[:2]), expected, **stored.DETECTIONS)

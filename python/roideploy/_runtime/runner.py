@@ -1,8 +1,10 @@
 """One way to run a model on named arrays, whatever runs it."""
 
 import ctypes
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,8 +13,17 @@ from numpy.typing import NDArray
 
 from roideploy._core.extras import require
 from roideploy._runtime.engine import Engine
-from roideploy._runtime.session import Provider, session
+from roideploy._runtime.session import (
+    CUDA,
+    Provider,
+    default_providers,
+    session,
+    session_options,
+    with_options,
+)
 from roideploy._runtime.tensorrt.plan import is_engine
+
+Limits = list[tuple[int, float]]  # the least and the greatest length of each axis
 
 _BFLOAT16 = onnx.TensorProto.BFLOAT16
 
@@ -45,6 +56,16 @@ class Runner(Protocol):
     def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]: ...
 
 
+class FileRunner(Runner, Protocol):
+    """What a runtime makes of a file."""
+
+    providers: list[str]  # ONNX Runtime's
+    optional_inputs: list[str]
+
+    def limits(self, name: str) -> Limits:
+        """Those of an input."""
+
+
 def _cast(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     result = array.astype(dtype, copy=False)
     narrowed = array.dtype.kind in "iu" and dtype.kind in "iu" and result is not array
@@ -71,7 +92,7 @@ class SessionRunner:
         tf32: bool = True,
     ) -> None:
         self._ort = require("onnxruntime")
-        options = options or self._ort.SessionOptions()
+        options = options or session_options()
         if options.log_severity_level < 0:  # unless it was set
             options.log_severity_level = 4  # errors arrive as exceptions
         self.session = session(model, options, providers, tf32=tf32)
@@ -80,8 +101,14 @@ class SessionRunner:
         }
         self.metadata: Mapping[str, str] = self.session.get_modelmeta().custom_metadata_map
         self.outputs = [given.name for given in self.session.get_outputs()]
+        self.providers: list[str] = self.session.get_providers()
+        self.optional_inputs = [given.name for given in self.session.get_overridable_initializers()]
         ends = (*self.session.get_inputs(), *self.session.get_outputs())
         self._has_bfloat16 = any(given.type == "tensor(bfloat16)" for given in ends)
+
+    def limits(self, name: str) -> Limits:
+        shape = next(given.shape for given in self.session.get_inputs() if given.name == name)
+        return [(n, n) if isinstance(n, int) else (0, math.inf) for n in shape]
 
     def _to_value(self, array: NDArray[Any]) -> Any:
         if array.dtype.name != "bfloat16":
@@ -105,9 +132,71 @@ class EngineRunner:
         self._engine = Engine(path)
         self.dtypes = {name: dtype for name, (dtype, _) in self._engine.inputs.items()}
         self.metadata: Mapping[str, str] = self._engine._metadata
+        self.providers: list[str] = []
+        self.optional_inputs: list[str] = []
+
+    def limits(self, name: str) -> Limits:
+        return list(zip(*self._engine._shape_range(name), strict=True))
 
     def __call__(self, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         return self._engine(**feeds)
+
+
+def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
+    """The CUDA provider plans each convolution again at each change of shape, so do it quickly."""
+    quick = {"cudnn_conv_algo_search": "HEURISTIC"}
+    return [(name, quick | own if name == CUDA else own) for name, own in with_options(providers)]
+
+
+@dataclass(frozen=True)
+class _Request:
+    providers: Sequence[Provider] | None
+    tf32: bool
+    options: Any
+    threads: int | None
+    changing_shapes: bool
+
+
+def _open_session(path: str | os.PathLike[str], request: _Request) -> FileRunner:
+    # A memory pattern takes a second block of memory for a shape's second run, which is no faster.
+    options = request.options or session_options(enable_mem_pattern=not request.changing_shapes)
+    if request.threads:
+        options.intra_op_num_threads = int(request.threads)
+    providers = request.providers
+    if request.changing_shapes:
+        providers = for_changing_shapes(providers or default_providers())
+    try:
+        return SessionRunner(path, providers, options, request.tf32)
+    except Exception as error:
+        if not type(error).__module__.startswith("onnxruntime"):
+            raise
+        raise ValueError(f"ONNX Runtime cannot load {path}: {error}") from None
+
+
+def _open_engine(path: str | os.PathLike[str], request: _Request) -> FileRunner:
+    if not request.tf32:
+        raise ValueError(
+            f"{path} is an engine, whose use of TF32 is settled when it is built: "
+            "give --no-tf32 to `roideploy engine` instead"
+        )
+    if request.options is not None:
+        raise ValueError(f"{path} is an engine, and sess_options are for ONNX Runtime")
+    return EngineRunner(path)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    open: Callable[[str | os.PathLike[str], _Request], FileRunner]
+    reads_onnx: bool  # and not a compiled file, whose graph cannot be looked into
+    runs_on_cpu: bool
+
+
+_ONNX_RUNTIME = Runtime(_open_session, reads_onnx=True, runs_on_cpu=True)
+_TENSORRT = Runtime(_open_engine, reads_onnx=False, runs_on_cpu=False)
+
+
+def runtime_of(path: str | os.PathLike[str]) -> Runtime:
+    return _TENSORRT if is_engine(path) else _ONNX_RUNTIME
 
 
 def open_model(
@@ -115,17 +204,9 @@ def open_model(
     providers: Sequence[Provider] | None = None,
     tf32: bool = True,
     options: Any = None,
-) -> Runner:
-    if is_engine(path):
-        if not tf32:
-            raise ValueError(
-                f"{path} is an engine, whose use of TF32 is settled when it is built: "
-                "give --no-tf32 to `roideploy engine` instead"
-            )
-        return EngineRunner(path)
-    try:
-        return SessionRunner(path, providers, options, tf32)
-    except Exception as error:
-        if not type(error).__module__.startswith("onnxruntime"):
-            raise
-        raise ValueError(f"ONNX Runtime cannot load {path}: {error}") from None
+    *,
+    threads: int | None = None,
+    changing_shapes: bool = False,
+) -> FileRunner:
+    """An engine has no use for providers and threads."""
+    return runtime_of(path).open(path, _Request(providers, tf32, options, threads, changing_shapes))

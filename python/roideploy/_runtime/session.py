@@ -26,8 +26,20 @@ Provider = str | tuple[str, dict[str, Any]]
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _SHORT_NAMES = {CUDA: "CUDA", TENSORRT: "TensorRT"}
 
+# ONNX Runtime would report to its makers, from a thread that also keeps a forked child from ending.
+# It reads this as it starts, which the user's next import may make it do.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 # ONNX Runtime refuses options on which a library was registered twice.
 _registered: weakref.WeakSet[onnxruntime.SessionOptions] = weakref.WeakSet()
+
+
+def session_options(threads: int | None = None, **attributes: Any) -> Any:
+    """ONNX Runtime's `SessionOptions`, with those attributes set."""
+    options = require("onnxruntime").SessionOptions()
+    for name, value in {"intra_op_num_threads": threads or 0, **attributes}.items():
+        setattr(options, name, value)
+    return options
 
 
 def why_no_cuda() -> str | None:
@@ -158,7 +170,7 @@ def session(
             raise FileNotFoundError(f"there is no model file {model}")
     elif not isinstance(model, bytes):
         model = model.SerializeToString()
-    options = ort.SessionOptions() if sess_options is None else sess_options
+    options = session_options() if sess_options is None else sess_options
     if options not in _registered:
         options.register_custom_ops_library(ort_library_path())
         _registered.add(options)
