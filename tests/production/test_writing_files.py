@@ -1,6 +1,7 @@
 """The one way in which every command writes a file."""
 
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from roideploy_export._io.files import expect_distinct, staged, write_file
 from support import cli
+from support.paths import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -23,14 +25,14 @@ def mode_of(path):
 def test_links_and_modes_stay():
     Path("store").mkdir()
     Path("store/old").touch(0o600)
-    Path("link").symlink_to("store/old")
-    with staged("link") as draft:
+    Path("store/link").symlink_to("old")
+    with staged("store/link") as draft:
         draft.write_text("new")
         draft.with_name("old.data").write_text("weights")
-    assert Path("link").is_symlink()
-    assert (Path("link").read_text(), mode_of("link")) == ("new", 0o600)
+    assert Path("store/link").is_symlink()
+    assert (Path("store/link").read_text(), mode_of("store/link")) == ("new", 0o600)
     assert mode_of("store/old.data") == 0o600
-    assert sorted(os.listdir("store")) == ["old", "old.data"]
+    assert sorted(os.listdir("store")) == ["link", "old", "old.data"]
 
 
 @pytest.mark.parametrize("output", ["missing/../in", "./in", "soft", "hard", "here/in"])
@@ -73,3 +75,36 @@ def test_a_model_and_its_data_as_links_into_one_folder(command):
     if command == "triton":
         (served,) = Path("out").rglob("model.onnx")
         assert onnx.numpy_helper.to_array(onnx.load(served).graph.initializer[0]).sum() == 216
+
+
+@pytest.fixture
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+@pytest.mark.usefixtures("usual_umask")
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o644])
+@pytest.mark.parametrize("command", ["convert", "triton", "engine"])
+def test_what_is_made_from_a_model_is_no_more_readable(command, mode):
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 16]> g (float[3] x) => (float[3] y) { y = Add(x, w) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(3, "f"), "w"))
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    os.chmod("m.data", mode)
+    cache = ["--timing-cache", "out/cache"] if command == "engine" else []
+    cli.succeeds(command, "m.onnx", "-o", "out/made", *cache)
+    written = [path for path in Path("out").rglob("*") if path.is_file()]
+    assert {mode_of(path) & 0o666 for path in written} == {mode}
+
+
+@pytest.mark.usefixtures("usual_umask")
+def test_private_weights_give_a_private_export_even_over_a_public_file():
+    shutil.copyfile(ROOT / "examples/shapes/weights.safetensors", "w.safetensors")
+    os.chmod("w.safetensors", 0o600)
+    Path("m.onnx").touch()
+    source = [f"{ROOT}/examples/shapes/model.py:build", "--weights", "w.safetensors"]
+    cli.succeeds("export", *source, "-o", "m.onnx", "--exporter", "torchscript", "--no-check")
+    assert mode_of("m.onnx") == 0o600

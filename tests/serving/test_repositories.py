@@ -7,6 +7,7 @@ with Triton's own schema.
 import contextlib
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from support.paths import DATA
 from support.tensorrt import need_headers
 
 DETECTOR = DATA / "version-1/detector/model.onnx"
+LOOPBACK = "--http-address=127.0.0.1 --grpc-address=127.0.0.1 --metrics-address=127.0.0.1"
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +51,7 @@ def test_an_onnx_file_with_awkward_names():
     assert shlex.split(printed.splitlines()[-1]) == [
         "tritonserver",
         f"--model-repository={Path('my models').resolve()}",
+        *LOOPBACK.split(),
     ]
     config, tensors = read_config("my models/my head/config.pbtxt")
     assert (config.name, config.platform, config.backend, config.max_batch_size) == (
@@ -124,10 +127,10 @@ def test_an_engine_that_does_not_list_its_tensors_is_never_batched():
 def test_a_detector_keeps_the_model_that_takes_tensors():
     flags = ("--name", "m", "--server-path", "/models")
     printed = cli.succeeds("triton", DETECTOR, "-o", "both", *flags).out
-    assert printed.endswith("  tritonserver --model-repository=/models/m/photos\n")
+    assert printed.endswith(f"  tritonserver --model-repository=/models/m/photos {LOOPBACK}\n")
     for takes in ("photos", "tensors"):
         printed = cli.succeeds("triton", DETECTOR, "-o", takes, "--takes", takes, *flags).out
-        assert printed.endswith("  tritonserver --model-repository=/models\n")
+        assert printed.endswith(f"  tritonserver --model-repository=/models {LOOPBACK}\n")
     nested = {f"m/photos/{name}": content for name, content in contents("photos").items()}
     assert contents("both") == contents("tensors") | nested
     config, tensors = read_config("both/m/config.pbtxt")
@@ -163,6 +166,7 @@ def as_tritonserver(command, search_path):
 
 def test_the_printed_command_starts_a_server_whatever_the_names():
     printed = cli.succeeds("triton", DETECTOR, "-o", "mes modèles", "--name", "chat & chien").out
+    assert printed.endswith(f"{LOOPBACK}\n")
     photo, expected = stored.results(DETECTOR.parent)
     with (
         as_tritonserver(printed.splitlines()[-1], [triton.PACKAGES, *sys.path]) as started,
@@ -205,12 +209,14 @@ def test_a_server_accepts_scalars_and_says_that_numpy_2_is_too_new_for_it():
         ("--serve missing", "there is no repository missing"),
         ("--serve .", "has no model that takes photos"),
         ("--serve photos", "with the 'triton' extra"),
+        ("--serve renamed", "rename renamed/a b"),
         ("m.onnx -o photos --takes photos", "exists already"),
         ("pool.onnx -o new --takes photos", "is not a detector"),
     ],
 )
 def test_what_is_refused(arguments, message):
     cli.succeeds("triton", constant_detector.save("m.onnx"), "-o", "photos", "--takes", "photos")
+    shutil.copytree("photos/m", "renamed/a b")
     Path("pool.onnx").symlink_to(DATA / "version-1/RoIAlign.onnx")
     before = contents(".")
     assert message in cli.fails("triton", *arguments.split())

@@ -47,10 +47,11 @@ def running(command, **environment):
     """Starts a command that takes tritonserver's flags, and stops it and all that it started."""
     assert PACKAGES.exists(), f"{PACKAGES} is missing: run `make {PACKAGES.relative_to(ROOT)}`"
     ports = dict(zip(("http", "grpc", "metrics"), _free_ports(3), strict=True))
+    search_path = os.pathsep.join(filter(None, (str(PACKAGES), os.environ.get("PYTHONPATH"))))
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
             [*command, *(f"--{name}-port={port}" for name, port in ports.items())],
-            env=os.environ | {"PYTHONPATH": str(PACKAGES)} | environment,
+            env=os.environ | {"PYTHONPATH": search_path} | environment,
             stdout=log,
             stderr=log,
             start_new_session=True,

@@ -63,6 +63,8 @@ def _write(arguments: argparse.Namespace) -> None:
         arguments.takes,
         arguments.onnx,
     )
+    if arguments.server_path:
+        say("The server listens on loopback, so a container for it needs --network host.")
     for model in others:
         say(
             f"Wrote {model.folder}, which takes the graph's tensors. A server with the "

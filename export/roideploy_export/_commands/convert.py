@@ -89,7 +89,7 @@ def convert(
             raise
     lowered = [Change(name, op, PORTABLE) for name, op in lowering.lowered]
     listener.converted([*changes, *lowered])
-    with staged(output) as draft:
+    with staged(output, made_from=[source, *data]) as draft:
         if modified or data:
             save_model(model, draft, external=bool(data))
         else:

@@ -157,7 +157,7 @@ def export_source(
     if options.check:
         require("onnxruntime")
         expect_no_nan(source.model)
-    with files.staged(path) as draft, borrowed(source.model):
+    with files.staged(path, made_from=source.origin.paths) as draft, borrowed(source.model):
         progress("tracing the model")
         if isinstance(source, Adapter):
             traced = _trace_detector(source, args, options)

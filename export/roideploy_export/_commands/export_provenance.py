@@ -32,6 +32,7 @@ def _selection(rules: Selection) -> dict[str, float | None]:
 
 def provenance_of(source: Source, description: Description | None) -> dict[str, Any]:
     facts = {"versions": _versions(source), **dataclasses.asdict(source.origin)}
+    del facts["paths"]
     facts["weights"]["tensors_sha256"] = sha256_of_tensors(source.model)
     if description:
         network = description.proposal_network

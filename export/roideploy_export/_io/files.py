@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -45,6 +47,16 @@ def _make_durable(draft: Path, replaced: Path) -> None:
         shutil.copymode(replaced, draft)
 
 
+def _keep_private(draft: Path, source: os.stat_result) -> None:
+    """Takes all rights from those who may not read the source."""
+    own = draft.stat()
+    others_read = source.st_mode & stat.S_IROTH
+    group_reads = source.st_mode & stat.S_IRGRP if own.st_gid == source.st_gid else others_read
+    barred = (0 if group_reads else stat.S_IRWXG) | (0 if others_read else stat.S_IRWXO)
+    if own.st_mode & barred:
+        draft.chmod(own.st_mode & ~barred)
+
+
 def _expect_one_folder(path: StrPath, places: Iterable[Path]) -> None:
     """Runtimes look for a model's data beside the path that they are given, and nowhere else."""
     folder = Path(os.path.realpath(Path(path).absolute().parent))
@@ -56,12 +68,14 @@ def _expect_one_folder(path: StrPath, places: Iterable[Path]) -> None:
 
 
 @contextlib.contextmanager
-def staged(path: StrPath) -> Iterator[Path]:
+def staged(path: StrPath, made_from: Iterable[StrPath] = ()) -> Iterator[Path]:
     """Yields a path of the same name in a scratch folder near `path`.
 
     If the block ends well, that file and any others in the folder move into place, that file last.
-    A link stays, and the file that it leads to is replaced.
+    A link stays, and the file that it leads to is replaced. Nothing is left more readable than
+    the files that it is `made_from`.
     """
+    sources = [os.stat(source) for source in made_from]
     target, scratch = _scratch_for(path)
     with scratch as folder:
         draft = Path(folder, target.name)
@@ -75,6 +89,8 @@ def staged(path: StrPath) -> Iterator[Path]:
             for file, place in moves.items():
                 if file.is_file():  # weights beside a private model are private too
                     _make_durable(file, place if place.exists() else target)
+            for file, source in itertools.product(Path(folder).rglob("*"), sources):
+                _keep_private(file, source)
             target.parent.mkdir(parents=True, exist_ok=True)
             for file, place in moves.items():
                 file.replace(place)

@@ -39,6 +39,7 @@ class Origin:
     source: str
     changes: Sequence[str] = ()  # KEY=VALUE
     weights: dict[str, str] = field(default_factory=dict)
+    paths: Sequence[str] = ()  # of the weights, which alone are not recorded
 
 
 @dataclass(frozen=True)
@@ -110,4 +111,4 @@ class Request:
         weights = {"file": PurePath(checkpoint.path).name, "file_sha256": checkpoint.sha256}
         if self.weights_key:
             weights["key"] = self.weights_key
-        return Origin(source, changes, weights)
+        return Origin(source, changes, weights, [checkpoint.path])

@@ -147,7 +147,7 @@ def build_engine(
     _expect_for_tensorrt(graph)
     ranges = _ranges(graph, shapes or {}, max_batch)
 
-    with files.staged(path) as draft, tempfile.TemporaryDirectory() as folder:
+    with files.staged(path, made_from=sources) as draft, tempfile.TemporaryDirectory() as folder:
         new_cache = Path(folder, "cache")
         paths = {"model": model, "engine": draft, "cache": cache, "new_cache": new_cache}
         job = {key: os.path.abspath(file) for key, file in paths.items()} | {
@@ -161,7 +161,7 @@ def build_engine(
         }
         version, dropped, *ends = run_worker(job, Path(folder), progress)
         # An engine that took minutes is not lost for the sake of a cache.
-        with contextlib.suppress(OSError), files.staged(cache) as cache_draft:
+        with contextlib.suppress(OSError), files.staged(cache, made_from=sources) as cache_draft:
             shutil.copyfile(new_cache, cache_draft)
     for key in dropped:
         warnings.warn(f"{key} is too long for an engine to hold, and is left out", stacklevel=1)

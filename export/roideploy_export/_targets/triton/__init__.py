@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from roideploy._detector.settings import Settings
 from roideploy_export._io import files
 from roideploy_export._targets.triton import photo_model, tensor_model
+from roideploy_export._targets.triton.server import LOOPBACK
 from roideploy_export._targets.triton.sources import Source, open_source
 
 
@@ -27,14 +28,14 @@ class Model:
 
     @property
     def arguments(self) -> list[str]:
-        return [f"--model-repository={self.repository}", *self.flags]
+        return [f"--model-repository={self.repository}", *self.flags, *LOOPBACK]
 
     @property
     def command(self) -> str:
         """The one that starts a server for it."""
         if self.takes == "photos" and not photo_model.is_safe(str(self.repository)):
             inside = ["env", "-C", str(self.repository)]
-            return shlex.join([*inside, "tritonserver", "--model-repository=."])
+            return shlex.join([*inside, "tritonserver", "--model-repository=.", *LOOPBACK])
         return shlex.join(["tritonserver", *self.arguments])
 
 
@@ -82,7 +83,7 @@ def add_model(
         raise ValueError(f"{path} is not a detector from `roideploy export`, so it takes no photos")
     root = PurePosixPath(server_path or repository.resolve())
     models = []
-    with files.staged(folder) as draft:
+    with files.staged(folder, made_from=source.files) as draft:
         (draft / "1").mkdir(parents=True)
         inner = Path()
         if takes != "photos":

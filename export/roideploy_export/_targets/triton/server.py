@@ -15,8 +15,10 @@ from pathlib import Path
 
 from roideploy_export._targets.triton import photo_model
 
+_SAFE = "only ASCII letters, digits, '_', '.' and '-'"
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_LOOPBACK = [f"--{protocol}-address=127.0.0.1" for protocol in ("http", "grpc", "metrics")]
+# Left to itself, the server listens on every address, and asks for no password.
+LOOPBACK = [f"--{protocol}-address=127.0.0.1" for protocol in ("http", "grpc", "metrics")]
 
 
 def find_models(repository: Path) -> dict[str, Path]:
@@ -28,6 +30,9 @@ def find_models(repository: Path) -> dict[str, Path]:
         for folder in sorted(config.parent for config in repository.glob(configs)):
             if any(folder.glob("*/model.py")) and models.setdefault(folder.name, folder) != folder:
                 raise ValueError(f"{models[folder.name]} and {folder} have the same name")
+    for name, folder in models.items():
+        if not photo_model.is_safe(name):
+            raise ValueError(f"Triton needs a model's name to have {_SAFE}: rename {folder}")
     if not models:
         raise ValueError(
             f"{repository} has no model that takes photos, and the server from pip has no back end "
@@ -55,6 +60,14 @@ def _find_libpython() -> list[Path]:
             f"Triton needs libpython{_PYTHON}.so.1.0: install it, or use a Python that has it"
         )
     return found[:1]
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """One whose path the Python back end can hand to a shell."""
+    for parent in filter(photo_model.is_safe, (tempfile.gettempdir(), "/tmp", "/var/tmp")):
+        with contextlib.suppress(OSError):
+            return tempfile.TemporaryDirectory(prefix="roideploy-", dir=parent)
+    raise ValueError(f"Triton needs a temporary folder whose path has {_SAFE}: set TMPDIR to one")
 
 
 def _link(folder: Path, targets: Mapping[str, Path]) -> Path:
@@ -93,22 +106,19 @@ def assembled() -> Iterator[tuple[list[str], dict[str, str]]]:
     if not stub.is_file():
         raise FileNotFoundError(f"this release of nvidia-pytriton does not serve Python {_PYTHON}")
     parts = [stub, *(server / "backends" / "python").iterdir(), *_find_libpython()]
-    with tempfile.TemporaryDirectory(prefix="roideploy-") as scratch:
+    with _scratch_folder() as scratch:
         back_end = _link(Path(scratch, "backends", "python"), {part.name: part for part in parts})
         command = [str(server / "bin" / "tritonserver"), f"--backend-directory={back_end.parent}"]
         variables = {
             "PATH": _first_on("PATH", _mirror_python(Path(scratch, "python"))),
             "LD_LIBRARY_PATH": _first_on("LD_LIBRARY_PATH", back_end),
         }
-        yield [*command, *_LOOPBACK], variables
+        yield [*command, *LOOPBACK], variables
 
 
 def serve(models: Mapping[str, Path], flags: Sequence[str]) -> int:
     """Runs until it is interrupted. Returns the server's exit status."""
-    with (
-        assembled() as (command, variables),
-        tempfile.TemporaryDirectory(prefix="roideploy-") as scratch,
-    ):
+    with assembled() as (command, variables), _scratch_folder() as scratch:
         repository = f"--model-repository={_link(Path(scratch, 'models'), models)}"
         process = subprocess.Popen([*command, repository, *flags], env=os.environ | variables)
         try:

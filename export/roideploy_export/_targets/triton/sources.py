@@ -34,6 +34,7 @@ class OnnxFile:
     def __init__(self, path: Path) -> None:
         self._model = model_file.load_model(path)
         self.metadata: Mapping[str, str] = self._model.metadata_props
+        self.files = [path, *model_file.data_files(self._model)]
 
     def output_names(self) -> list[str]:
         return [str(value.name) for value in self._model.graph.outputs]
@@ -62,6 +63,7 @@ class EngineFile:
         if self._major < 10:
             raise ValueError(f"cannot use {path}: it is not an engine of TensorRT 10 or later")
         self._path, self._is_rtx, self._built_from = path, header.rtx, built_from
+        self.files = [path]
         self.metadata: Mapping[str, str] = metadata.unpack_metadata(path.read_bytes())
 
     def output_names(self) -> list[str]:
