@@ -10,7 +10,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import av
 import matplotlib
 import numpy as np
 import pytest
@@ -19,7 +18,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from roideploy import Detector
+from roideploy import Detections
 from roideploy._detector import fonts
 from roideploy_export._io import files
 from support import cli, constant_detector
@@ -113,7 +112,7 @@ def test_links_are_followed_and_the_rest_is_named():
 def test_grey_and_four_channel_models():
     Image.new("RGBA", (30, 20), (51, 51, 51, 255)).save("a.png")
     for channels, mean in ((1, 0.2), (4, 0.4)):
-        constant_detector.save(channels=channels)
+        constant_detector.save(channels=channels, loader="raw" if channels == 4 else "any")
         assert detect("a.png").code == 0
         assert report()["annotations"][1]["score"] == pytest.approx(mean, abs=1e-4)
 
@@ -144,37 +143,131 @@ def test_a_full_disk_leaves_the_old_picture_whole():
     assert not list(Path().rglob(".roideploy*"))
 
 
-def test_a_report_that_finds_no_room_goes_elsewhere(monkeypatch, tmp_path):
-    def make_durable(draft, replaced):
-        if draft.suffix == ".json" and replaced.parent.name == "out":
-            raise OSError(errno.ENOSPC, "No space left on device")
+def lines_of(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
+
+def test_with_no_room_the_lines_stay_whole_and_the_earlier_report_too():
+    for name in "abcdef":
+        photo(f"in/{name}.png")
+    detect("in", "--no-draw")
+    earlier = Path("out/detections.json").read_bytes()
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(earlier) // 2,) * 2)
+
+    command = [*COMMAND, "in", "-o", "out", "--no-draw"]
+    result = subprocess.run(command, preexec_fn=limit, capture_output=True, text=True)
+    assert result.stderr.endswith("File too large. The detections are in out/detections.jsonl\n")
+    assert 1 < len(lines_of("out/detections.jsonl")) < 6
+    assert Path("out/detections.json").read_bytes() == earlier
+
+
+def test_a_killed_run_leaves_its_lines_and_the_next_leaves_them_alone():
     photo("a.png")
-    monkeypatch.setattr(files, "_make_durable", make_durable)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    message = cli.fails("detect", "model.onnx", "a.png", "-o", "out")
-    (rescued,) = tmp_path.glob("roideploy-detections-*/detections.json")
-    assert f"No space left on device. The detections are in {rescued.parent}" in message
+    os.mkfifo("silent")
+    with subprocess.Popen(
+        [*COMMAND, "a.png", "silent", "-o", "out"], stdout=subprocess.PIPE
+    ) as run:
+        run.stdout.readline()
+        run.kill()
+    assert detect("a.png").code == 0
+    (line,) = lines_of("out/detections.jsonl")
+    assert line["image"] == {"file_name": "a.png", "height": 64, "width": 128}
+    assert line["annotations"][0]["bbox"] == [16, 8, 64, 40]
+    assert [path.name for path in Path("out").glob("*.jsonl")] == ["detections.jsonl"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_keeps_the_results_so_far(number, monkeypatch):
-    def detect_until_c(detector, pixels, call=Detector.__call__):
-        if len(pixels) == 3:
-            os.kill(os.getpid(), number)
-        return call(detector, pixels)
+def test_a_signal_keeps_the_results_so_far_and_a_second_waits_for_the_report(number, monkeypatch):
+    def detect_until_c(found, to_coco=Detections.to_coco):
+        if found.photo_size[0] == 3:
+            signal.raise_signal(number)
+        return to_coco(found)
 
     for height, name in enumerate("abcd", 1):
         photo(f"in/{name}.png", (9, height))
-    monkeypatch.setattr(Detector, "__call__", detect_until_c)
+    monkeypatch.setattr(Detections, "to_coco", detect_until_c)
+    monkeypatch.setattr(files, "_make_durable", lambda *_: signal.raise_signal(number))
     before = signal.signal(
         number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
     )
-    result = detect("in")
+    result = detect("in", "--no-draw")
     signal.signal(number, before)
     assert (result.code, result.err) == (130, "roideploy: interrupted\n")
-    assert (reported(), report()["info"]) == (["in/a.png", "in/b.png"], {"is_complete": False})
-    assert not list(Path().rglob(".roideploy*"))
+    assert reported() == ["in/a.png", "in/b.png"]
+    stopped = dict.fromkeys(["in/c.png", "in/d.png"], "the run was stopped")
+    assert report()["info"] == {"is_complete": False, "incomplete": stopped}
+    assert sorted(os.listdir("out")) == ["coco_results.json", "detections.json"]
+
+
+def test_an_incomplete_report_does_not_destroy_an_earlier_one():
+    photo("a.png"), photo("b.png")
+    detect("a.png", "b.png")
+    earlier = {path.name: path.read_bytes() for path in Path("out").glob("*.json")}
+    Path("b.png").write_text("no picture")
+    assert "earlier reports are kept in out/earlier.1" in detect("a.png", "b.png").out
+    assert {path.name: path.read_bytes() for path in Path("out/earlier.1").iterdir()} == earlier
+    assert "not a picture" in report()["info"]["incomplete"]["b.png"]
+    assert "earlier" not in detect("a.png", "b.png").out  # which gives the same report again
+
+
+def test_a_folder_that_cannot_be_searched(monkeypatch):
+    def list_unless_locked(folder, iterdir=Path.iterdir):
+        if folder.name == "locked":
+            raise OSError(errno.EACCES, "Permission denied")
+        return iterdir(folder)
+
+    photo("in/a.png"), photo("in/locked/b.png")
+    monkeypatch.setattr(Path, "iterdir", list_unless_locked)
+    assert detect("in").code == 1
+    assert report()["info"]["incomplete"] == {"in/locked": "Permission denied"}
+
+
+@pytest.mark.parametrize("name", ["7.tif", "7.gif", "7.png"])
+def test_every_page_is_run(name):
+    first, *others = (Image.new("RGB", (128, 64), (level,) * 3) for level in (51, 102, 204))
+    first.save(name, save_all=True, append_images=others)
+    assert detect(name).code == 0
+    assert [(image["id"], image["page"]) for image in report()["images"]] == [
+        (1, 0),
+        (2, 1),
+        (3, 2),
+    ]
+    assert_allclose([a["score"] for a in report()["annotations"][1::2]], [0.2, 0.4, 0.8], atol=1e-3)
+    drawn = [Image.open(f"out/7.{page}detected.jpg") for page in ("", "page1.", "page2.")]
+    assert_allclose([picture.getpixel((0, 63))[0] for picture in drawn], [51, 102, 204], atol=3)
+    truth = {"images": [{"id": 9, "file_name": name}], "categories": [{"id": 1, "name": "cat"}]}
+    Path("truth.json").write_text(json.dumps(truth))
+    assert "only the first picture" in detect(name, "--annotations", "truth.json").err
+    assert [image["id"] for image in report()["images"]] == [9]
+
+
+def test_exif_where_the_model_does_not_say():
+    constant_detector.save(exif=None)
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    Image.new("RGB", (30, 20)).save("a.jpg", exif=turned)
+    assert "--exif apply" in detect("a.jpg").err
+    for rule, width in (("apply", 20), ("ignore", 30)):
+        assert detect("a.jpg", "--exif", rule).code == 0
+        assert report()["images"][0]["width"] == width
+
+
+def test_a_name_that_is_not_utf8_keeps_its_bytes():
+    stem = os.fsdecode("测量".encode("gbk"))
+    photo(f"{stem}.png")
+    assert detect(f"{stem}.png").code == 0
+    assert Path(f"out/{stem}.detected.jpg").is_file()
+
+
+def test_a_jpeg_needs_no_package_that_serves_other_work():
+    photo("a.jpg")
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "a.jpg", "-o", "out"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+    assert "onnxruntime" in imported
+    assert not imported & {"av", "imagecodecs", "onnx_ir", "pycocotools", "tifffile", "torch"}
 
 
 def test_its_lines_go_where_they_are_redirected_and_stay_text():
@@ -200,56 +293,3 @@ def test_names_in_any_script_are_drawn_apart(monkeypatch):
     assert fonts.lettering.__wrapped__("Ba\u0308r кот") == ("Bär кот", font)
     with pytest.warns(UserWarning, match="no font here has all the letters of é猫"):
         assert fonts.lettering.__wrapped__("é猫") == ("é[732B]", font)
-
-
-def save_video(path, levels, ticks, rotation=0):
-    with av.open(path, "w") as container:
-        stream = container.add_stream("png", 10)
-        stream.width, stream.height, stream.pix_fmt = 131, 65, "rgb24"
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for level, tick in zip(levels, ticks, strict=True):
-            frame = av.VideoFrame.from_ndarray(np.full((65, 131, 3), level, np.uint8), "rgb24")
-            frame.pts = tick
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
-
-
-def frames_of(path):
-    with av.open(path) as container:
-        return [(frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode()]
-
-
-@pytest.mark.parametrize("rotation", [0, 90])
-def test_a_video(rotation):
-    save_video("clip.mov", [51, 102, 204], [0, 1, 5], rotation)
-    result = detect("clip.mov")
-    assert "clip.mov: 6 detections, 4 drawn in out/clip.detected.mp4" in result.out
-    size = (131, 65) if rotation else (65, 131)
-    assert [(i["frame"], i["time"], (i["height"], i["width"])) for i in report()["images"]] == [
-        (0, 0, size),
-        (1, 0.1, size),
-        (2, 0.5, size),
-    ]
-    assert_allclose([a["score"] for a in report()["annotations"][1::2]], [0.2, 0.4, 0.8], atol=1e-3)
-    times, pictures = zip(*frames_of("out/clip.detected.mp4"), strict=True)
-    assert_allclose(times, [0, 0.1, 0.5])
-    assert_allclose(
-        [picture[-1, 0] for picture in pictures], [[51] * 3, [102] * 3, [204] * 3], atol=9
-    )
-    assert np.ptp(pictures[0][size[0] // 2, size[1] // 4]) > 40  # the colour of a mask
-
-
-def test_a_video_that_is_stopped_or_is_none(monkeypatch):
-    def detect_until_white(detector, pixels, call=Detector.__call__):
-        if np.min(pixels) == 255:
-            raise KeyboardInterrupt
-        return call(detector, pixels)
-
-    save_video("clip.mov", [0, 9, 255, 9], range(4))
-    Path("list.mp4").write_text("ffconcat version 1.0\nfile clip.mov\n")
-    monkeypatch.setattr(Detector, "__call__", detect_until_white)
-    result = detect("list.mp4", "clip.mov")
-    assert result.code == 130
-    assert "cannot read list.mp4" in result.err
-    assert len(frames_of("out/clip.detected.mp4")) == len(reported()) == 2

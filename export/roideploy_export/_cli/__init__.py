@@ -22,6 +22,7 @@ from roideploy_export._cli import (
     triton,
     verify,
 )
+from roideploy_export._io.addresses import without_secrets
 from roideploy_export._io.text import escaped
 
 _COMMANDS = (export, engine, detect, eval, quantize, convert, verify, triton, bench, info)
@@ -41,7 +42,8 @@ class _Parser(argparse.ArgumentParser):
         return parsed, rest
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {escaped(message)}\nSee '{self.prog} --help'.\n")
+        message = escaped(without_secrets(message))
+        self.exit(2, f"{self.prog}: error: {message}\nSee '{self.prog} --help'.\n")
 
 
 class _Version(argparse.Action):

@@ -1,14 +1,19 @@
-"""Run an exported detector on photos or videos, and write them drawn, with COCO-style JSON."""
+"""Run an exported detector on photos, videos or streams, and write them drawn, with JSON."""
 
 import argparse
-import contextlib
 import itertools
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from roideploy_export._cli import errors, options
 from roideploy_export._io.text import escaped, say
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from roideploy_export._commands.detect import Input
 
 _MAX_NAMED = 20  # of the skipped files; the report has them all
 
@@ -16,7 +21,7 @@ _MAX_NAMED = 20  # of the skipped files; the report has them all
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="an ONNX file or an engine")
-    add("images", nargs="+", metavar="IMAGE", help="photos, folders of them, or videos")
+    add("images", nargs="+", metavar="IMAGE", help="photos, folders, videos, cameras or addresses")
     add(
         "-o",
         "--output",
@@ -31,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=0.5,
         help="the least score that is drawn (default: 0.5); the JSON has every detection",
     )
+    add("--no-draw", action="store_true", help="write the JSON alone")
+    options.add_exif(add)
     add(
         "--annotations",
         metavar="FILE",
@@ -47,14 +54,27 @@ def _name_skipped(skipped: Mapping[Path, str], report: Path) -> None:
         say(f"Skipped {len(skipped) - _MAX_NAMED} more, which {report} names")
 
 
-def _complain(error: Exception, source: Path, picture: Path) -> None:
-    if str(source) in str(error) or str(picture) in str(error):
-        say(f"roideploy: error: {error}", stream=sys.stderr)
-    else:
-        say(
-            *f"roideploy: error: {escaped(source)}: {errors.explain(error)}".split("\n"),
-            stream=sys.stderr,
-        )
+class _Printer:
+    def __init__(self, bars: "Progress", draws: bool) -> None:
+        self._bars, self._draws = bars, draws
+        self.inputs = bars.add_task("Detecting")
+        self._frames = bars.add_task("Frames", total=None, visible=False)
+
+    def frame(self, done: int, total: int) -> None:
+        self._bars.update(self._frames, completed=done, total=total or None, visible=True)
+
+    def failed(self, given: "Input", error: Exception) -> None:
+        if given.name in str(error) or str(given.drawing) in str(error):
+            lines = [f"roideploy: error: {error}"]
+        else:
+            lines = f"roideploy: error: {escaped(given.name)}: {errors.explain(error)}".split("\n")
+        say(*lines, stream=sys.stderr)
+
+    def finished(self, given: "Input") -> None:
+        self._bars.advance(self.inputs)
+        if not given.errors:
+            drawn = f", {given.drawn} drawn in {given.drawing}" if self._draws else ""
+            say(f"{given.name}: {given.detections} detections{drawn}")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -62,31 +82,29 @@ def run(arguments: argparse.Namespace) -> int:
     from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME
     from roideploy_export._io.table import progress_bars
 
+    bars = progress_bars()
+    printer = _Printer(bars, draws=not arguments.no_draw)
     job = Job(
         arguments.model,
         arguments.images,
         arguments.output,
-        threshold=arguments.threshold,
+        printer,
+        threshold=None if arguments.no_draw else arguments.threshold,
         annotations=arguments.annotations,
+        exif=arguments.exif,
         tf32=not arguments.no_tf32,
         threads=arguments.threads,
     )
-    report, reported, failed = arguments.output / REPORT_NAME, 0, False
-    with progress_bars() as bars:
-        frames = bars.add_task("Frames", visible=False)
-
-        def show_frame(done: int, total: int) -> None:
-            bars.update(frames, completed=done, total=total or None, visible=True)
-
-        with contextlib.closing(job.run(show_frame)) as outcomes:
-            for outcome in bars.track(outcomes, len(job.sources), description="Detecting"):
-                reported += outcome.frames > 0
-                if outcome.error:
-                    _complain(outcome.error, outcome.source, outcome.picture)
-                    failed = True
-                else:
-                    counts = f"{outcome.detections} detections, {outcome.drawn} drawn"
-                    say(f"{outcome.source}: {counts} in {outcome.picture}")
+    bars.update(printer.inputs, total=len(job.inputs))
+    try:
+        with bars:
+            job.run()
+    finally:
+        if job.set_aside:
+            say(f"This run is incomplete, so the earlier reports are kept in {job.set_aside}")
+    report, reported = arguments.output / REPORT_NAME, sum(g.images > 0 for g in job.inputs)
     _name_skipped(job.skipped, report)
-    say(f"Wrote {report} and {RESULTS_NAME}, for {reported} of {len(job.sources)} pictures")
-    return int(failed)
+    for folder in job.unsearched:
+        say(f"roideploy: error: cannot search {folder}: {job.skipped[folder]}", stream=sys.stderr)
+    say(f"Wrote {report} and {RESULTS_NAME}, for {reported} of {len(job.inputs)} pictures")
+    return int(bool(job.unsearched) or any(given.errors for given in job.inputs))

@@ -1,176 +1,237 @@
-"""Runs an exported detector on photos and videos, and writes them drawn, with COCO-style JSON."""
+"""Runs an exported detector on photos, videos and streams, and writes what it finds as it goes."""
 
 import contextlib
-import io
-import os
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-from PIL import Image
-
-from roideploy import Detector
+from roideploy import Detections, Detector
 from roideploy._core.arrays import Array
-from roideploy._photos import as_pixels
+from roideploy._photos import open_pages
+from roideploy._runtime.session import CUDA
+from roideploy_export._commands.detect_drawings import Film, Names, write_jpeg
 from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME, write_reports
 from roideploy_export._io import files, video
-from roideploy_export._io.coco import Collection
+from roideploy_export._io.addresses import is_address, without_secrets
+from roideploy_export._io.coco import Record
 from roideploy_export._io.coco_ids import Annotations, ids_from_names
+from roideploy_export._io.journal import Journal
 from roideploy_export._io.photo_order import by_input_shape
-from roideploy_export._io.photos import find_photos, is_video
+from roideploy_export._io.photos import find_photos, is_live, is_video
 
-_MAX_STEM_BYTES = 230  # which leaves room for the ending in a name of 255
-_MAX_JPEG_SIDE = 65_500
+_READ_AHEAD = 3  # frames of a video's file, which make a batch with the one before
 
 
 @dataclass
-class Outcome:
-    """What became of one photo or video."""
+class Input:
+    """One photo, video or stream, and what became of it."""
 
-    source: Path
-    picture: Path
-    frames: int = 0  # that are in the report
+    place: int
+    source: Path | str  # a string is an address, which may hold a password
+    name: str
+    drawing: Path
+    images: int = 0  # that are in the report
     detections: int = 0
     drawn: int = 0
-    error: Exception | None = None  # why it was not read to its end, or not drawn
+    is_done: bool = False
+    gaps: list[str] = field(default_factory=list)  # why it was not run whole
+    errors: set[str] = field(default_factory=set)  # those, and why it was not drawn
 
 
-def _picture_paths(sources: Sequence[Path], folder: Path, model: str) -> list[Path]:
-    """One each, and never that of an input."""
-    taken = {os.path.realpath(path).casefold() for path in (*sources, Path(model))}
-    last_numbers: dict[str, int] = {}
-    paths = []
-    for source in sources:
-        stem = os.fsencode(source.stem)[:_MAX_STEM_BYTES].decode(errors="ignore")
-        ending = "detected.mp4" if is_video(source) else "detected.jpg"
-        path = folder / f"{stem}.{ending}"
-        while os.path.realpath(path).casefold() in taken:
-            last_numbers[stem] = last_numbers.get(stem, 1) + 1
-            path = folder / f"{stem}.{last_numbers[stem]}.{ending}"
-        taken.add(os.path.realpath(path).casefold())
-        paths.append(path)
-    return paths
+class Listener(Protocol):
+    def frame(self, done: int, total: int) -> None: ...
+    def failed(self, given: Input, error: Exception) -> None: ...
+    def finished(self, given: Input) -> None: ...
 
 
-def _write_jpeg(picture: Image.Image, path: Path) -> None:
-    if (side := max(picture.size)) > _MAX_JPEG_SIDE:
-        picture = picture.reduce(-(-side // _MAX_JPEG_SIDE))
-    content = io.BytesIO()
-    picture.save(content, "JPEG", quality=92)
-    files.write_file(path, content.getvalue())
+class _Image(NamedTuple):
+    pixels: Array
+    facts: Record  # for the report
+    duration: float = 0
 
 
 class Job:
-    """Checks all that it can when it is made. `sources` are then the files that it will run on."""
+    """Checks all that it can when it is made. With no `threshold`, nothing is drawn."""
 
     def __init__(
         self,
         model: str,
         paths: Sequence[str],
         folder: Path,
+        listener: Listener,
         *,
-        threshold: float,
+        threshold: float | None,
         annotations: str | None,
-        tf32: bool,
-        threads: int | None,
+        **options: Any,
     ) -> None:
-        listing = find_photos(paths)
-        if not listing.files:
+        listing = find_photos(path for path in paths if not is_address(path))
+        sources: list[Path | str] = [*listing.files, *filter(is_address, paths)]
+        if not sources:
             raise FileNotFoundError(f"there are no pictures in {', '.join(paths)}")
-        self.sources, self.skipped = listing.files, listing.skipped
-        self._detector = Detector(model, tf32=tf32, threads=threads, masks="rle")
-        self._settings, self._folder, self._threshold = self._detector.settings, folder, threshold
+        if is_address(model) or (annotations and any(map(is_address, paths))):
+            raise ValueError("an address can neither be the model nor go with --annotations")
+        self._detector = Detector(model, masks="rle", **options)
+        self._listener, self._threshold, self._annotations = listener, threshold, annotations
+        self.skipped, self.unsearched = listing.skipped, listing.unsearched
         self._category_ids: dict[int, Any] | None = None
-        has_video = any(map(is_video, self.sources))
-        self._ids: dict[Path, Any] = (None if has_video else ids_from_names(self.sources)) or {}
+        ids = {} if any(map(is_video, sources)) else ids_from_names(listing.files) or {}
         if annotations:
-            self._follow(Annotations(annotations), annotations)
+            truth, first_label = Annotations(annotations), self._detector.settings.first_label
+            ids = truth.image_ids(listing.files)
+            self._category_ids = truth.category_ids(self._detector.class_names, first_label)
+            self.skipped |= {
+                p: f"it is not in {annotations}" for p in listing.files if p not in ids
+            }
+            sources = list(ids)
         for name in (REPORT_NAME, RESULTS_NAME):
-            files.expect_distinct(folder / name, model, annotations, *paths)
+            files.expect_distinct(folder / name, model, annotations, *listing.files)
             files.expect_writable(folder / name)
-        self._pictures = _picture_paths(self.sources, folder, model)
-        self._collection = Collection(self._detector.class_names, self._settings.first_label)
+        self._names = Names(folder, [model, *listing.files])
+        self.inputs = [self._input(place, source) for place, source in enumerate(sources)]
+        self._journal = Journal(folder, dict(enumerate(ids.values())))
+        self.set_aside: Path | None = None  # the folder to which earlier reports went
 
-    def _follow(self, annotations: Annotations, name: str) -> None:
-        self._ids = annotations.image_ids(self.sources)
-        names, first_label = self._detector.class_names, self._settings.first_label
-        self._category_ids = annotations.category_ids(names, first_label)
-        self.skipped |= {
-            path: f"it is not in {name}" for path in self.sources if path not in self._ids
-        }
-        self.sources = list(self._ids)
+    def _input(self, place: int, source: Path | str) -> Input:
+        if isinstance(source, str):  # the number tells apart the cameras of one host
+            name, stem = f"{without_secrets(source)} (input {place + 1})", "stream"
+        else:
+            name, stem = str(source), source.stem
+        ending = "detected.mp4" if is_video(source) else "detected.jpg"
+        return Input(place, source, name, self._names.take(stem, ending))
 
-    def _detect(self, outcome: Outcome, place: int, pixels: Array, **facts: Any) -> Image.Image:
-        """Adds one picture to the report, and draws it."""
-        found = self._detector(pixels)
-        if outcome.source in self._ids:
-            facts["id"] = self._ids[outcome.source]
-        image = {"file_name": str(outcome.source), "height": len(pixels), "width": pixels.shape[1]}
-        self._collection.add((place, outcome.frames), image | facts, found)
-        outcome.frames += 1
-        outcome.detections += len(found["scores"])
-        outcome.drawn += int((found["scores"] >= self._threshold).sum())
-        return found.select(found["scores"] >= self._threshold).draw(pixels)
+    def _fail(self, given: Input, error: Exception, is_gap: bool = True) -> None:
+        """Each cause is told once, though it may come with every frame."""
+        if (cause := str(error) or type(error).__name__) not in given.errors:
+            given.errors.add(cause)
+            if is_gap:
+                given.gaps.append(cause)
+            self._listener.failed(given, error)
 
-    def _run_photo(self, outcome: Outcome, place: int) -> None:
-        pixels = as_pixels(outcome.source, self._settings.loading)
-        _write_jpeg(self._detect(outcome, place, pixels), outcome.picture)
+    @contextlib.contextmanager
+    def _going_on(self, given: Input, is_gap: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            self._fail(given, error, is_gap)
 
-    def _run_video(
-        self, outcome: Outcome, place: int, on_frame: Callable[[int, int], None]
-    ) -> None:
-        """Whatever stops it, the frames so far are written."""
-        stop: BaseException | None = None
-        frames = video.Reader(outcome.source)
-        with contextlib.closing(frames), files.staged(outcome.picture) as draft:
-            with contextlib.closing(video.Writer(draft, frames.rate, outcome.picture)) as drawn:
-                try:
-                    for n, (pixels, seconds) in enumerate(frames):
-                        picture = self._detect(outcome, place, pixels, frame=n, time=seconds)
-                        drawn.write(picture, seconds)
-                        on_frame(n + 1, frames.count)
-                except (Exception, KeyboardInterrupt) as error:
-                    stop = error
-            if not drawn.count:
-                raise stop or ValueError(f"cannot read {outcome.source}: it has no frames")
-        if stop:
-            raise stop
+    def _pages(self, given: Input) -> Iterator[_Image]:
+        with open_pages(given.source, self._detector.settings.loading) as (count, pages):
+            for n, pixels in enumerate(pages):
+                yield _Image(pixels, {"page": n} if count > 1 else {})
 
-    def _order(self) -> Sequence[int]:
-        if "CUDAExecutionProvider" in self._detector.providers:
-            return by_input_shape(self.sources, self._settings)
-        return range(len(self.sources))
+    def _frames(self, given: Input) -> Iterator[_Image]:
+        loading = self._detector.settings.loading
+        is_grey = loading.channels == 1 and loading.loader != "raw"
+        if loading.samples != "uint8" or not (loading.channels == 3 or is_grey):
+            raise ValueError(
+                f"cannot run {given.name}: a video gives 8-bit colours, and the model takes raw "
+                f"{loading.samples} samples [H,W,{loading.channels}]. Give its frames as TIFF files"
+            )
+        frames = video.Reader(given.source, given.name, lambda error: self._fail(given, error))
+        for n, frame in enumerate(frames):
+            yield _Image(frame.pixels, {"frame": n, "time": frame.seconds}, frame.duration)
+            self._listener.frame(n + 1, frames.count)
 
-    def _write_reports(self, is_complete: bool) -> None:
-        info: dict[str, Any] = {} if is_complete else {"is_complete": False}
-        if self._settings.is_rotated:
+    def _detected(self, given: Input) -> Iterator[tuple[_Image, Detections | Exception]]:
+        waiting: deque[_Image] = deque()
+
+        def pixels() -> Iterator[Array]:
+            images = self._frames(given) if is_video(given.source) else self._pages(given)
+            for n, image in enumerate(images):
+                if n and self._annotations:
+                    raise ValueError(
+                        f"only the first picture of {given.name} is run, since {self._annotations} "
+                        "has one id for it. Leave out --annotations to run them all"
+                    )
+                waiting.append(image)
+                yield image.pixels
+
+        ahead = _READ_AHEAD if is_video(given.source) and not is_live(given.source) else 0
+        for found in self._detector.stream(pixels(), read_ahead=ahead, return_exceptions=True):
+            yield waiting.popleft(), found
+
+    def _record(self, given: Input, image: _Image, found: Detections) -> None:
+        height, width = found.photo_size
+        facts = {"file_name": given.name, "height": height, "width": width} | image.facts
+        self._journal.add(given.place, facts, found.to_coco())
+        given.images += 1
+        given.detections += len(found["scores"])
+
+    def _draw(self, given: Input, image: _Image, found: Detections, film: Film) -> None:
+        shown = found.select(found["scores"] >= self._threshold)
+        picture = shown.draw(image.pixels)
+        if "frame" in image.facts:
+            film.write(picture, image.facts["time"], image.duration)
+        elif page := image.facts.get("page"):
+            stem = Path(given.source).stem
+            write_jpeg(picture, self._names.take(stem, f"page{page}.detected.jpg"))
+        else:
+            write_jpeg(picture, given.drawing)
+        given.drawn += len(shown["scores"])
+
+    def _run(self, given: Input) -> None:
+        film = Film(given.drawing)
+        try:
+            with self._going_on(given):
+                for image, found in self._detected(given):
+                    with self._going_on(given):
+                        if isinstance(found, Exception):
+                            raise found
+                        self._record(given, image, found)
+                        if self._threshold is not None:
+                            with self._going_on(given, is_gap=False):
+                                self._draw(given, image, found, film)
+                if not (given.images or given.gaps):
+                    raise ValueError(f"cannot read {given.name}: it has no frames")
+            given.is_done = True
+        finally:
+            with self._going_on(given, is_gap=False):
+                film.close()
+
+    def _in_order(self) -> list[Input]:
+        """The CUDA provider plans each convolution again at each change of shape."""
+        if CUDA not in self._detector.providers or any(is_live(g.source) for g in self.inputs):
+            return self.inputs
+        paths = [Path(given.source) for given in self.inputs]
+        return [self.inputs[n] for n in by_input_shape(paths, self._detector.settings)]
+
+    def _info(self) -> Record:
+        incomplete = {str(path): self.skipped[path] for path in self.unsearched}
+        for given in self.inputs:
+            if causes := given.gaps if given.is_done else [*given.gaps, "the run was stopped"]:
+                incomplete[given.name] = "; ".join(causes)
+        info: Record = {"is_complete": not incomplete}
+        if incomplete:
+            info["incomplete"] = incomplete
+        if self._detector.settings.is_rotated:
             info["box_convention"] = self._detector.box_convention
         if self.skipped:
             info["skipped"] = {str(path): reason for path, reason in self.skipped.items()}
-        write_reports(self._folder, self._collection, info, self._category_ids)
+        return info
 
-    def run(self, on_frame: Callable[[int, int], None]) -> Generator[Outcome, None, None]:
-        """Yields after each file. However it ends, the report has all that was found until then.
+    def _report(self) -> None:
+        if not self._annotations and any(given.images > 1 for given in self.inputs):
+            self._journal.ids = {}  # a file's number cannot be the id of several pages
+        names = dict(enumerate(self._detector.class_names or ()))
+        labels = self._journal.labels.union(range(self._detector.settings.first_label, len(names)))
+        categories = {label: names.get(label, str(label)) for label in sorted(labels)}
+        ids = {n: n for n in labels} if self._category_ids is None else self._category_ids
+        self.set_aside = write_reports(self._journal, categories, ids, self._info())
 
-        `on_frame` is told how many of a video's frames are done, and how many there are or 0.
-        """
-        is_complete = False
-        with contextlib.closing(self._collection):
-            try:
-                for place in self._order():
-                    outcome = Outcome(self.sources[place], self._pictures[place])
-                    try:
-                        if is_video(outcome.source):
-                            self._run_video(outcome, place, on_frame)
-                        else:
-                            self._run_photo(outcome, place)
-                    except Exception as error:
-                        outcome.error = error
-                    yield outcome
-                is_complete = True
-            finally:
-                if self._collection:
-                    self._write_reports(is_complete)
-            if not self._collection:
-                raise ValueError("no picture could be read, so nothing was written")
+    def run(self) -> None:
+        """However it ends, the report has all that was found until then."""
+        try:
+            for given in self._in_order():
+                self._run(given)
+                self._listener.finished(given)
+        finally:
+            if self._journal.spans:
+                self._report()
+            else:
+                self._journal.remove()
+        if not self._journal.spans:
+            raise ValueError("no picture could be read, so nothing was written")

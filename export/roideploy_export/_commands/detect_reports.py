@@ -1,39 +1,66 @@
 """The files in which `roideploy detect` reports all that it found."""
 
-import tempfile
-from collections.abc import Mapping
+import contextlib
+import filecmp
+import itertools
+import shutil
+import signal
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from roideploy_export._io.coco import Collection, Record
-from roideploy_export._io.dota import write_task_files
+from roideploy_export._io import coco, dota
 from roideploy_export._io.files import staged
+from roideploy_export._io.journal import Journal
 
 REPORT_NAME, RESULTS_NAME = "detections.json", "coco_results.json"
 
 
-def _write(
-    folder: Path, collection: Collection, info: Record, category_ids: Mapping[int, int] | None
-) -> None:
-    with staged(folder / REPORT_NAME) as draft, staged(folder / RESULTS_NAME) as results_draft:
-        with draft.open("w") as file:
-            collection.write_data_set(file, info)
-        with results_draft.open("w") as file:
-            collection.write_results(file, category_ids)
-        if "box_convention" in info:
-            write_task_files(collection, results_draft.parent)
+@contextlib.contextmanager
+def _interrupts_put_off() -> Iterator[None]:
+    """Until the block's end. It is silent and may be long, so users press Ctrl-C again."""
+    received: list[int] = []
+    numbers = [n for n in signal.Signals if signal.getsignal(n) is signal.default_int_handler]
+    for number in numbers:
+        signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.default_int_handler)
+    if received:
+        raise KeyboardInterrupt
+
+
+def _set_aside(reports: list[Path], folder: Path) -> Path:
+    choices = (folder / f"earlier.{number}" for number in itertools.count(1))
+    aside = next(choice for choice in choices if not choice.exists())
+    aside.mkdir()
+    for report in reports:
+        shutil.move(report.resolve(), aside / report.name)
+    return aside
 
 
 def write_reports(
-    folder: Path, collection: Collection, info: Record, category_ids: Mapping[int, int] | None
-) -> None:
-    """Where the folder cannot take them, they go to a temporary one, which the error names."""
-    try:
-        _write(folder, collection, info, category_ids)
-    except OSError as error:
-        rescue = Path(tempfile.mkdtemp(prefix="roideploy-detections-"))
+    journal: Journal,
+    categories: Mapping[int, str],
+    category_ids: Mapping[int, Any],
+    info: coco.Record,
+) -> Path | None:
+    """They take the journal's place. Returns where earlier ones went, which may be better."""
+    folder, aside = journal.path.parent, None
+    report, results = folder / REPORT_NAME, folder / RESULTS_NAME
+    earlier = [path for path in (report, results, *folder.glob("Task1_*.txt")) if path.is_file()]
+    with _interrupts_put_off():
         try:
-            _write(rescue, collection, info, category_ids)
-        except OSError:
-            rescue.rmdir()
-            raise error from None
-        raise OSError(f"{error}. The detections are in {rescue} instead") from None
+            with staged(report, earlier) as draft, staged(results, earlier) as results_draft:
+                coco.write_data_set(draft, journal, categories, info)
+                coco.write_results(results_draft, journal, category_ids)
+                if "box_convention" in info:
+                    dota.write_task_files(results_draft.parent, journal, categories)
+                if not info["is_complete"] and report in earlier and not filecmp.cmp(draft, report):
+                    aside = _set_aside(earlier, folder)
+        except OSError as error:
+            raise OSError(f"{error}. The detections are in {journal.path}") from None
+        journal.remove()
+    return aside

@@ -16,7 +16,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
-def _naming(path: StrPath, only_for_room: bool = False) -> Iterator[None]:
+def naming(path: StrPath, only_for_room: bool = False) -> Iterator[None]:
     """An error speaks of the output, and not of its draft."""
     try:
         yield
@@ -29,7 +29,7 @@ def _naming(path: StrPath, only_for_room: bool = False) -> Iterator[None]:
 def _scratch_for(path: StrPath) -> tuple[Path, tempfile.TemporaryDirectory[str]]:
     """The file that `path` leads to, and a folder from which a file can be moved there."""
     target = Path(os.path.realpath(path))
-    with _naming(path):
+    with naming(path):
         if os.path.lexists(target) and not target.is_file():
             raise IsADirectoryError(f"cannot write {path}: it is not a regular file")
         # Folders that are missing are made only at the end, so that a failure leaves none behind.
@@ -79,13 +79,13 @@ def staged(path: StrPath, made_from: Iterable[StrPath] = ()) -> Iterator[Path]:
     target, scratch = _scratch_for(path)
     with scratch as folder:
         draft = Path(folder, target.name)
-        with _naming(path, only_for_room=True):
+        with naming(path, only_for_room=True):
             yield draft
         drafts = sorted(Path(folder).iterdir(), key=lambda file: file == draft)
         moves = {file: Path(os.path.realpath(target.with_name(file.name))) for file in drafts}
         if len(drafts) > 1:
             _expect_one_folder(path, moves.values())
-        with _naming(path):
+        with naming(path):
             for file, place in moves.items():
                 if file.is_file():  # weights beside a private model are private too
                     _make_durable(file, place if place.exists() else target)
@@ -98,7 +98,7 @@ def staged(path: StrPath, made_from: Iterable[StrPath] = ()) -> Iterator[Path]:
 
 def write_file(path: StrPath, content: bytes) -> None:
     """For what a library encodes, since Pillow does not notice a write that falls short."""
-    with staged(path) as draft, _naming(path):
+    with staged(path) as draft, naming(path):
         draft.write_bytes(content)
 
 

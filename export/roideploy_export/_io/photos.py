@@ -1,5 +1,6 @@
 """Finds photos, and makes one up where there is none."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -14,14 +15,17 @@ from roideploy._core.arrays import Array
 from roideploy._detector.resize import resize_image
 from roideploy._detector.settings import Settings
 from roideploy._photos.pillow import FORMATS
+from roideploy_export._io.addresses import is_address
 from roideploy_export._io.files import StrPath
 
 Item = TypeVar("Item")
 
-VIDEO_ENDINGS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".ts")
+_VIDEO_ENDING = re.compile(
+    r"\.(mp4|m4v|mov|3gp|mkv|webm|avi|mpe?g|m?ts|m2ts|flv|wmv|mxf|ogv|nut|dv|h26[45]|mjpeg|y4m)"
+)
 # What `roideploy detect` writes.
 _OWN_FILES = re.compile(
-    r".*\.detected\.(jpg|mp4)|detections\.json|coco_results\.json|Task1_.*\.txt"
+    r".*\.detected\.(jpg|mp4)|detections(\.\d+)?\.jsonl?|coco_results\.json|Task1_.*\.txt"
 )
 
 
@@ -29,6 +33,7 @@ _OWN_FILES = re.compile(
 class Listing:
     files: list[Path] = field(default_factory=list)
     skipped: dict[Path, str] = field(default_factory=dict)  # with the reason for each
+    unsearched: list[Path] = field(default_factory=list)  # folders, which are among the skipped
 
     def search(self, folder: Path, endings: set[str], visited: set[str]) -> None:
         if (real := os.path.realpath(folder)) in visited:
@@ -39,6 +44,7 @@ class Listing:
             entries = sorted(folder.iterdir())
         except OSError as error:
             self.skipped[folder] = str(error.strerror)
+            self.unsearched.append(folder)
             return
         for entry in entries:
             if entry.name.startswith("."):
@@ -47,16 +53,23 @@ class Listing:
                 self.search(entry, endings, visited)
             elif _OWN_FILES.fullmatch(entry.name):
                 continue
-            elif entry.suffix.lower() in endings:
-                self.files.append(entry)
             elif is_video(entry):
                 self.skipped[entry] = "a video is run only if you name it"
+            elif entry.suffix.lower() in endings:
+                self.files.append(entry)
             else:
                 self.skipped[entry] = "its name is not a picture's"
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_ENDINGS
+def is_live(source: Path | str) -> bool:
+    """An address, a camera's device or a pipe."""
+    with contextlib.suppress(OSError):
+        return is_address(source) or Path(source).is_char_device() or Path(source).is_fifo()
+    return False
+
+
+def is_video(source: Path | str) -> bool:
+    return bool(_VIDEO_ENDING.fullmatch(Path(source).suffix.lower())) or is_live(source)
 
 
 def find_photos(paths: Iterable[StrPath]) -> Listing:
@@ -70,7 +83,8 @@ def find_photos(paths: Iterable[StrPath]) -> Listing:
         else:
             listing.files.append(path)
     files = dict.fromkeys(listing.files)
-    return Listing(list(files), {k: v for k, v in listing.skipped.items() if k not in files})
+    skipped = {path: reason for path, reason in listing.skipped.items() if path not in files}
+    return Listing(list(files), skipped, listing.unsearched)
 
 
 def photos_at(path: StrPath) -> list[Path]:

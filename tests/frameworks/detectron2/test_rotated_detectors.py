@@ -91,7 +91,7 @@ def test_detect_draws_and_writes_polygons(exported, tmp_path):
     )
     found, report = exported[1](WIDE), json.loads((tmp_path / "out/detections.json").read_text())
     best, corners = report["annotations"][0], roideploy.Detector(exported[0])(WIDE)["corners"]
-    assert report["info"] == {"box_convention": "degrees"}
+    assert report["info"] == {"is_complete": True, "box_convention": "degrees"}
     assert_allclose(best["rotated_bbox"], found["boxes"][0], atol=0.02)
     assert_allclose(best["segmentation"][0], corners[0].ravel(), atol=0.01)
     assert_allclose(best["bbox"], [*corners[0].min(0), *np.ptp(corners[0], axis=0)], atol=0.01)
