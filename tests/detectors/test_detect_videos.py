@@ -170,6 +170,13 @@ def test_a_pipe():
     assert "cannot read /dev/null" in detect("/dev/null").err
 
 
+def test_a_silent_pipe(monkeypatch):
+    monkeypatch.setattr(video, "_PATIENCE", (0.1, 0.1))
+    os.mkfifo("pipe")
+    with open("pipe", "r+b", buffering=0):
+        assert "cannot read pipe: " in detect("pipe").err
+
+
 @pytest.mark.parametrize("ending", ["ts", "mkv"])
 def test_a_stream_that_falls_silent(ending, monkeypatch):
     def send():

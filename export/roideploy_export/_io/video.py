@@ -1,6 +1,7 @@
 """Reads the frames of a video, a camera or a stream as a player shows them, with PyAV."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -43,16 +44,19 @@ def _naming(what: str) -> Iterator[None]:
 
 
 def _open(source: Path | str) -> Any:
-    av = require("av")
+    opened = functools.partial(require("av").open, metadata_errors="replace", timeout=_PATIENCE)
     if is_address(source):
         # Over UDP, packets are lost whenever the detector falls behind.
-        place, options = source, {"protocol_whitelist": _PROTOCOLS, "rtsp_flags": "prefer_tcp"}
-    elif Path(source).is_char_device():
-        return av.open(os.fspath(source), format="v4l2", timeout=_PATIENCE)
-    else:
-        place, options = f"file:{os.path.abspath(source)}", {"format_whitelist": _CONTAINERS}
-    timeout = None if os.path.isfile(source) else _PATIENCE
-    return av.open(place, options=options, timeout=timeout, metadata_errors="replace")
+        options = {"protocol_whitelist": _PROTOCOLS, "rtsp_flags": "prefer_tcp"}
+        return opened(source, options=options)
+    path, options = Path(source).absolute(), {"format_whitelist": _CONTAINERS}
+    if path.is_char_device():
+        return opened(str(path), format="v4l2")
+    if not path.is_fifo():
+        return opened(f"file:{path}", options=options, timeout=None)
+    with path.open("rb") as pipe:  # of which FFmpeg keeps a duplicate
+        os.set_blocking(pipe.fileno(), False)  # or a silent one would outlast even a signal
+        return opened(f"pipe:{pipe.fileno()}", options=options)
 
 
 def _turn_of(frame: Any) -> tuple[bool, int, int]:
