@@ -91,7 +91,7 @@ def convert(
     listener.converted([*changes, *lowered])
     if modified:
         note_later_step(model.metadata_props, "convert --portable" if portable else "convert")
-    with staged(output) as draft:
+    with staged(output, made_from=[source, *data]) as draft:
         if modified or data:
             save_model(model, draft, external=bool(data))
         else:

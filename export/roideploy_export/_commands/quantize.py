@@ -218,7 +218,7 @@ def quantize(request: Request, listener: Listener) -> None:
             evaluation.check([open_candidate(request.model, providers=[CPU])])
         int8, files = _to_int8(model, spread(files, request.rules.limit), request, listener)
         note_later_step(int8.metadata_props, "quantize")
-        draft = stack.enter_context(staged(request.output))
+        draft = stack.enter_context(staged(request.output, made_from=[request.model, *data]))
         save_model(int8, draft, external=bool(data))
         if not request.check:
             open_model(draft, [CPU])
