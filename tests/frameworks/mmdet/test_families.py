@@ -51,3 +51,12 @@ def test_half_precision(tmp_path):
     assert report.inputs["images"].startswith("float16")
     assert len(roideploy.Detector(path)(PHOTOS["wide"])["boxes"]) == 40
     assert_builds(path)
+
+
+def test_an_extractor_that_pools_every_level(tmp_path):
+    changes = {"model.roi_head.bbox_roi_extractor.post_cfg.num_heads": 2}
+    config = narrow_config("groie/faste-rcnn_r50_fpn_groie_1x_coco.py", changes)
+    report = export(
+        seeded(config), None, tmp_path / "m.onnx", config=config, exporter="torchscript"
+    )
+    assert report.nodes["RoIAlign"] == 4

@@ -11,7 +11,7 @@ from mmcv.cnn import GeneralizedAttention
 from mmdet.models.backbones.swin import ShiftWindowMSA
 from mmdet.models.layers import AdaptivePadding
 from mmdet.models.necks import BFP
-from mmdet.models.roi_heads import BBoxHead
+from mmdet.models.roi_heads import BBoxHead, GenericRoIExtractor
 from torch import Tensor
 
 from roideploy_export._detectors.adapters.windows import attend_to_tokens
@@ -39,6 +39,22 @@ def _predict_from_mean(head: Any, x: Tensor) -> tuple[Tensor, Tensor]:
     """Without the question whether `x` is empty."""
     x = head.avg_pool(x).flatten(1) if head.with_avg_pool else x
     return head.fc_cls(x), head.fc_reg(x)
+
+
+def _pool_every_level(
+    extractor: Any, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: Any = None
+) -> Any:
+    """Without the question whether there are any boxes."""
+    if len(feats) == 1:
+        return extractor.roi_layers[0](feats[0], rois)
+    if roi_scale_factor is not None:
+        rois = extractor.roi_rescale(rois, roi_scale_factor)
+    pooled = [layer(level, rois) for layer, level in zip(extractor.roi_layers, feats, strict=False)]
+    if extractor.with_pre:
+        pooled = [*map(extractor.pre_module, pooled)]
+    is_sum = extractor.aggregation == "sum"
+    merged = functools.reduce(torch.add, pooled) if is_sum else torch.cat(pooled, 1)
+    return extractor.post_module(merged) if extractor.with_post else merged
 
 
 def _embed_positions(
@@ -81,6 +97,7 @@ def patches() -> AbstractContextManager[None]:
             (ShiftWindowMSA, "forward", _attend),
             (GeneralizedAttention, "get_position_embedding", _embed_positions),
             (BFP, "forward", _balance),
+            (GenericRoIExtractor, "forward", _pool_every_level),
             (BBoxHead, "forward", _predict_from_mean),
         ]
     )

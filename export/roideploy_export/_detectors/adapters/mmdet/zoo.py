@@ -73,4 +73,5 @@ def is_ignored(config: Any, key: str) -> bool:
             kind = registry.get(kind)
     if not inspect.isclass(kind) or name == "type":
         return False  # the layers, which another registry has, refuse what they do not know
-    return not any(name in inspect.signature(base.__init__).parameters for base in kind.__mro__)
+    constructors = [vars(base)["__init__"] for base in kind.__mro__ if "__init__" in vars(base)]
+    return not any(name in inspect.signature(each).parameters for each in constructors)
