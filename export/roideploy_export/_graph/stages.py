@@ -1,8 +1,10 @@
 """The values that pass between the stages of a detector. Each is the output of an Identity node."""
 
 import onnx_ir as ir
+from onnx_ir.passes import common as passes
 
 PREFIX = "stage."
+_UP_TO_PROPOSALS = ("maps.", "objectness.", "anchor_deltas.", "proposals.")
 
 
 def _boundaries(model: ir.Model) -> list[ir.Value]:
@@ -38,3 +40,11 @@ def cut(model: ir.Model) -> None:
         value.replace_all_uses_with(given)
         model.graph.inputs.append(given)
         model.graph.outputs.append(value)
+
+
+def keep_heads(model: ir.Model) -> None:
+    """Takes out of a graph that was cut the stages up to the choice of proposals."""
+    for value in _boundaries(model):
+        if str(value.name).removeprefix(PREFIX).startswith(_UP_TO_PROPOSALS):
+            model.graph.outputs.remove(value)
+    passes.RemoveUnusedNodesPass()(model)

@@ -75,10 +75,8 @@ class PictureCheck:
         names = [name for name in found if name in needed or name.startswith(BOX_HEAD_VALUES)]
         return {name: np.zeros(found[name].shape, np.float32) for name in names} | dict(recorded)
 
-    def _by_stage(self, expected: Stages, given: Stages) -> Iterator[Difference]:
-        inputs = {**expected, **given}
-        found = self._probe.run_stages(inputs)
-        yield from self._stages.all_stages(expected, found, inputs)
+    def _heads(self, expected: Stages, found: Stages, inputs: Stages) -> Iterator[Difference]:
+        yield from self._stages.heads(expected, found, inputs)
         yield from self._output_faults(inputs, found)
 
     def _why_no_tie(self, photos: Sequence[Array], feeds: Stages) -> str | None:
@@ -134,7 +132,9 @@ class PictureCheck:
     def compare_stages(self, photos: Sequence[Array], expected: Stages) -> Iterator[Difference]:
         for name, array in self._feeds(photos).items():
             yield difference(_RESIZED, expected[name], array, TOLERANCE)
-        yield from self._by_stage(expected, {})
+        found = self._probe.run_stages(expected)
+        yield from self._stages.up_to_proposals(expected, found, expected)
+        yield from self._heads(expected, found, expected)
 
     def compare_results(
         self, photos: Sequence[Array], recording: Recording
@@ -159,5 +159,6 @@ class PictureCheck:
         }
         recording = self._reference([photo], given)
         expected = self.completed(recording.stages)
-        yield from self._by_stage(expected, given)
+        inputs = {**expected, **given}
+        yield from self._heads(expected, self._probe.run_heads(inputs), inputs)
         yield from self._finishing(photo, self._rows(expected, 0), *recording.results)

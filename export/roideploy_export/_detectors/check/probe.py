@@ -74,6 +74,10 @@ class Probe:
         """What each stage computes from the given outputs of the stages before it."""
         return self._run_plain(inputs, stages.cut)
 
+    def run_heads(self, inputs: Stages) -> Stages:
+        """The same for the stages from the box heads on."""
+        return self._run_plain(inputs, stages.cut, stages.keep_heads)
+
     def run_ends(self, inputs: Stages) -> Stages:
         """An end-to-end file without its plain graph."""
         return _run(self._ends, inputs)

@@ -133,10 +133,15 @@ class StageComparer:
                 fault=fault,
             )
 
-    def all_stages(self, expected: Stages, found: Stages, inputs: Stages) -> Iterator[Difference]:
+    def up_to_proposals(
+        self, expected: Stages, found: Stages, inputs: Stages
+    ) -> Iterator[Difference]:
         """Each stage of both runs has read `inputs`."""
         yield from self.dense_maps(expected, found)
         yield from self.selection("proposals", expected, found, inputs)
+
+    def heads(self, expected: Stages, found: Stages, inputs: Stages) -> Iterator[Difference]:
+        """The same for the stages after those."""
         yield from self.box_heads(expected, found, inputs)
         yield from self.selection("detections", expected, found, inputs)
         yield from self.branches(expected, found, inputs)
