@@ -288,8 +288,8 @@ def test_a_folder_of_annotations_is_called_a_folder(small):
 def test_other_bad_input_is_named(small):
     assert "also an input" in cli.fails("eval", *arguments(small, "--json", "truth.json"))
     assert "--weights is for one PyTorch" in cli.fails("eval", *arguments(small, "--weights", "w"))
-    assert "not an R-CNN" in cli.fails(
-        "eval", f"{ROOT}/examples/rfcn.py:build", *arguments(small)[1:]
+    assert "only for an R-CNN" in cli.fails(
+        "eval", f"{ROOT}/examples/rfcn.py:build", *arguments(small)[1:], "--random-weights"
     )
     small["images"].append({"id": 1, "file_name": "b.png"})
     assert evaluated(HERE, *arguments(small, "--skip-missing"))["photos"] == 1

@@ -19,7 +19,7 @@ import roideploy_export
 from roideploy._core import native
 from roideploy._detector.settings import Settings
 from roideploy._runtime.tensorrt.metadata import unpack_metadata
-from support import stored
+from support import cli, stored
 from support.frameworks import assert_partners
 from support.paths import DATA, ROOT
 from support.tensorrt import UNWRITTEN, CppPlugin, Origin, PythonPlugin, need_headers, stored_fields
@@ -158,12 +158,37 @@ def test_a_stored_detector_of_a_later_format(version, name):
     assert_partners(detector(photo), expected, **stored.DETECTIONS)
 
 
+@pytest.mark.parametrize("name", ["bands", "bands-end-to-end"])
+def test_a_stored_detector_of_raw_samples_and_its_record(name):
+    photo, expected = stored.results(DATA / "version-4/bands")
+    path = DATA / "version-4" / name / "model.onnx"
+    assert len(expected["boxes"]) == 5
+    assert_partners(roideploy.Detector(path)(photo), expected, **stored.DETECTIONS)
+    printed = " ".join(cli.succeeds("info", path).out.split())
+    assert "5 × uint16, as they are stored; not turned by EXIF" in printed
+    assert "up to 5, with a score above 0.3" in printed
+    assert "source FasterRCNN" in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "loader"),
+    [
+        ("version-1/detector", "any"),
+        ("version-2/detectron2", "pillow"),
+        ("version-2/mmdet", "opencv"),
+    ],
+)
+def test_earlier_detectors_still_turn_photos_upright(name, loader):
+    settings = Settings.from_metadata(metadata_of(DATA / name))
+    assert (settings.loader, settings.exif, settings.samples) == (loader, "apply", "uint8")
+
+
 def metadata_of(folder):
     return {entry.key: entry.value for entry in onnx.load(folder / "model.onnx").metadata_props}
 
 
 def test_metadata_is_written_as_the_newest_stored_file_has_it():
-    metadata = metadata_of(DATA / "version-3/detectron2")
+    metadata = metadata_of(DATA / "version-4/bands")
     assert Settings.from_metadata(metadata).to_metadata().items() <= metadata.items()
 
 
@@ -174,19 +199,19 @@ def test_earlier_metadata_is_written_again_in_the_newest_format(name):
         json.loads(metadata[key])
         for metadata in (
             metadata_of(DATA / name),
-            metadata_of(DATA / "version-3/detectron2"),
+            metadata_of(DATA / "version-4/bands"),
             settings.to_metadata(),
         )
     )
     assert written.keys() == newest.keys()
-    assert written.items() >= (earlier | {"format_version": 3, "end_to_end": False}).items()
+    assert written.items() >= (earlier | {"format_version": 4, "end_to_end": False}).items()
     assert Settings.from_metadata(settings.to_metadata()) == settings
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 4}, "reads up to 3; upgrade it"),
+        ({"format_version": 5}, "reads up to 4; upgrade it"),
         ({"resize": "lanczos"}, "damaged: resize is 'lanczos'"),
         ({"border": {"size": None}}, "damaged"),
     ],

@@ -14,7 +14,7 @@ from roideploy._detector import Detector
 from roideploy._detector.detections import Detections
 from roideploy._detector.rows import padded
 from roideploy._detector.thresholds import expect_threshold
-from roideploy._photos import Loading, as_pixels
+from roideploy._photos import Loading, open_pages
 
 _READ_AHEAD = 32  # photos, all of which have arrived
 
@@ -55,11 +55,15 @@ def _decode(request: Request, detector: Detector) -> Iterator[Array]:
         if not request.photos:
             raise ValueError("the request has no photo")
         if request.score_thresholds is not None:
-            for threshold in request.score_thresholds.tolist():
+            # A tensor has no gaps, so a zero stands for a photo with no threshold.
+            for threshold in filter(None, request.score_thresholds.tolist()):
                 expect_threshold(threshold, detector.file_threshold)
         for place, content in enumerate(request.photos):
             name = f"photo[{place}]" if len(request.photos) > 1 else "the photo"
-            yield as_pixels(_without_base64(content), loading, name)
+            with open_pages(_without_base64(content), loading, name) as (count, pages):
+                if count > 1:
+                    raise ValueError(f"{name} has {count} pages: send each as a photo of its own")
+                yield next(pages)
     except ValueError as error:
         raise BadRequestError(error) from None
 

@@ -26,7 +26,7 @@ class CacheFile:
     def write(self, content: bytes) -> None:
         with contextlib.suppress(OSError):
             if content and content != self.read():
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 # Another process may be reading it.
                 with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
                     Path(folder, "draft").write_bytes(content)
