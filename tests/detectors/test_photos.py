@@ -6,6 +6,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -49,13 +50,22 @@ def by_pillow(path):
 def test_every_kind_of_file_as_torchvision_loads_it(load, exif, tmp_path):
     model = shapes.trained()
     settings = source_of(model, None, Request(exif=exif)).describe().settings
+    # Pillow cannot open the first, which is taken as RGB.
+    files = [file for file in photo_files.write_all(tmp_path) if file.stem != "three bands"]
+    assert_array_equal(read_photo(tmp_path / "three bands.tif"), RGB)
     read = photo_files.assert_same_or_refused(
-        photo_files.write_all(tmp_path),
+        files,
         settings,
         lambda path: model.transform([load(path)])[0].tensors,
     )
-    assert read >= {"RGBA.png", "CMYK.jpg", "12 bits of colours.png", "planes.tif", "turn 1.jpg"}
-    assert read.isdisjoint({"12 bits of grey.png", "floats.tif", "five bands.tif"})
+    assert read >= {
+        "RGBA.png",
+        "CMYK.jpg",
+        "12 bits of colours.png",
+        "planes.tif",
+        "short EXIF.png",
+    }
+    assert read.isdisjoint({"12 bits of grey.png", "floats.tif", "five bands as an array.tif"})
     assert ("turn 3.jpg" in read) == (exif == "ignore")
 
 
@@ -114,8 +124,8 @@ def test_a_deep_png_is_not_scaled(pixels):
 @pytest.mark.parametrize(
     ("samples", "options", "cause"),
     [
-        (deep(GREY), {}, "samples are uint16, and the model takes uint8.*--samples"),
-        (GREY / np.float32(255), {"channels": 1}, "samples are float32"),
+        (deep(GREY), {}, "deeper than bytes, and the model takes uint8.*--samples"),
+        (GREY / np.float32(255), {"channels": 1}, "samples are floats"),
         (GREY, {"channels": 1, "samples": "uint16"}, "samples are uint8"),
         (RGB, {"channels": 4}, "it has 3 channels, and the model takes 4"),
         (GREY.astype(np.complex64), {"channels": 1, "samples": "float32"}, "complex64"),
@@ -138,6 +148,65 @@ def test_further_pages_and_frames(name):
         with open_pages(name, loading) as (count, pages):
             assert count == 2
             assert_array_equal([page[..., 0] for page in pages], [GREY, ~GREY])
+
+
+def pages_of(name, channels):
+    with open_pages(name, Loading(channels, "raw", samples="uint16")) as (count, pages):
+        found = list(pages)
+    assert count == len(found)
+    return found
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "metadata": {"axes": "TCYX"}},
+        {"imagej": True, "metadata": {"axes": "TCYX"}, "truncate": True},
+        {"ome": True, "metadata": {"axes": "ZCYX"}},
+        {"photometric": "minisblack"},
+    ],
+)
+def test_a_stack_is_read_whole_or_refused(options):
+    pictures = deep(np.stack([BANDS, ~BANDS, BANDS[::-1]]))
+    tifffile.imwrite("a.tif", pictures.transpose(0, 3, 1, 2), **options)
+    assert_array_equal(pages_of("a.tif", 5), pictures)
+    Path("a.tif").write_bytes(Path("a.tif").read_bytes()[: pictures.nbytes // 2])
+    with pytest.raises(ValueError, match="cut short"):
+        pages_of("a.tif", 5)
+
+
+def test_pages_of_other_sizes_keep_their_order():
+    pictures = [deep(GREY), deep(GREY)[::2, ::2], deep(~GREY)]
+    with tifffile.TiffWriter("a.tif") as tiff:
+        for picture in pictures:
+            tiff.write(picture, metadata=None)
+    for found, picture in zip(pages_of("a.tif", 1), pictures, strict=True):
+        assert_array_equal(found[..., 0], picture)
+
+
+@pytest.mark.parametrize(
+    ("samples", "options"),
+    [
+        (BANDS, {}),
+        (RGB.transpose(2, 0, 1), {"imagej": True, "metadata": {"axes": "CYX"}}),
+        (np.stack([RGB] * 3), {"imagej": True, "truncate": True}),
+    ],
+)
+def test_a_stack_whose_pages_are_not_its_pictures(samples, options):
+    tifffile.imwrite("a.tif", samples, **options)
+    with pytest.raises(ValueError, match="save it"):
+        read_photo("a.tif")
+
+
+def test_deep_colours_that_pillow_would_spoil():
+    tifffile.imwrite("a.tif", deep(RGB))
+    with Image.open("a.tif") as opened, pytest.raises(ValueError, match="keeps 8 bits"):
+        as_pixels(opened, Loading(3, "raw", samples="float32"))
+    Path("deep.jp2").write_bytes(imagecodecs.jpeg2k_encode(deep(RGB), codecformat="jp2"))
+    with pytest.raises(ValueError, match="more than 8 bits"):
+        read_photo("deep.jp2")
+    Image.fromarray(RGB).save("bytes.jp2")
+    assert_array_equal(read_photo("bytes.jp2"), RGB)
 
 
 def test_a_preview_is_no_page():

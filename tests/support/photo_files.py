@@ -87,6 +87,10 @@ def write_all(folder):
             exif = Image.Exif()
             exif[274] = orientation
             Image.fromarray(RGB).save(folder / f"turn {orientation}.{ending}", exif=exif)
+    xmp = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+    Image.fromarray(RGB).save(folder / "XMP.jpg", xmp=xmp, exif=b"Exif\0\0II*\0\x08" + bytes(9))
+    Image.fromarray(RGB).save(folder / "short EXIF.png", exif=b"Exif\0\0II*\0\x08")
+    (folder / "12 bits.ppm").write_bytes(b"P6 64 48 4095\n" + deep(RGB, 12).astype(">u2").tobytes())
     for bits in (8, 12, 16):
         for name, pixels in (("grey", GREY[..., None]), ("colours", RGB), ("alpha", RGBA)):
             write_deep_png(folder / f"{bits} bits of {name}.png", deep(pixels, bits))

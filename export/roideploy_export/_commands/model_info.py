@@ -61,9 +61,7 @@ def describe_settings(settings: Settings) -> dict[str, str]:
         sizes = f"shorter side {settings.min_size}, longer side up to {settings.max_size}"
     is_colour = len(settings.mean) == 3 or settings.channel_order == "BGR"
     order = settings.channel_order if is_colour else "the channels"
-    scale = {"uint8": "from 0 to 1", "uint16": "divided by 65535"}.get(
-        settings.samples, "as stored"
-    )
+    scale = {"uint8": "from 0 to 1", "uint16": "divided by 65535"}.get(settings.samples, "unscaled")
     names = list(settings.class_names or ())[settings.first_label :]
     return {
         "sizes": sizes,

@@ -50,18 +50,22 @@ def _open(photo: Encoded) -> IO[bytes]:
 
 
 def _pages(file: IO[bytes], loading: Loading) -> tuple[int, Iterator[Array]]:
-    is_tiff = tiff.is_tiff(file)
-    if is_tiff and loading.is_raw:
-        return tiff.read_pages(file, loading)
+    layout = tiff.open_whole(file) if tiff.is_tiff(file) else None
+    if layout is not None and loading.is_raw:
+        return tiff.read_pages(layout, loading)
+    if layout is not None:
+        tiff.expect_a_picture_on_each_page(layout)
     try:
         return pillow.read_pages(file, loading)
     except Image.UnidentifiedImageError:
-        if is_tiff:
-            raise ValueError(
-                "it is a damaged TIFF, or one whose bands or samples are not a picture's. A model "
-                "that was trained on such files is exported with --samples"
-            ) from None
-        raise ValueError("it is not a picture in a known format") from None
+        if layout is None:
+            raise ValueError("it is not a picture in a known format") from None
+    if loading.loader != "any":
+        raise ValueError(
+            "Pillow cannot read this TIFF's bands or samples: save it as 8-bit RGB or grey, or "
+            "export a model that was trained on such files with --samples"
+        )
+    return tiff.read_pages(layout, loading)  # such as a GeoTIFF of three bands
 
 
 @contextlib.contextmanager
@@ -101,6 +105,8 @@ def as_pixels(photo: Photo, loading: Loading, name: str | None = None) -> Array:
     """[H,W,C] in the model's own type. Of a file with several pages, it is the first."""
     if isinstance(photo, Image.Image):
         with _naming(name or "the image"):
+            if loading.samples != "uint8" and len(photo.getbands()) > 1:
+                raise ValueError("Pillow keeps 8 bits of each colour: give the path or an array")
             return np.ascontiguousarray(pillow.from_pillow(photo, loading))
     if isinstance(photo, str | os.PathLike | bytes | bytearray | memoryview):
         with open_pages(photo, loading, name) as (count, pages):
@@ -129,7 +135,8 @@ def read_photo(
         path: The photo's file.
         channels: 3 for RGB or 1 for grey. Any other number asks for the file's own channels, such
             as RGBA or a TIFF's bands, and the file must have exactly that many.
-        exif: `"apply"` turns the photo upright, as a viewer does. `"ignore"` leaves it as stored.
+        exif: `"apply"` turns the photo upright, as a viewer does. `"ignore"` leaves it as stored,
+            but for a TIFF that is read as bytes, which every loader turns.
         samples: `"uint8"`, or `"uint16"` or `"float32"` for the file's own samples, which are
             never scaled. Any real numbers can be read as float32.
 

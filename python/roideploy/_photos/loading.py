@@ -26,7 +26,7 @@ _TURNS = {
 }
 _MAX_BYTES = 2**32
 # Beyond so many bytes of samples, a file must hold this share of them.
-_FREE_BYTES, _LEAST_SHARE = 2**28, 1 / 200
+_FREE_BYTES, _LEAST_SHARE = 2**27, 1 / 200
 
 
 def expect_modest(shape: tuple[int, ...], itemsize: int, file_size: int) -> None:

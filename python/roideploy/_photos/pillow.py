@@ -10,23 +10,28 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 from roideploy._core.arrays import Array
 from roideploy._core.extras import require
 from roideploy._photos.loading import Loading, expect_modest
+from roideploy._photos.tiff import PREVIEW_OR_MASK
 
 # Pillow opens more than pictures, and hands some of that to other programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 _ALWAYS_BYTES = ("JPEG", "MPO", "WEBP", "BMP")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_PREVIEW_OR_MASK = 0b101  # of a TIFF's page
 _WHITE_IS_ZERO = 0
+_JPEG2000_SIZES = b"\xff\x4f\xff\x51"  # the markers before the sizes and the bits less one
 _Tag = ExifTags.Base
 
 
 def _orientation(image: Image.Image, loading: Loading) -> Any:
     """One that a method such as `rotate` made has no format, though it keeps the tag."""
-    if image.format is None or (loading.loader == "opencv" and "exif" not in image.info):
+    if image.format is None:
         return 1
     try:
-        return image.getexif().get(_Tag.Orientation)
-    except (SyntaxError, ValueError):  # the frameworks too take such a photo as it is stored
+        if loading.loader != "opencv":
+            return image.getexif().get(_Tag.Orientation)
+        exif = Image.Exif()  # without the XMP that Pillow adds
+        exif.load(image.info.get("exif", b""))
+        return exif.get(_Tag.Orientation)
+    except Exception:  # the frameworks too take a photo with damaged tags as it is stored
         return 1
 
 
@@ -38,7 +43,7 @@ def _converted(image: Image.Image, loading: Loading) -> Array:
     """To bytes. Alpha is dropped, as every loader drops it."""
     if image.mode.startswith(("I", "F")) and loading.loader not in ("pillow", "mmcv_pillow"):
         if loading.loader != "opencv" or not image.mode.startswith("I;16"):
-            raise loading.other_samples(np.asarray(image).dtype.name)
+            raise loading.other_samples("floats" if image.mode == "F" else "deeper than bytes")
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.mode == "LA" and loading.loader == "mmcv_pillow":
         raise ValueError("it is grey with alpha, which mmcv's Pillow backend lays on a colour")
@@ -59,13 +64,20 @@ def from_pillow(image: Image.Image, loading: Loading) -> Array:
     return loading.turned(samples, _orientation(image, loading))
 
 
-def _expect_plain_tiff(tags: Any, image: Image.Image, loading: Loading, file_size: int) -> None:
+def _expect_plain_tiff(
+    image: TiffImagePlugin.TiffImageFile, loading: Loading, file_size: int
+) -> None:
     """Refuses the layouts that loaders read in different ways."""
+    tags = image.tag_v2
     bands, bits = tags.get(_Tag.SamplesPerPixel, 1), max(tags.get(_Tag.BitsPerSample, (1,)))
     tile = (tags.get(_Tag.TileLength, 1), tags.get(_Tag.TileWidth, 1), bands)
     expect_modest(tile, -(-bits // 8), file_size)
-    if loading.loader == "pillow" and tags.get(_Tag.Orientation, 1) != 1:
-        raise ValueError("detectron2 turns such a TIFF twice with some Pillows: save it upright")
+    turn = image.getexif().get(_Tag.Orientation, 1)
+    is_plain_turn = _Tag.TileWidth not in tags and _Tag.Orientation in tags
+    if turn != 1 and (
+        loading.loader == "pillow" or (loading.loader == "opencv" and not is_plain_turn)
+    ):
+        raise ValueError("the framework does not turn such a TIFF as its tag says: save it upright")
     if loading.loader in ("pillow", "mmcv_pillow"):
         return
     if bits > 8 and tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
@@ -74,10 +86,27 @@ def _expect_plain_tiff(tags: Any, image: Image.Image, loading: Loading, file_siz
         raise loading.other_samples(f"planes of {bits} bits")
     if bands > len(image.getbands()) and image.mode != "RGB":
         raise ValueError(f"it has {bands} bands, and no colours: save it as RGB or as grey")
-    if loading.loader == "opencv" and image.mode in ("RGBA", "LA", "PA", "LAB"):
-        raise ValueError(
-            f"OpenCV changes the colours of a TIFF of mode {image.mode}: save it as RGB"
-        )
+
+
+def _unlike_opencv(image: ImageFile.ImageFile, loading: Loading) -> str | None:
+    """What kind of file it is, if OpenCV gives other colours for it than Pillow does."""
+    info, decoder = image.info, image.tile[0][0] if image.tile else ""
+    has_gamma = image.mode not in ("L", "LA") and not info.keys().isdisjoint(("gamma", "srgb"))
+    kinds = {
+        "TIFF with alpha or in Lab": image.format == "TIFF" and "A" in image.mode,
+        "GIF with transparency": image.format == "GIF" and "transparency" in info,
+        "PPM whose white is not 255": decoder.startswith("ppm"),
+        "PNG with a still before its animation": info.get("default_image", False),
+        "colour PNG with a gamma, as grey": loading.channels == 1 and has_gamma,
+    }
+    return next((kind for kind, is_it in kinds.items() if is_it), None)
+
+
+def _has_deep_colours(file: IO[bytes], image: Image.Image) -> bool:
+    """Of a JPEG 2000, in which Pillow lets the brightest wrap round to black."""
+    file.seek(0)
+    header = file.read(2**16).partition(_JPEG2000_SIZES)[2]
+    return len(image.getbands()) > 1 and header[38] & 0x7F >= 8
 
 
 def _read_page(file: IO[bytes], image: ImageFile.ImageFile, loading: Loading) -> Array:
@@ -85,7 +114,12 @@ def _read_page(file: IO[bytes], image: ImageFile.ImageFile, loading: Loading) ->
     shape = (image.height, image.width, max(len(image.getbands()), loading.channels))
     expect_modest(shape, np.dtype(loading.samples).itemsize, file_size)
     if isinstance(image, TiffImagePlugin.TiffImageFile):
-        _expect_plain_tiff(image.tag_v2, image, loading, file_size)
+        _expect_plain_tiff(image, loading, file_size)
+    if loading.loader == "opencv" and (kind := _unlike_opencv(image, loading)):
+        raise ValueError(f"OpenCV reads a {kind} in its own way: save it as a plain PNG or JPEG")
+    is_pillows = loading.loader in ("pillow", "mmcv_pillow")
+    if image.format == "JPEG2000" and not is_pillows and _has_deep_colours(file, image):
+        raise ValueError("it is a JPEG 2000 of more than 8 bits: save it as a PNG or a TIFF")
     if loading.loader == "opencv" and loading.channels == 1:
         image.draft("L", None)  # a JPEG's own grey, with no way round through RGB
     if loading.is_raw and image.format not in _ALWAYS_BYTES:
@@ -110,7 +144,7 @@ def _page_numbers(image: Image.Image) -> Iterator[int]:
     for number in range(1 if image.format == "MPO" else getattr(image, "n_frames", 1)):
         if number and isinstance(image, TiffImagePlugin.TiffImageFile):
             image.seek(number)
-            if image.tag_v2.get(_Tag.NewSubfileType, 0) & _PREVIEW_OR_MASK:
+            if image.tag_v2.get(_Tag.NewSubfileType, 0) & PREVIEW_OR_MASK:
                 continue
         yield number
 

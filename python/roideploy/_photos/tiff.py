@@ -1,4 +1,4 @@
-"""Reads a TIFF's bands as they are, with tifffile."""
+"""Finds a TIFF's pictures, and reads their bands as they are, with tifffile."""
 
 import math
 from collections.abc import Iterator
@@ -10,9 +10,10 @@ from roideploy._core.arrays import Array
 from roideploy._core.extras import is_installed
 from roideploy._photos.loading import Loading, expect_modest
 
+PREVIEW_OR_MASK = 0b101  # of a page's type
 _STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PLAIN_ALPHA = 2
-_PREVIEW_OR_MASK = 0b101
+_MAX_BANDS = 16  # that a page's width is taken for
 
 
 def is_tiff(file: IO[bytes]) -> bool:
@@ -21,26 +22,41 @@ def is_tiff(file: IO[bytes]) -> bool:
     return start in _STARTS
 
 
-def _decoded(series: Any, page: int | None) -> Array:
-    """One page of the series, or all of it."""
-    first, file_size = series.keyframe, series.parent.filehandle.size
-    for shape in (series.shape if page is None else first.shape, first.chunks):
-        expect_modest(shape, max(series.dtype.itemsize, 4), file_size)
-    for part in series.pages if page is None else [series.pages[page]]:
-        if max(map(sum, zip(part.dataoffsets, part.databytecounts, strict=True))) > file_size:
-            raise ValueError("it is cut short")
-    try:
-        samples: Array = series.asarray(key=page, maxworkers=1)
-    except (ValueError, ImportError, NotImplementedError) as error:
-        if "imagecodecs" in str(error) and not is_installed("imagecodecs"):
-            raise ValueError(f"{error}, which roideploy's 'codecs' extra brings") from None
-        raise
-    return samples
+def open_whole(file: IO[bytes]) -> Any:
+    """tifffile itself only logs a cut, and goes on with the pages before it."""
+    import tifffile
+
+    tiff = tifffile.TiffFile(file)
+    if not len(tiff.pages) or tiff.pages.next_page_offset is None:
+        raise ValueError("it is cut short, or has no pages")
+    file.seek(tiff.pages.next_page_offset)
+    is_last = file.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
+    first, images = tiff.pages.first, (tiff.imagej_metadata or {}).get("images", 1)
+    if not is_last or (first.is_contiguous and images * first.nbytes > tiff.filehandle.size):
+        raise ValueError("it is cut short")
+    file.seek(0)
+    return tiff
 
 
-def _expect_plain(series: Any, loading: Loading) -> None:
+def _stacks(tiff: Any) -> list[Any]:
+    """The series of a file that describes arrays, or else its pages. Both have axes."""
+    is_described = tiff.is_shaped or tiff.is_imagej or tiff.is_ome
+    parts = tiff.series if is_described else tiff.pages
+    return [part for part in parts if not part.keyframe.subfiletype & PREVIEW_OR_MASK]
+
+
+def expect_a_picture_on_each_page(tiff: Any) -> None:
+    """Pillow knows of nothing but pages."""
+    for stack in _stacks(tiff) if tiff.is_shaped or tiff.is_imagej or tiff.is_ome else ():
+        is_an_array = len(stack.pages) > 1 and stack.axes[-1] == "X" and tiff.is_shaped
+        if "C" in stack.axes or (is_an_array and stack.shape[-1] <= _MAX_BANDS):
+            raise ValueError("its pages are bands or rows of one image: save it as RGB or as grey")
+        if stack.size > len(stack.pages) * stack.keyframe.size:
+            raise ValueError("it is a stack with one header: save it with a page for each picture")
+
+
+def _expect_plain(page: Any, loading: Loading) -> None:
     """Refuses the layouts whose stored samples are not what every loader gives."""
-    page = series.keyframe
     space = getattr(page.photometric, "name", "")
     if space in ("MINISWHITE", "PALETTE", "SEPARATED", "CFA") or page.bitspersample == 1:
         raise ValueError(f"it has {page.bitspersample}-bit {space} samples: save it as grey or RGB")
@@ -55,41 +71,50 @@ def _expect_plain(series: Any, loading: Loading) -> None:
         )
 
 
-def _pictures(series: Any, channels: int) -> list[tuple[int | None, int | None]]:
-    """For each, its page or None for all, and the axis of its bands."""
-    page = series.keyframe
-    # tifffile and ImageJ store an array's bands, or its rows, as pages.
-    if len(series.shape) == 3 and "S" not in series.axes and channels > 1:
-        if series.shape[2] == channels:
-            return [(None, 2)]
-        if series.shape[0] == channels:
-            return [(None, 0)]
-    axis = page.axes.index("S") if "S" in page.axes else None
-    count = series.size // math.prod(page.shape)
-    return [(number if count > 1 else None, axis) for number in range(count)]
+def _decoded(stack: Any) -> Array:
+    file_size = stack.parent.filehandle.size
+    for shape in (stack.shape, stack.keyframe.chunks):
+        expect_modest(shape, max(stack.dtype.itemsize, 4), file_size)
+    for page in getattr(stack, "pages", None) or [stack]:
+        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > file_size:
+            raise ValueError("it is cut short")
+    try:
+        samples: Array = stack.asarray(maxworkers=1)
+    except (ValueError, ImportError, NotImplementedError) as error:
+        if "imagecodecs" in str(error) and not is_installed("imagecodecs"):
+            raise ValueError(f"{error}, which roideploy's 'codecs' extra brings") from None
+        raise
+    return samples
 
 
-def read_pages(file: IO[bytes], loading: Loading) -> tuple[int, Iterator[Array]]:
+def _band_axis(stack: Any, channels: int) -> int | None:
+    """Where the file names none, tifffile and ImageJ have stored an array's bands or rows."""
+    for letter in "SC":
+        if letter in stack.axes:
+            return int(stack.axes.index(letter))
+    if channels == 1 or stack.ndim < 3 or stack.axes[-3] == "T":
+        return None
+    return next((stack.ndim + n for n in (-1, -3) if stack.shape[n] == channels), None)
+
+
+def read_pages(tiff: Any, loading: Loading) -> tuple[int, Iterator[Array]]:
     """Their number, and each in turn."""
-    import tifffile
-
-    every = [
-        s for s in tifffile.TiffFile(file).series if not s.keyframe.subfiletype & _PREVIEW_OR_MASK
+    stacks = [(stack, _band_axis(stack, loading.channels)) for stack in _stacks(tiff)]
+    counts = [
+        math.prod([length for n, length in enumerate(stack.shape) if n != axis][:-2])
+        for stack, axis in stacks
     ]
-    pictures = [(series, *each) for series in every for each in _pictures(series, loading.channels)]
-    if not pictures:
-        raise ValueError("it has no pages")
 
     def pages() -> Iterator[Array]:
-        for series, page, axis in pictures:
-            _expect_plain(series, loading)
-            samples = _decoded(series, page)
-            if page is not None or len(series.pages) == 1:
-                samples = samples.reshape(series.keyframe.shape) if axis != 2 else samples
+        for stack, axis in stacks:
+            page = stack.keyframe
+            _expect_plain(page, loading)
+            samples = _decoded(stack)
             samples = samples[..., None] if axis is None else np.moveaxis(samples, axis, -1)
-            if samples.ndim != 3:
-                raise ValueError(f"its axes are {series.axes}: save it as rows, columns and bands")
-            orientation = series.keyframe.tags.valueof("Orientation")
-            yield loading.turned(loading.as_stored(samples), orientation)
+            if not loading.is_raw and page.photometric.name == "RGB":
+                samples = samples[..., :3]
+            for place in np.ndindex(samples.shape[:-3]):
+                picture = loading.as_stored(samples[place])
+                yield loading.turned(picture, page.tags.valueof("Orientation"))
 
-    return len(pictures), pages()
+    return sum(counts), pages()
