@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from roideploy._core.arrays import Array
+from roideploy._detector import rle
 from roideploy._detector.rotated import corners
 from roideploy_export._check.average_precision import (
     BOXES,
@@ -17,7 +18,6 @@ from roideploy_export._check.average_precision import (
     Scorer,
     area_of,
     as_records,
-    as_runs,
 )
 from roideploy_export._check.outputs import split_detections
 from roideploy_export._check.pairing import Detections
@@ -36,7 +36,7 @@ def _named(rows: Mapping[str, Array]) -> Detections:
         found["corners"] = corners(found["boxes"])
     for values in rows.values():
         if values.ndim == 4 and values.shape[1] == 1:
-            found["masks"] = [as_runs(mask) for mask in values]
+            found["masks"] = [rle.from_pixels(mask) for mask in values]
         elif values.ndim == 3 and values.shape[2] == 3:
             found["keypoints"] = values
     return found

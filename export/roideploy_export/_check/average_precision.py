@@ -19,7 +19,6 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval, Params
 
 from roideploy._core.arrays import Array
-from roideploy._detector.rle import RLE
 from roideploy_export._check.overlap import areas, intersections
 from roideploy_export._io.coco import Record
 from roideploy_export._io.spool import Spool
@@ -38,12 +37,6 @@ class Precision:
 
     figures: dict[str, float | None]
     by_class: dict[Any, float | None]  # the AP of each category
-
-
-def as_runs(mask: Array) -> RLE:
-    """From booleans, or from probabilities up to 1 or as bytes."""
-    inside = mask.reshape(mask.shape[-2:]) > (127 if mask.dtype == np.uint8 else 0.5)
-    return dict(coco_masks.encode(np.asfortranarray(inside, np.uint8)))
 
 
 def _rotated_box(corners: Array) -> list[float]:

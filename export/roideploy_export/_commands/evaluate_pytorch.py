@@ -7,9 +7,8 @@ from typing import Any
 import torch
 
 from roideploy._core.arrays import Array
-from roideploy._detector import rotated
+from roideploy._detector import rle, rotated
 from roideploy._detector.settings import Settings
-from roideploy_export._check.average_precision import as_runs
 from roideploy_export._check.pairing import Detections
 from roideploy_export._commands.evaluate import Candidate
 from roideploy_export._commands.sources import Source, only_for_detectors
@@ -19,7 +18,7 @@ from roideploy_export._detectors.adapters import Adapter
 def _as_detector_gives(settings: Settings, found: Detections) -> Detections:
     result: dict[str, Any] = dict(found)
     if "masks" in found:
-        result["masks"] = [as_runs(mask) for mask in found["masks"]]
+        result["masks"] = [rle.from_pixels(mask) for mask in found["masks"]]
     if settings.is_rotated:
         is_in_degrees = settings.box_convention == "degrees"
         boxes = rotated.from_degrees(found["boxes"]) if is_in_degrees else found["boxes"]

@@ -16,13 +16,6 @@ from roideploy._photos import Loading, Photo, as_pixels
 _USUAL_LOADING = Loading()
 
 
-def _as_runs(mask: Any) -> rle.RLE:
-    if isinstance(mask, dict):
-        return mask
-    pixels = mask.reshape(mask.shape[-2:])
-    return rle.from_pixels(pixels > (127 if pixels.dtype == np.uint8 else 0.5))
-
-
 class Detections(dict[str, Any]):
     """One photo's detections: a dict of arrays with a row for each, as `Detector` returns it.
 
@@ -64,7 +57,8 @@ class Detections(dict[str, Any]):
         return [names.get(label, str(label)) for label in self["labels"].tolist()]
 
     def _runs(self) -> list[rle.RLE]:
-        return [_as_runs(mask) for mask in self.get("masks", ())]
+        masks = self.get("masks", ())
+        return [mask if isinstance(mask, dict) else rle.from_pixels(mask) for mask in masks]
 
     def select(self, rows: Any) -> "Detections":
         """Copies some of the detections, with all that belongs to them.

@@ -40,8 +40,9 @@ def area(mask: RLE) -> int:
 
 
 def from_pixels(mask: Array) -> RLE:
-    """From booleans [H,W]."""
-    return encode(np.flatnonzero(np.diff(mask.ravel("F"), prepend=False)), *mask.shape)
+    """From [H,W] or [1,H,W]: booleans, or probabilities up to 1 or as bytes."""
+    inside = mask.reshape(mask.shape[-2:]) > (127 if mask.dtype == np.uint8 else 0.5)
+    return encode(np.flatnonzero(np.diff(inside.ravel("F"), prepend=False)), *inside.shape)
 
 
 def cropped(mask: RLE) -> tuple[int, int, Array]:
