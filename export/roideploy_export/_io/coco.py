@@ -11,14 +11,11 @@ Images = Iterable[tuple[Record, list[Record]]]  # each with its annotations, and
 _RESULT_KEYS = ("image_id", "category_id", "score", "bbox", "segmentation", "keypoints")
 
 
-def _dump(value: Any, file: IO[str]) -> None:
-    """As `json.dump`, but an iterator becomes a list that is never whole in memory."""
-    if isinstance(value, Iterator):
-        file.write("[")
-        file.writelines((", " if n else "") + json.dumps(item) for n, item in enumerate(value))
-        file.write("]")
-    else:
-        json.dump(value, file)
+def _write_list(items: Iterable[Record], file: IO[str]) -> None:
+    """As `json.dump`, but it is never whole in memory."""
+    file.write("[")
+    file.writelines((", " if n else "") + json.dumps(item) for n, item in enumerate(items))
+    file.write("]")
 
 
 def _annotations(images: Images) -> Iterator[Record]:
@@ -26,16 +23,16 @@ def _annotations(images: Images) -> Iterator[Record]:
 
 
 def write_data_set(path: Path, images: Images, categories: Mapping[int, str], info: Record) -> None:
-    parts = {
-        "info": info,
+    lists: dict[str, Iterable[Record]] = {
         "images": (image for image, _ in images),
         "annotations": ({"id": n} | each for n, each in enumerate(_annotations(images), 1)),
         "categories": [{"id": label, "name": name} for label, name in categories.items()],
     }
     with path.open("w") as file:
-        for n, (key, part) in enumerate(parts.items()):
-            file.write((", " if n else "{") + json.dumps(key) + ": ")
-            _dump(part, file)
+        file.write('{"info": ' + json.dumps(info))
+        for key, items in lists.items():
+            file.write(f', "{key}": ')
+            _write_list(items, file)
         file.write("}")
 
 
@@ -48,4 +45,4 @@ def write_results(path: Path, images: Images, category_ids: Mapping[int, Any]) -
         if each["category_id"] in category_ids
     )
     with path.open("w") as file:
-        _dump(results, file)
+        _write_list(results, file)

@@ -108,13 +108,7 @@ class Detections(dict[str, Any]):
             [(4, 2)]
         """
         if "masks" in self:
-            return [
-                [
-                    (ring + np.array([left, top])).astype(np.float32)
-                    for ring in outlines.rings(inside)
-                ]
-                for left, top, inside in map(rle.cropped, self._runs())
-            ]
+            return [outlines.rings(*rle.cropped(mask)) for mask in self._runs()]
         if "corners" in self:
             return [[ring] for ring in self["corners"].copy()]
         return [[ring] for ring in self["boxes"][:, [[0, 1], [2, 1], [2, 3], [0, 3]]]]
@@ -204,9 +198,8 @@ class Detections(dict[str, Any]):
         supervision, masks = importlib.import_module("supervision"), None
         if "masks" in self:
             masks = np.zeros((len(self["masks"]), *self.photo_size), bool)
-            for mask, (left, top, inside) in zip(
-                masks, map(rle.cropped, self._runs()), strict=True
-            ):
+            for mask, runs in zip(masks, self._runs(), strict=True):
+                left, top, inside = rle.cropped(runs)
                 mask[top : top + inside.shape[0], left : left + inside.shape[1]] = inside
         data = {
             "xyxyxyxy" if name == "corners" else name: values.copy()

@@ -40,7 +40,7 @@ def _corners(mask: Array) -> tuple[Array, Array]:
     return np.stack([x, y], 1), partners[leaves_across, np.arange(len(x))]
 
 
-def rings(mask: Array) -> list[Array]:
+def rings(left: int, top: int, mask: Array) -> list[Array]:
     """Parts run clockwise as a picture shows them, and come first. Holes run the other way."""
     points, successors = _corners(mask)
     following, found = dict(enumerate(successors.tolist())), []
@@ -51,4 +51,5 @@ def rings(mask: Array) -> list[Array]:
             ring.append(corner)
             corner = following.pop(corner)
         found.append(points[ring])
-    return sorted(found, key=_signed_area, reverse=True)
+    found.sort(key=_signed_area, reverse=True)
+    return [(ring + np.array([left, top])).astype(np.float32) for ring in found]

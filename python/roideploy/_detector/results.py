@@ -40,39 +40,30 @@ def boxes_in_photo(settings: Settings, boxes: Array, original: Size) -> tuple[Ar
     return boxes, (boxes[:, 2:] - boxes[:, :2]).min(1) > 0
 
 
-def _pasted(settings: Settings, rows: Mapping[str, Array], size: Size, as_runs: bool) -> Any:
-    return (run_length_masks if as_runs else dense_masks)(settings, rows, size)
-
-
-def _finish_end_to_end(
-    settings: Settings, outputs: Mapping[str, Array], original: Size, as_runs: bool
-) -> dict[str, Any]:
-    """Only the masks are left to paste."""
-    result = {name: rows for name, rows in outputs.items() if name != "mask_boxes"}
-    result["labels"] = result["labels"].astype(np.int64)
-    if "masks" in result:
-        result["masks"] = _pasted(settings, outputs, original, as_runs)
-    return result
-
-
 def finish(
     settings: Settings, outputs: Mapping[str, Array], original: Size, as_runs: bool = False
 ) -> dict[str, Any]:
-    if settings.end_to_end:
-        return _finish_end_to_end(settings, outputs, original, as_runs)
+    paste = run_length_masks if as_runs else dense_masks
+    result: dict[str, Any]
+    if settings.end_to_end:  # only the masks are left to paste
+        result = {name: rows for name, rows in outputs.items() if name != "mask_boxes"}
+        result["labels"] = result["labels"].astype(np.int64)
+        if "masks" in result:
+            result["masks"] = paste(settings, outputs, original)
+        return result
     boxes, kept = boxes_in_photo(settings, outputs["boxes"].astype(np.float32), original)
     boxes = boxes[kept]
     rows = {
         name: values[kept].astype(np.int64 if name == "labels" else np.float32, copy=False)
         for name, values in outputs.items()
     }
-    result: dict[str, Any] = {"boxes": boxes, "labels": rows["labels"], "scores": rows["scores"]}
+    result = {"boxes": boxes, "labels": rows["labels"], "scores": rows["scores"]}
     if settings.is_rotated:
         result["corners"] = rotated.corners(boxes)
     if settings.box_convention == "degrees":
         result["boxes"] = rotated.in_degrees(boxes)
     if "masks" in rows:
-        result["masks"] = _pasted(settings, rows | {"boxes": boxes}, original, as_runs)
+        result["masks"] = paste(settings, rows | {"boxes": boxes}, original)
     if "keypoint_heatmaps" in rows:
         ratio = photo_ratio(settings, original)
         result |= _keypoints(settings, rows["keypoint_heatmaps"], rows["boxes"], ratio)
