@@ -3,7 +3,7 @@
 import ctypes
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -149,50 +149,13 @@ def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
 
 
 @dataclass(frozen=True)
-class _Request:
-    providers: Sequence[Provider] | None
-    tf32: bool
-    options: Any
-    threads: int | None
-    changing_shapes: bool
-
-
-def _open_session(path: str | os.PathLike[str], request: _Request) -> FileRunner:
-    # A memory pattern takes a second block of memory for a shape's second run, which is no faster.
-    options = request.options or session_options(enable_mem_pattern=not request.changing_shapes)
-    if request.threads:
-        options.intra_op_num_threads = int(request.threads)
-    providers = request.providers
-    if request.changing_shapes:
-        providers = for_changing_shapes(providers or default_providers())
-    try:
-        return SessionRunner(path, providers, options, request.tf32)
-    except Exception as error:
-        if not type(error).__module__.startswith("onnxruntime"):
-            raise
-        raise ValueError(f"ONNX Runtime cannot load {path}: {error}") from None
-
-
-def _open_engine(path: str | os.PathLike[str], request: _Request) -> FileRunner:
-    if not request.tf32:
-        raise ValueError(
-            f"{path} is an engine, whose use of TF32 is settled when it is built: "
-            "give --no-tf32 to `roideploy engine` instead"
-        )
-    if request.options is not None:
-        raise ValueError(f"{path} is an engine, and sess_options are for ONNX Runtime")
-    return EngineRunner(path)
-
-
-@dataclass(frozen=True)
 class Runtime:
-    open: Callable[[str | os.PathLike[str], _Request], FileRunner]
     reads_onnx: bool  # and not a compiled file, whose graph cannot be looked into
     runs_on_cpu: bool
 
 
-_ONNX_RUNTIME = Runtime(_open_session, reads_onnx=True, runs_on_cpu=True)
-_TENSORRT = Runtime(_open_engine, reads_onnx=False, runs_on_cpu=False)
+_ONNX_RUNTIME = Runtime(reads_onnx=True, runs_on_cpu=True)
+_TENSORRT = Runtime(reads_onnx=False, runs_on_cpu=False)
 
 
 def runtime_of(path: str | os.PathLike[str]) -> Runtime:
@@ -209,4 +172,24 @@ def open_model(
     changing_shapes: bool = False,
 ) -> FileRunner:
     """An engine has no use for providers and threads."""
-    return runtime_of(path).open(path, _Request(providers, tf32, options, threads, changing_shapes))
+    if runtime_of(path) is _TENSORRT:
+        if not tf32:
+            raise ValueError(
+                f"{path} is an engine, whose use of TF32 is settled when it is built: "
+                "give --no-tf32 to `roideploy engine` instead"
+            )
+        if options is not None:
+            raise ValueError(f"{path} is an engine, and sess_options are for ONNX Runtime")
+        return EngineRunner(path)
+    # A memory pattern takes a second block of memory for a shape's second run, which is no faster.
+    options = options or session_options(enable_mem_pattern=not changing_shapes)
+    if threads:
+        options.intra_op_num_threads = int(threads)
+    if changing_shapes:
+        providers = for_changing_shapes(providers or default_providers())
+    try:
+        return SessionRunner(path, providers, options, tf32)
+    except Exception as error:
+        if not type(error).__module__.startswith("onnxruntime"):
+            raise
+        raise ValueError(f"ONNX Runtime cannot load {path}: {error}") from None
