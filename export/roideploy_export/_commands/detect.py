@@ -11,7 +11,7 @@ from roideploy import Detections, Detector
 from roideploy._core.arrays import Array
 from roideploy._photos import open_pages
 from roideploy._runtime.session import CUDA
-from roideploy_export._commands.detect_drawings import Film, Names, write_jpeg
+from roideploy_export._commands.detect_drawings import Names, write_jpeg
 from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME, write_reports
 from roideploy_export._io import files, video
 from roideploy_export._io.addresses import is_address, without_secrets
@@ -161,7 +161,7 @@ class Job:
         given.images += 1
         given.detections += len(found["scores"])
 
-    def _draw(self, given: Input, image: _Image, found: Detections, film: Film) -> None:
+    def _draw(self, given: Input, image: _Image, found: Detections, film: video.Writer) -> None:
         shown = found.select(found["scores"] >= self._threshold)
         picture = shown.draw(image.pixels)
         if "frame" in image.facts:
@@ -174,7 +174,7 @@ class Job:
         given.drawn += len(shown["scores"])
 
     def _run(self, given: Input) -> None:
-        film = Film(given.drawing)
+        film = video.Writer(given.drawing)
         try:
             with self._going_on(given):
                 for image, found in self._detected(given):

@@ -1,6 +1,5 @@
-"""Names and writes the pictures and videos that `roideploy detect` draws."""
+"""Names what `roideploy detect` draws, and writes its pictures."""
 
-import contextlib
 import io
 import os
 from collections import Counter
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from roideploy_export._io import files, video
+from roideploy_export._io import files
 
 _MAX_STEM_BYTES = 215  # which leaves room for the ending in a name of 255
 _MAX_JPEG_SIDE = 65_500
@@ -39,27 +38,3 @@ def write_jpeg(picture: Image.Image, path: Path) -> None:
     content = io.BytesIO()
     picture.save(content, "JPEG", quality=92)
     files.write_file(path, content.getvalue())
-
-
-class Film:
-    """When it is closed, it has the frames so far. After one that fails, it is given up."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._stack = path, contextlib.ExitStack()
-        self._writer: video.Writer | None = None
-        self._has_failed = False
-        self.close = self._stack.close
-
-    def write(self, picture: Image.Image, seconds: float, duration: float) -> None:
-        if self._has_failed:
-            return
-        try:
-            if self._writer is None:
-                draft = self._stack.enter_context(files.staged(self._path))
-                self._writer = video.Writer(draft, self._path, picture.size)
-                self._stack.callback(self._writer.close)
-            self._writer.write(picture, seconds, duration)
-        except Exception:
-            self._has_failed = True
-            with self._stack:  # which removes the draft, and so makes room for the report
-                raise

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from roideploy._core.arrays import Array
 from roideploy._core.extras import require
+from roideploy_export._io import files
 from roideploy_export._io.addresses import is_address
 
 _TICK = Fraction(1, 60_000)  # of a second
@@ -158,35 +159,51 @@ class Reader:
 
 
 class Writer:
-    """An MP4 file with no sound, of the size of its first picture. It must be closed."""
+    """An MP4 file with no sound, of the size of its first picture. It must be closed.
 
-    def __init__(self, path: Path, shown_as: Path, size: tuple[int, int]) -> None:
-        self._av, self._what, self._size = require("av"), f"write {shown_as}", size
-        self._container = self._av.open(f"file:{path}", "w", format="mp4")
-        codec = "libx264" if "libx264" in self._av.codecs_available else "mpeg4"
+    It then has the frames so far. After one that fails, it is given up.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._stack = path, contextlib.ExitStack()
+        self._stream: Any = None
+        self._last_tick, self._duration, self._has_failed = -1, 0, False
+        self.close = self._stack.close
+
+    def _start(self, size: tuple[int, int]) -> None:
+        av, self._size = require("av"), size
+        draft = self._stack.enter_context(files.staged(self._path))
+        self._stack.enter_context(_naming(f"write {self._path}"))
+        container = self._stack.enter_context(av.open(f"file:{draft}", "w", format="mp4"))
+        codec = "libx264" if "libx264" in av.codecs_available else "mpeg4"
         # With frames out of order, MP4 would lose the length of one whose rate varies.
         options = {"preset": "veryfast", "bf": "0", "colorspace": "smpte170m"}
-        self._stream = self._container.add_stream(codec, _USUAL_RATE, options)
+        self._stream = container.add_stream(codec, _USUAL_RATE, options)
         self._stream.width, self._stream.height = size
         if codec == "libx264" and (size[0] % 2 or size[1] % 2):
             self._stream.pix_fmt = "yuv444p"  # the usual one stores colours for two by two pixels
         self._stream.time_base = self._stream.codec_context.time_base = _TICK
-        self._last_tick, self._duration = -1, 0
+        self._stack.callback(self._encode, None)  # for the frames that the encoder holds back
 
     def _encode(self, frame: Any) -> None:
         for packet in self._stream.encode(frame):
             packet.duration = self._duration  # which counts for the last one alone
-            self._container.mux(packet)
+            self._stream.container.mux(packet)
 
     def write(self, picture: Image.Image, seconds: float, duration: float) -> None:
-        if picture.size != self._size:
-            picture = ImageOps.pad(picture, self._size)
-        frame = self._av.VideoFrame.from_image(picture)
-        self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)
-        frame.pts, frame.time_base, self._duration = self._last_tick, _TICK, round(duration / _TICK)
-        with _naming(self._what):
+        if self._has_failed:
+            return
+        try:
+            if self._stream is None:
+                self._start(picture.size)
+            if picture.size != self._size:
+                picture = ImageOps.pad(picture, self._size)
+            frame = require("av").VideoFrame.from_image(picture)
+            self._last_tick = max(round(seconds / _TICK), self._last_tick + 1)
+            self._duration = round(duration / _TICK)
+            frame.pts, frame.time_base = self._last_tick, _TICK
             self._encode(frame)
-
-    def close(self) -> None:
-        with _naming(self._what), contextlib.closing(self._container):
-            self._encode(None)
+        except Exception:
+            self._has_failed = True
+            with self._stack:  # which removes the draft, and so makes room for the report
+                raise
