@@ -16,13 +16,6 @@ from roideploy._photos import Loading, Photo, as_pixels
 _USUAL_LOADING = Loading()
 
 
-def _as_runs(mask: Any) -> rle.RLE:
-    if isinstance(mask, dict):
-        return mask
-    pixels = mask.reshape(mask.shape[-2:])
-    return rle.from_pixels(pixels > (127 if pixels.dtype == np.uint8 else 0.5))
-
-
 class Detections(dict[str, Any]):
     """One photo's detections: a dict of arrays with a row for each, as `Detector` returns it.
 
@@ -64,7 +57,8 @@ class Detections(dict[str, Any]):
         return [names.get(label, str(label)) for label in self["labels"].tolist()]
 
     def _runs(self) -> list[rle.RLE]:
-        return [_as_runs(mask) for mask in self.get("masks", ())]
+        masks = self.get("masks", ())
+        return [mask if isinstance(mask, dict) else rle.from_pixels(mask) for mask in masks]
 
     def select(self, rows: Any) -> "Detections":
         """Copies some of the detections, with all that belongs to them.
@@ -114,13 +108,7 @@ class Detections(dict[str, Any]):
             [(4, 2)]
         """
         if "masks" in self:
-            return [
-                [
-                    (ring + np.array([left, top])).astype(np.float32)
-                    for ring in outlines.rings(inside)
-                ]
-                for left, top, inside in map(rle.cropped, self._runs())
-            ]
+            return [outlines.rings(*rle.cropped(mask)) for mask in self._runs()]
         if "corners" in self:
             return [[ring] for ring in self["corners"].copy()]
         return [[ring] for ring in self["boxes"][:, [[0, 1], [2, 1], [2, 3], [0, 3]]]]
@@ -210,9 +198,8 @@ class Detections(dict[str, Any]):
         supervision, masks = importlib.import_module("supervision"), None
         if "masks" in self:
             masks = np.zeros((len(self["masks"]), *self.photo_size), bool)
-            for mask, (left, top, inside) in zip(
-                masks, map(rle.cropped, self._runs()), strict=True
-            ):
+            for mask, runs in zip(masks, self._runs(), strict=True):
+                left, top, inside = rle.cropped(runs)
                 mask[top : top + inside.shape[0], left : left + inside.shape[1]] = inside
         data = {
             "xyxyxyxy" if name == "corners" else name: values.copy()
