@@ -182,3 +182,13 @@ def test_a_flat_photo_is_drawn_black(level):
 def test_a_photo_of_another_size_is_refused():
     with pytest.raises(ValueError, match="of one that is 90 high and 120 wide"):
         made("boxes").draw(GREY.swapaxes(0, 1))
+
+
+def test_the_ids_of_records():
+    records = made("keypoints").to_coco(np.int64(7), {1: np.int64(12)})
+    assert [(r["image_id"], r["category_id"]) for r in json.loads(json.dumps(records))] == [
+        (7, 12)
+    ] * 2
+    for wrong in ([11, 12], {"cat": 1}):
+        with pytest.raises(TypeError, match="a dict from each label"):
+            made("keypoints").to_coco(7, wrong)

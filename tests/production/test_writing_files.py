@@ -108,3 +108,12 @@ def test_private_weights_give_a_private_export_even_over_a_public_file():
     source = [f"{ROOT}/examples/shapes/model.py:build", "--weights", "w.safetensors"]
     cli.succeeds("export", *source, "-o", "m.onnx", "--exporter", "torchscript", "--no-check")
     assert mode_of("m.onnx") == 0o600
+
+
+@pytest.mark.usefixtures("usual_umask")
+def test_a_private_model_is_quantised_to_a_private_one():
+    shutil.copyfile(ROOT / "tests/data/version-1/detector/model.onnx", "m.onnx")
+    os.chmod("m.onnx", 0o600)
+    photos = ["--images", ROOT / "examples/shapes"]
+    cli.succeeds("quantize", "m.onnx", "-o", "int8.onnx", *photos, "--no-check")
+    assert mode_of("int8.onnx") == 0o600

@@ -60,11 +60,19 @@ def test_large_photos_do_not_all_wait_in_memory(detector, monkeypatch):
 
 
 def test_a_threshold_below_the_models_own(detector):
-    requests = [request(9)._replace(score_thresholds=np.float32([t])) for t in (0.0009, 0.001)]
-    low, own = answers.answer(detector, requests)
+    requests = [request(9)._replace(score_thresholds=np.float32([t])) for t in (0.0009, 0.001, 0)]
+    low, own, none = answers.answer(detector, requests)
     assert isinstance(low, answers.BadRequestError)
     assert "itself drops every score below 0.001" in str(low)
-    assert levels(own) == [9]
+    assert levels(own) == levels(none) == [9]
+
+
+def test_no_page_is_left_out(detector):
+    content, page = io.BytesIO(), Image.new("RGB", (8, 4))
+    page.save(content, "TIFF", save_all=True, append_images=[page])
+    (error,) = answers.answer(detector, [answers.Request([content.getvalue()], None)])
+    assert isinstance(error, answers.BadRequestError)
+    assert "has 2 pages" in str(error)
 
 
 def test_a_turned_photo_is_refused_with_a_way_on_that_a_server_has(detector):

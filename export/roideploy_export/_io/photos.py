@@ -21,7 +21,8 @@ from roideploy_export._io.files import StrPath
 Item = TypeVar("Item")
 
 _VIDEO_ENDING = re.compile(
-    r"\.(mp4|m4v|mov|3gp|mkv|webm|avi|mpe?g|m?ts|m2ts|flv|wmv|mxf|ogv|nut|dv|h26[45]|mjpeg|y4m)"
+    r"\.(mp4|m4v|mov|3gp|mkv|webm|avi|mpe?g|vob|m?ts|m2ts|flv|wmv|asf|mxf|ogv|nut|dv"
+    r"|h?26[45]|hevc|mjpeg|y4m)"
 )
 # What `roideploy detect` writes.
 _OWN_FILES = re.compile(

@@ -18,7 +18,7 @@ from roideploy_export._io.addresses import is_address
 
 _TICK = Fraction(1, 60_000)  # of a second
 _USUAL_RATE = 25
-_MAX_STRETCH = 8  # of a pixel, so that a small file cannot claim gigabytes
+_MAX_STRETCH = 3  # of a pixel, so that a small file cannot claim gigabytes
 _PATIENCE = (20, 10)  # seconds, for a live source to open and for its next packet
 # A file cannot lead to other files or to addresses, and an address cannot lead to files.
 _CONTAINERS = (

@@ -16,6 +16,11 @@ from roideploy._photos import Loading, Photo, as_pixels
 _USUAL_LOADING = Loading()
 
 
+def _plain(value: Any) -> Any:
+    """`json` writes none of NumPy's numbers."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
 class Detections(dict[str, Any]):
     """One photo's detections: a dict of arrays with a row for each, as `Detector` returns it.
 
@@ -162,18 +167,23 @@ class Detections(dict[str, Any]):
         Returns:
             The records, with positions rounded to a hundredth of a pixel.
 
+        Raises:
+            TypeError: `category_ids` is not a dict by label.
+
         Examples:
             >>> import roideploy
             >>> found = roideploy.Detector("model.onnx")("photo.jpg")
             >>> sorted(found.to_coco(image_id=7)[0])
             ['area', 'bbox', 'category_id', 'image_id', 'iscrowd', 'score', 'segmentation']
         """
-        image: dict[str, Any] = {} if image_id is None else {"image_id": image_id}
+        image: dict[str, Any] = {} if image_id is None else {"image_id": _plain(image_id)}
         records = [image | record for record in coco.records(self, self._runs())]
         if category_ids is None:
             return records
+        if not isinstance(category_ids, Mapping) or any(isinstance(k, str) for k in category_ids):
+            raise TypeError("category_ids must be a dict from each label, a number, to its id")
         return [
-            record | {"category_id": category_ids[record["category_id"]]}
+            record | {"category_id": _plain(category_ids[record["category_id"]])}
             for record in records
             if record["category_id"] in category_ids
         ]
