@@ -8,7 +8,9 @@ from numpy.testing import assert_array_equal
 import roideploy
 from frameworks.mmdet.models import MASK_RCNN, narrow_config, predictor, seeded
 from roideploy_export import export
-from roideploy_export._detectors.adapters import Limits, adapter_for, pasting
+from roideploy_export._commands.sources import source_of
+from roideploy_export._detectors.adapters import pasting
+from roideploy_export._torch.request import Request
 from support.detectors import TALL, WIDE
 
 CASCADE = "cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco.py"
@@ -18,9 +20,8 @@ CASCADE = "cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco.py"
 def test_masks_that_are_pasted_later_are_the_frameworks(name, monkeypatch):
     monkeypatch.setattr(pasting, "_MAX_PIXELS", 0)
     model = seeded(config := narrow_config(name))
-    adapter, expected = adapter_for(model), predictor(model, config)(WIDE)
-    pipeline = adapter.configure(model, config, Limits())
-    (found,) = adapter.run_reference(model, pipeline, [WIDE], {}).results
+    adapter, expected = source_of(model, config, Request()), predictor(model, config)(WIDE)
+    (found,) = adapter.run_reference([WIDE], {}).results
     assert isinstance(found["masks"], pasting.DeferredMasks)
     assert_array_equal(found["boxes"], expected["boxes"], strict=True)
     assert_array_equal(list(found["masks"]), expected["masks"], strict=True)
