@@ -12,9 +12,10 @@ from torchvision.models.detection import transform
 import roideploy_export
 from roideploy_export._check.modules import check_module
 from roideploy_export._check.tensors import MismatchError
+from roideploy_export._commands.sources import source_of
 from roideploy_export._detectors.adapters import pasting
-from roideploy_export._detectors.adapters import torchvision as adapter
 from roideploy_export._detectors.check import check_detector
+from roideploy_export._torch.request import Request
 from support import detectors, shapes
 from support.checking import check
 
@@ -36,7 +37,7 @@ def deferring(monkeypatch):
 
 def test_masks_that_are_pasted_later_are_the_frameworks(deferring):
     model, photos = shapes.trained(), [PHOTO, shapes.picture(4, 90, 150)[0]]
-    results = adapter.run_reference(model, None, photos, {}).results
+    results = source_of(model, None, Request()).run_reference(photos, {}).results
     for found, expected in zip(results, detectors.stock_detections(model, *photos), strict=True):
         assert isinstance(found["masks"], pasting.DeferredMasks)
         assert_array_equal(list(found["masks"]), expected["masks"], strict=True)
@@ -107,17 +108,18 @@ class Unread(Sequence):
 
 def test_one_pictures_tensors_are_held_at_a_time_and_each_picture_is_announced(path):
     model, examples, maps, phrases = shapes.trained(), Unread(), [], []
+    adapter = source_of(model, None, Request())
 
     def reference(photos, given):
         # The photo that runs, and the one from which the other pictures are cut.
         assert sum(photo() is not None for photo in examples.read) <= 2
         if "proposals.boxes" not in given:  # which follows a run that is still being compared
             assert not any(earlier() is not None for earlier in maps)
-        recording = adapter.run_reference(model, None, photos, given)
+        recording = adapter.run_reference(photos, given)
         maps.append(weakref.ref(recording.stages["maps.0"]))
         return recording
 
-    description = adapter.describe(model, None, None)
+    description = adapter.describe()
     check_detector(description, reference, examples, path, 1e-3, phrases.append)
     assert phrases[:2] == ["checking a large, wide picture (1 of 9)", "checking example 1 (2 of 9)"]
     assert phrases[7:] == ["checking a wide strip (8 of 9)", "checking a tall strip (9 of 9)"]

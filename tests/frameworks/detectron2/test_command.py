@@ -155,7 +155,8 @@ def test_a_lazy_config_with_a_training_checkpoint(image_format, tmp_path):
 def test_the_flags_for_sizes_and_counts(weights, tmp_path):
     path = tmp_path / "model.onnx"
     flags = ("--fixed-size", "200x330", "--detections", "7", "--score-threshold", "0.2")
-    arguments = ("--weights", weights, "-o", path, *flags, "--exporter", "torchscript", *SETTINGS)
+    arguments = ("--weights", weights, "-o", path, *flags, "--exporter", "torchscript")
+    arguments += tuple(s for s in SETTINGS if not s.startswith(("INPUT.", "TEST.")))
     result = cli.succeeds("export", f"detectron2:{MASK_RCNN}", *arguments)
     assert "images: float32 [batch, 3, 224, 352]" in result.out
     assert "boxes: float32 [batch, 7, 4]" in result.out
