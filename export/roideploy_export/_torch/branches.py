@@ -199,7 +199,8 @@ def noting_dynamo_branches() -> Iterator[list[FixedLine]]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(Tensor, "split", split))
         for owner, name, what in conversions:
-            stack.enter_context(mock.patch.object(owner, name, noting(getattr(owner, name), what)))
+            if convert := getattr(owner, name, None):  # PyTorch 2.9 has no SymFloat.__int__
+                stack.enter_context(mock.patch.object(owner, name, noting(convert, what)))
         yield notes.lines
 
 
