@@ -18,7 +18,7 @@ from support.frameworks import assert_partners
 from support.paths import DATA, ROOT
 
 FORMAT_1 = {"framework": "torchvision", "resize": "pytorch", "channel_order": "RGB"}
-FORMAT_1 |= {"border": None, "padded_size": None, "pad_value": 0}
+FORMAT_1 |= {"border": None, "padded_size": None, "pad_value": 0, "samples": "uint8"}
 
 
 @pytest.fixture(scope="module")

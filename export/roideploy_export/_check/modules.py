@@ -7,7 +7,12 @@ from roideploy_export._check.outputs import compare_outputs
 from roideploy_export._check.progress import Progress, silent
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import Arrays, MismatchError, is_finite
-from roideploy_export._check.variations import Axes, count_variations, variations
+from roideploy_export._check.variations import (
+    Axes,
+    count_variations,
+    strided_variations,
+    variations,
+)
 
 _SKIP = "skip the check with --no-check, or check=False"
 
@@ -20,8 +25,15 @@ def _cases(
     progress(f"checking the example (1 of {total})")
     yield "", example, original(example)
     unvaried = {(name, axis) for name in axes for axis in axes[name]}
-    for place, (how, feeds) in enumerate(variations(example, axes), 2):
-        progress(f"checking inputs where {how} ({place} of {total})")
+
+    def inputs() -> Iterator[tuple[str, Arrays]]:
+        for place, (how, feeds) in enumerate(variations(example, axes), 2):
+            progress(f"checking inputs where {how} ({place} of {total})")
+            yield how, feeds
+        if unvaried:
+            yield from strided_variations(example, axes)
+
+    for how, feeds in inputs():
         try:
             expected = original(feeds)
         except Exception:

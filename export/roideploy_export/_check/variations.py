@@ -11,6 +11,7 @@ from roideploy_export._check.tensors import Arrays, is_exact, widened
 Axes = Mapping[str, Mapping[int, str]]
 Shapes = dict[str, tuple[int, ...]]
 
+_STRIDES = (1, 2, 3, 4)
 _MANY_ROWS = 48  # enough boxes to reach every level of a pyramid
 
 
@@ -110,3 +111,17 @@ def variations(example: Arrays, axes: Axes) -> Iterator[tuple[str, Arrays]]:
     for n, (how, shapes) in enumerate(resizings):
         yield how, _varied(example, shapes, 4 if n % 2 else 1, random)
     yield "the boxes are larger", _varied(example, resizings[0][1], 8, random)
+
+
+def strided_variations(example: Arrays, axes: Axes) -> Iterator[tuple[str, Arrays]]:
+    """For a map and another that a stride made of it, such as a deformable layer's offsets."""
+    random = np.random.default_rng(0)
+    for axis in sorted({axis for free in axes.values() for axis in free}):
+        names = [name for name in axes if axis in axes[name]]
+        longest = max(example[name].shape[axis] for name in names)
+        for stride in _STRIDES:
+            shapes = {name: list(array.shape) for name, array in example.items()}
+            for name in names:
+                shapes[name][axis] += 2 * stride if shapes[name][axis] == longest else 2
+            longer = {name: tuple(shape) for name, shape in shapes.items()}
+            yield f"axis {axis} is longer by {2 * stride}", _varied(example, longer, 1, random)

@@ -55,12 +55,23 @@ def _is_guard(node: ast.AST) -> bool:
     return isinstance(node, ast.Assert)
 
 
+def _only_unpacks(node: ast.AST) -> bool:
+    """As in `x, y = points`, which fails for any other length, and so fixes nothing."""
+    if not (isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple)):
+        return False
+    return not any(
+        isinstance(part, ast.Starred | ast.comprehension)
+        or (isinstance(part, ast.Call) and isinstance(part.func, ast.Name))
+        for part in ast.walk(node)
+    )
+
+
 def _parse(filename: str) -> list[Any]:
     try:
         nodes = ast.walk(ast.parse("".join(linecache.getlines(filename))))
     except SyntaxError:
         return []
-    return [node for node in nodes if isinstance(node, ast.If | ast.Call | ast.Assert)]
+    return [node for node in nodes if isinstance(node, ast.If | ast.Call | ast.Assert | ast.Assign)]
 
 
 class _Notes:
@@ -77,6 +88,9 @@ class _Notes:
             return
         if (fixed := FixedLine(filename, line, what)) not in self.lines:
             self.lines.append(fixed)
+
+    def only_unpacks(self, filename: str, line: int) -> bool:
+        return any(map(_only_unpacks, self._around(filename, line)))
 
     def calls_on_tensors(self, frame: FrameType, *functions: str) -> bool:
         """Whether that line gives one of these functions something that is made from a tensor."""
@@ -109,7 +123,8 @@ def noting_torchscript_branches() -> Iterator[list[FixedLine]]:
         if not issubclass(category, torch.jit.TracerWarning):
             show_others(message, category, filename, line, *rest)
         elif what := next((w for start, w in _WARNINGS.items() if text.startswith(start)), None):
-            notes.add(what, filename, line)
+            if not (what == _LOOP and notes.only_unpacks(filename, line)):
+                notes.add(what, filename, line)
         elif "registered as constants" in text:
             frame = _frame_in(filename)
             if frame and notes.calls_on_tensors(frame, "tensor", "Tensor"):

@@ -91,7 +91,7 @@ class Pipeline:
         own = None if score_threshold is None else self.file_threshold
         self._thresholds = Thresholds(score_threshold, settings, own)
         self._dtype, self._optional_feeds = runner.dtypes[settings.image_input], {}
-        if THRESHOLD_INPUT in runner.optional_inputs:
+        if self._thresholds.lowest and THRESHOLD_INPUT in runner.optional_inputs:
             self._optional_feeds[THRESHOLD_INPUT] = np.array(self._thresholds.lowest, np.float32)
 
     @functools.cached_property
