@@ -4,6 +4,7 @@ No wheel ships the headers of ONNX Runtime or Highway. They are the same on ever
 """
 
 import asyncio
+import os
 import shutil
 import sys
 import tempfile
@@ -39,3 +40,4 @@ async def fetch(name: str, folder: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(fetch(sys.argv[1], Path(sys.argv[2])))
+    os._exit(0)  # on a busy machine, rattler's threads can abort Python while it shuts down

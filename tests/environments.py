@@ -6,6 +6,7 @@ It also has the programs that their makers do not put on PyPI.
 """
 
 import asyncio
+import os
 import re
 import shutil
 import subprocess
@@ -98,3 +99,4 @@ if __name__ == "__main__":
         make_framework(name, folder)
     else:
         make_oldest_pytorch(folder)
+    os._exit(0)  # on a busy machine, rattler's threads can abort Python while it shuts down
