@@ -34,7 +34,7 @@ FRAMEWORK_TOOLS = ["pytorch 2.10.* cpu*", "torchvision", "setuptools <81", "pip"
 MMDET_NEEDS = ["opencv-python-headless", "matplotlib", "scipy", "shapely", "six", "terminaltables"]
 # In the releases that this environment has.
 SHARED = ["onnx", "onnx-ir", "onnxruntime", "onnxscript", "safetensors", "rich", "pytest"]
-SHARED += ["pytest-xdist", "pycocotools", "scikit-image"]
+SHARED += ["pytest-xdist", "hotcoco", "pycocotools", "scikit-image"]
 
 
 def floor(package):

@@ -52,7 +52,7 @@ def picture(
 
 def write_data_set(folder: Path, seeds: range) -> None:
     """As `folder`/photos and `folder`/annotations.json. The folder must be new."""
-    from pycocotools import mask as run_lengths  # which drawing a picture does without
+    from hotcoco import mask as run_lengths  # which drawing a picture does without
 
     (folder / "photos").mkdir(parents=True)
     images: list[dict[str, Any]] = []

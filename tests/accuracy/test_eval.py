@@ -1,46 +1,28 @@
 """`roideploy eval`, against pycocotools."""
 
-import contextlib
 import json
-import shutil
-import tracemalloc
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-import shapely
+import supervision
 from PIL import Image
-from pycocotools import mask as run_lengths
 
-from roideploy._detector.rotated import corners
-from roideploy._detector.settings import Settings
-from roideploy_export._commands.evaluate import Candidate, Evaluation, Rules
+import roideploy
+from roideploy_export import evaluate
+from roideploy_export._data_sets.evaluation import Options
 from support import cli, constant_detector, detectors, shapes
+from support.made_up import as_results, made_up, replayed, runs_of
 from support.paths import ROOT
 from support.scored import by_pycocotools, evaluated
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
 HERE = Path()
-SIZE = (200, 240)
-
-
-def runs_of(mask):
-    runs = run_lengths.encode(np.asfortranarray(mask, np.uint8))
-    return runs | {"counts": runs["counts"].decode()}
-
-
-def as_results(images):
-    for image, found in images.items():
-        for n, (x1, y1, x2, y2) in enumerate(found["boxes"].tolist()):
-            yield {
-                "image_id": image,
-                "category_id": int(found["labels"][n]),
-                "score": float(found["scores"][n]),
-                "bbox": [x1, y1, x2 - x1, y2 - y1],
-                "segmentation": found["masks"][n],
-                "keypoints": found["keypoints"][n].ravel().tolist() if "keypoints" in found else [],
-            }
 
 
 def test_the_trained_model_and_its_file_get_the_figures_of_pycocotools(trained, tmp_path):
@@ -60,70 +42,11 @@ def test_the_trained_model_and_its_file_get_the_figures_of_pycocotools(trained, 
             assert scores["ms"] > 0
 
 
-def outline(box):
-    x1, y1, x2, y2 = map(float, box)
-    return [[x1, y1, x2, y1, x2, y2, (x1 + x2) / 2, y2]]
-
-
-def made_up(photos, points=17, most=130):
-    """Crowds, polygons, both kinds of runs, tied scores, empty photos and too many detections."""
-    random, images, objects, found = np.random.default_rng(0), [], [], {}
-    Image.new("RGB", SIZE[::-1]).save("0.png")
-    for image in random.permutation(photos).tolist():
-        shutil.copyfile("0.png", f"photo {image}.png")
-        images.append({"id": image, "file_name": f"photo {image}.png"})
-        images[-1] |= {"height": SIZE[0], "width": SIZE[1]}
-        starts = random.uniform(0, 80, (5, 2))
-        boxes = np.hstack([starts, starts + random.uniform(8, 120, (5, 1))])
-        labels, spots = random.choice([1, 2, 7], 5), random.uniform(0, 200, (5, points, 3))
-        spots[..., 2] = random.integers(0, 3, (5, points)) * (random.random((5, 1)) > 0.2)
-        for box, label, spot in zip(boxes[: image % 6], labels, spots, strict=False):
-            mask = run_lengths.frPyObjects(outline(box), *SIZE)[0]
-            pixels = run_lengths.decode(mask)
-            flat = pixels.ravel("F")
-            counts = np.diff(np.flatnonzero(np.diff(flat, prepend=0, append=2)), prepend=0).tolist()
-            forms = [outline(box), runs_of(pixels), mask | {"counts": counts}]
-            record = {
-                "id": len(objects) + 1,
-                "image_id": image,
-                "category_id": int(label),
-                "bbox": [*box[:2], *(box[2:] - box[:2])],
-                "segmentation": forms[len(objects) % 3],
-                "area": float(run_lengths.area(mask)),
-                "iscrowd": int(random.random() < 0.15),
-                "keypoints": spot.ravel().tolist(),
-                "num_keypoints": int((spot[:, 2] > 0).sum()),
-            }
-            objects.append(record)
-        chosen = random.integers(0, 5, [0, 3, 12, most][image % 4])
-        guesses = boxes[chosen] + random.normal(0, 2, (len(chosen), 4))
-        guesses[:, 2:] = np.maximum(guesses[:, 2:], guesses[:, :2] + 1)
-        found[image] = {
-            "boxes": guesses,
-            "labels": np.where(len(chosen) > 100, 1, labels[chosen]),
-            "scores": random.random(len(chosen)).round(1),
-            "masks": [run_lengths.frPyObjects(outline(box), *SIZE)[0] for box in guesses],
-            "keypoints": spots[chosen] + random.normal(0, 3, (len(chosen), points, 3)),
-        }
-    categories = [{"id": key, "name": f"class {key}"} for key in (7, 1, 2, 5)]
-    return {"images": images, "annotations": objects, "categories": categories}, found
-
-
-def replayed(data, found, rules=None, **settings):
-    """The scores of a detector that gives these detections."""
-    if data:
-        Path("truth.json").write_text(json.dumps(data))
-    answers = (found[image] for image in sorted(found))
-    facts = Settings(1, 1, None, 1, [0] * 3, [1] * 3, **settings)
-    with contextlib.closing(Evaluation("truth.json", HERE, rules or Rules())) as evaluation:
-        return evaluation.score(Candidate("replay", facts, lambda _: next(answers))).to_json()
-
-
 @pytest.mark.parametrize("points", [17, 3])
 def test_hard_cases_get_the_figures_of_pycocotools(points):
     data, found = made_up(16, points)
     sigmas = None if points == 17 else [0.02, 0.05, 0.2]
-    scores = replayed(data, found, Rules(sigmas=sigmas))
+    scores = replayed(data, found, Options(sigmas=sigmas))
     for kind in ("bbox", "segm", "keypoints"):
         results = list(as_results(found))
         figures, by_class = by_pycocotools(data, results, kind, sigmas and np.array(sigmas))
@@ -146,48 +69,101 @@ def test_what_annotation_tools_leave_out_or_spell_otherwise_changes_nothing():
         image["file_name"] = f"C:\\data\\{image['file_name']}"
         del image["height"]
     Path("truth.json").write_text(json.dumps(data), "utf-8-sig")
-    assert replayed(None, found) | {"ms": 0} == expected | {"ms": 0}
+    assert replayed(None, found) == expected
 
 
-@pytest.mark.filterwarnings("ignore:replay finds almost nothing")
-@pytest.mark.parametrize("form", ["polygon", "degrees"])
-@pytest.mark.parametrize("turn", [0.05, 0.15, 0.4, 1.5])
-def test_rotated_boxes_are_scored_by_their_own_overlap(form, turn):
-    box, guess = np.array([[100, 90, 120, 30, 0.6], [102, 90, 118, 31, 0.6 + turn]])
-    first, second = (shapely.Polygon(corners(each)) for each in (box, guess))
-    overlap = first.intersection(second).area / first.union(second).area
+def test_a_photo_with_more_objects_than_cocos_limit_counts_them_all():
     data, _ = made_up(1)
-    record = {"image_id": 0, "category_id": 1, "bbox": [100, 90, 120, 30, -np.degrees(0.6)]}
-    if form == "polygon":
-        record |= {"bbox": [0, 0, 1, 1], "segmentation": [corners(box)[::-1].ravel().tolist()]}
-    rows = {"boxes": guess[None], "corners": corners(guess[None]), "scores": np.ones(1)}
-    found = {0: rows | {"labels": np.zeros(1, int)}}
-    rotated = {"framework": "mmdet", "box_convention": "le90"}
-    scores = replayed(data | {"annotations": [record]}, found, **rotated)
-    assert scores["bbox"]["AP"] == pytest.approx(np.mean(overlap >= np.arange(0.5, 0.96, 0.05)))
+    boxes = np.array([[x, y, x + 9, y + 9] for x in range(0, 150, 10) for y in range(0, 100, 10)])
+    data["annotations"] = [
+        {"id": n, "image_id": 0, "category_id": 1, "bbox": [x, y, 9, 9]}
+        for n, (x, y, _, _) in enumerate(boxes.tolist())
+    ]
+    found = {0: {"boxes": boxes, "labels": np.ones(150, int), "scores": np.linspace(1, 0.5, 150)}}
+    with pytest.warns(UserWarning, match="150 objects of one class.* --max-detections 100"):
+        assert replayed(data, found)["bbox"]["AP"] == pytest.approx(1)
+    limited = replayed(data, found, Options(max_detections=100))
+    assert limited["bbox"]["AP"] == pytest.approx(67 / 101)  # the recalls from 0 to 0.66
 
 
-def test_memory_does_not_follow_the_photos():
-    """Only the last step grows, by the detections of one class."""
-    data, found = made_up(100, most=12)
-    peaks = []
-    for limit in (10, None):
-        Path("truth.json").write_text(json.dumps(data))
-        answers, used = (found[image] for image in sorted(found)), []
+def test_the_best_threshold_and_the_confusions():
+    """Of four objects, two are found, one gets another class, and one is found too faintly."""
+    data, _ = made_up(1)
+    places = [[40 * n, 0, 40 * n + 30, 30] for n in range(6)]
+    data["annotations"] = [
+        {"image_id": 0, "category_id": category, "bbox": [40 * n, 0, 30, 30]}
+        for n, category in enumerate([1, 1, 1, 1, 2])
+    ]
+    rows = [(0, 1, 0.9), (5, 1, 0.8), (1, 1, 0.7005), (2, 2, 0.95), (4, 2, 0.6)]
+    rows += [(0, 1, 0.5), (0, 1, 0.4), (5, 1, 0.3), (5, 1, 0.25), (3, 1, 0.2)]
+    where, labels, scores = map(np.array, zip(*rows, strict=True))
+    found = {0: {"boxes": np.array(places)[where], "labels": labels, "scores": scores}}
+    scores = replayed(data, found)
+    assert scores["best_by_class"]["class 1"] == pytest.approx(
+        {"objects": 4, "threshold": 0.7, "precision": 2 / 3, "recall": 0.5, "F1": 4 / 7}
+    )
+    assert scores["best"] == pytest.approx(
+        {"objects": 5, "threshold": 0.6, "precision": 0.6, "recall": 0.6, "F1": 0.6}
+    )
+    assert {
+        (each["object"], each["detection"]): each["count"] for each in scores["confusions"]
+    } == {
+        ("class 1", "class 1"): 2,
+        ("class 1", "class 2"): 1,
+        ("class 1", None): 1,
+        ("class 2", "class 2"): 1,
+        (None, "class 1"): 1,
+    }
 
-        def detect(_, answers=answers, used=used):
-            used[:] = [tracemalloc.get_traced_memory()[0]]
-            return {k: v for k, v in next(answers).items() if k != "keypoints"}
 
-        facts = Settings(1, 1, None, 1, [0] * 3, [1] * 3)
-        with contextlib.closing(Evaluation("truth.json", HERE, Rules(limit))) as evaluation:
-            tracemalloc.start()
-            try:
-                evaluation.score(Candidate("replay", facts, detect))
-            finally:
-                tracemalloc.stop()
-        peaks += used
-    assert peaks[1] - peaks[0] < 90 * 1000
+def test_the_best_threshold_gives_its_figures_in_a_detector(trained):
+    """supervision counts the detections that a Detector keeps."""
+    best = evaluate(trained.model, trained.truth, trained.photos)["best"]
+    detector = roideploy.Detector(trained.model, score_threshold=best["threshold"], masks=None)
+    truths = []
+    for image in trained.data["images"]:
+        own = [each for each in trained.data["annotations"] if each["image_id"] == image["id"]]
+        boxes = supervision.xywh_to_xyxy(np.array([each["bbox"] for each in own]))
+        labels = np.array([each["category_id"] for each in own])
+        truths.append(supervision.Detections(boxes, class_id=labels))
+    found = [each.to_supervision() for each in detector(trained.pixels)]
+    matrix = supervision.ConfusionMatrix.from_detections(found, truths, list("0123"), 0).matrix
+    right = np.trace(matrix)
+    assert best["precision"] == pytest.approx(right / sum(map(len, found)))
+    assert best["recall"] == pytest.approx(right / sum(map(len, truths)))
+
+
+def test_python_scores_a_module_and_leaves_it_as_it_was(trained):
+    model = shapes.trained().train()
+    options = {"limit": 6, "class_names": shapes.CLASS_NAMES}
+    own, exported = (evaluate(each, trained.truth, **options) for each in (model, trained.model))
+    assert own["bbox"] == pytest.approx(exported["bbox"], abs=1e-3)
+    assert own["bbox"]["AP"] > 0.8
+    assert model.training
+
+
+MEASURED = """
+import itertools, resource, sys
+import numpy as np
+from support.made_up import made_up, replayed
+
+data, found = made_up(12, most=100)
+for count in (50, 650):
+    images = [data["images"][0] | {"id": n} for n in range(count)]
+    objects = [each | {"image_id": n} for n in range(count) for each in data["annotations"][:4]]
+    rows = {name: values for name, values in found[3].items() if name != "keypoints"}
+    replayed(data | {"images": images, "annotations": objects}, dict.fromkeys(range(count), rows))
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+def test_memory_hardly_follows_the_photos():
+    """Each has 100 masks. What stays of a photo is a few bytes for each detection."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    few, many = map(
+        int, subprocess.check_output([sys.executable, "-c", MEASURED], env=environment).split()
+    )
+    assert many - few < 600 * 20  # in kB
 
 
 @pytest.fixture
@@ -221,13 +197,13 @@ def test_categories_are_matched_by_name(small):
 
 
 def test_classes_that_differ_are_an_error_unless_they_are_renamed_or_left_out(small):
-    small["categories"][1]["name"] = "Cat"
-    assert "only the model has 'cat'; only the file has 'Cat'" in cli.fails(
+    small["categories"][1]["name"] = "Lion"
+    assert "only the model has 'cat'; only the annotations have 'Lion'" in cli.fails(
         "eval", *arguments(small)
     )
     shared = evaluated(HERE, *arguments(small, "--shared-classes"))
     assert shared["classes"]["bbox"] == pytest.approx({"[red]dog": 1})
-    for names, expected in (("Cat\n[red]dog", 1), ("[red]dog\nCat", 0)):
+    for names, expected in (("Lion\n[red]dog", 1), ("[red]dog\nLion", 0)):
         Path("names.txt").write_text(names)
         scores = evaluated(HERE, *arguments(small, "--classes", "names.txt"))
         assert scores["bbox"]["AP"] == pytest.approx(expected)
@@ -239,27 +215,38 @@ def test_a_model_without_names_goes_by_its_framework(small):
     small["categories"] = [{"id": 1, "name": "cat"}]
     small["annotations"] = [small["annotations"][0] | {"category_id": 1}]
     assert "gives the label 2" in cli.fails("eval", *arguments(small))
-    small["categories"] += [{"id": 0, "name": "first"}, {"id": 50, "name": "last"}]
-    for framework in ("torchvision", "mmdet"):
+    small["categories"].append({"id": 5, "name": "after a gap"})
+    assert "gives the label 2" in cli.fails("eval", *arguments(small))
+    # The cat has the label 1.
+    for framework, ids in {
+        "torchvision": (2, 1),
+        "detectron2": (1, 50, 0),
+        "mmdet": (50, 1, 0),
+    }.items():
         constant_detector.save(framework=framework)
+        small["categories"] = [{"id": key, "name": str(key)} for key in ids]
         assert evaluated(HERE, *arguments(small))["bbox"]["AP"] == pytest.approx(1)
 
 
 FAULTS = {
     "lacks 1 of the 2 photos": lambda d: d["images"].append({"id": 1, "file_name": "b.png"}),
     "has no photo of": lambda d: d["images"][0].update(file_name="b.png"),
-    "two of its images have one id": lambda d: d["images"].append(d["images"][0]),
+    "two of its images have one id": lambda d: d["images"].append({"id": 9, "file_name": "b.png"}),
     "if its EXIF tag turns it, give --exif": lambda d: d["images"][0].update(height=128, width=64),
     "has no annotated objects": lambda d: d["annotations"].clear(),
     "it lacks 'categories'": lambda d: d.pop("categories"),
     "two categories that are called": lambda d: d["categories"][0].update(name="cat"),
     "the category id 3": lambda d: d["annotations"][0].update(category_id=3),
-    "the image id '9'": lambda d: d["annotations"][0].update(image_id="9"),
+    "the image id 'nine'": lambda d: d["annotations"][0].update(image_id="nine"),
     "lacks its image_id": lambda d: d["annotations"][0].pop("image_id"),
     "it lacks 'bbox'": lambda d: d["annotations"][0].pop("bbox"),
     "not x, y, width and height": lambda d: d["annotations"][0].update(bbox=[9, 9, -1, 1]),
-    "its bbox is rotated": lambda d: d["annotations"][0].update(bbox=[9, 9, 1, 1, 0]),
+    "has rotated boxes": lambda d: d["annotations"][0].update(bbox=[9, 9, 1, 1, 0]),
     "past a million": lambda d: d["annotations"][0].update(segmentation=[[0, 0, 1e12, 0, 0, 1]]),
+    "ten million pixels long": lambda d: d["annotations"][0].update(
+        segmentation=[[value for n in range(400) for value in ((-1e6, 1e6)[n % 2], n)]]
+    ),
+    "seem to be shares": lambda d: [a.update(bbox=[0.1, 0.1, 0.5, 0.5]) for a in d["annotations"]],
     "does not cover": lambda d: d["annotations"][0].update(
         segmentation={"size": [64, 128], "counts": [5, 10**9]}
     ),
@@ -281,7 +268,7 @@ def test_exif_replaces_the_models_rule(small):
     assert evaluated(HERE, *arguments(small, "--exif", "ignore"))["bbox"]["AP"] == pytest.approx(1)
 
 
-def test_a_folder_of_annotations_is_called_a_folder(small):
+def test_a_folder_with_no_annotations_is_refused(small):
     assert "photos is a folder" in cli.fails("eval", *arguments(small, "--annotations", "photos"))
 
 
@@ -307,13 +294,10 @@ def test_a_photo_of_that_name_in_another_folder_is_not_taken(small):
 
 
 DOUBTS = {
-    "is LVIS's": lambda d: d["images"][0].update(neg_category_ids=[]),
     "all of its objects lack them": lambda d: [
         a.update(segmentation=[[]]) for a in d["annotations"]
     ],
-    "finds almost nothing": lambda d: [
-        a.update(bbox=[0.1, 0.1, 0.5, 0.5]) for a in d["annotations"]
-    ],
+    "finds almost nothing": lambda d: [a.update(bbox=[0, 0, 5, 5]) for a in d["annotations"]],
 }
 
 
@@ -323,7 +307,33 @@ def test_a_figure_that_may_mislead_gets_a_warning(small, warning):
     assert warning in cli.succeeds("eval", *arguments(small)).err
 
 
-def test_names_match_however_their_accents_are_encoded(small):
-    constant_detector.save(names=["__background__", "caf\u00e9", "[red]dog"])
-    small["categories"][1]["name"] = "cafe\u0301"
-    assert evaluated(HERE, *arguments(small))["bbox"]["AP"] == pytest.approx(1)
+def test_a_file_in_float16_is_scored_with_its_rounding(small):
+    """Adding 65,000 and taking it off again leaves only multiples of 32 in float16."""
+    model = onnx.load("model.onnx")
+    last = next(node for node in model.graph.node if node.output == ["boxes"])
+    last.output[0] = "exact"
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float16(65_000), "large"))
+    model.graph.node.extend(
+        [
+            onnx.helper.make_node("Cast", ["exact"], ["half"], to=onnx.TensorProto.FLOAT16),
+            onnx.helper.make_node("Add", ["half", "large"], ["sum"]),
+            onnx.helper.make_node("Sub", ["sum", "large"], ["rest"]),
+            onnx.helper.make_node("Cast", ["rest"], ["boxes"], to=onnx.TensorProto.FLOAT),
+        ]
+    )
+    onnx.save(model, "model.onnx")
+    assert evaluated(HERE, *arguments(small))["bbox"]["AP"] < 0.5
+
+
+def test_the_files_are_written_though_nobody_reads_the_tables(small):
+    small["categories"][1]["name"] = "_$c\\at$ 猫"
+    constant_detector.save(names=["__background__", "_$c\\at$ 猫", "[red]dog"])
+    reading, writing = os.pipe()
+    os.close(reading)
+    words = arguments(small, "--json", "out.json", "--plot", "out.svg")
+    subprocess.run([sys.executable, "-m", "roideploy_export", "eval", *words], stdout=writing)
+    os.close(writing)
+    assert json.loads(Path("out.json").read_text())["bbox"]["AP"] == pytest.approx(1)
+    assert "_$c\\at$ 猫, best at 1.000" in Path("out.svg").read_text()
+    assert "must end in" in cli.fails("eval", *arguments(small, "--plot", "out.txt"))
+    assert "also an input" in cli.fails("eval", *arguments(small, "--plot", "photos/a.png"))

@@ -1,10 +1,10 @@
 """`roideploy quantize`."""
 
 import collections
-import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,12 +18,16 @@ import torchvision
 from numpy.testing import assert_allclose
 from onnx import numpy_helper
 from PIL import Image
+from pycocotools import mask as run_lengths
 from torch import nn
 
 import roideploy
-from roideploy_export import build_engine, export
-from roideploy_export._check.agreement import Agreement
+from roideploy._detector import rle
+from roideploy_export import build_engine, convert, evaluate, export, quantize
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
+from roideploy_export._commands.quantize_check import _Agreement
+from roideploy_export._commands.quantize_examples import Photos
+from roideploy_export._data_sets.agreement import OutputAgreement, without_margins
 from roideploy_export._graph.model_file import load_model, save_model
 from roideploy_export._passes.int8 import FoldingPass, IntegerFormsPass, qdq
 from support import cli, coco, detectors, end_to_end, shapes, stock_models
@@ -128,6 +132,9 @@ def test_other_kinds_of_file_get_the_same_layers(trained, kinds, tmp_path):
     options = (*trained.options, "--limit", 15)
     result = cli.succeeds("quantize", path, "-o", "int8.onnx", *options, "--no-check")
     assert "32 of 34 layers" in result.out
+    if "portable" in kinds:
+        assert not any(node.domain for node in onnx.load("int8.onnx").graph.node)
+        assert convert("int8.onnx", "back.onnx", verify=False).replaced == 6
     if "end" in kinds:
         feeds = {"image": trained.pixels[0][None], "score_threshold": np.array(1.5, np.float32)}
         assert roideploy.session("int8.onnx").run(["count"], feeds)[0].tolist() == [0]
@@ -147,8 +154,99 @@ def test_a_great_loss_writes_nothing(trained, with_truth, monkeypatch):
     Path("int8.onnx").write_text("kept")
     options = (*trained.options[0 if with_truth else 2 :], "--limit", 8)
     error = cli.fails("quantize", trained.model, "-o", "int8.onnx", *options)
-    assert re.search(r"loses 0\.\d+ in the .*, so nothing was written", error)
+    assert re.search(r"loses 0\.\d+ in the .* layers in float32, so nothing was written", error)
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("int8.onnx", "kept")]
+
+
+def test_a_portable_file_for_tensorrt_builds_once_it_is_converted_back(trained):
+    convert(trained.model, "portable.onnx", portable=True, verify=False)
+    quantize("portable.onnx", "int8.onnx", trained.photos, target="tensorrt", limit=2, check=False)
+    convert("int8.onnx", "back.onnx", verify=False)
+    assert "masks" in build_engine("back.onnx", "back.engine").outputs
+
+
+def test_the_check_runs_on_photos_that_the_calibration_did_not_see(trained, monkeypatch):
+    seen = collections.defaultdict(set)
+    read = Photos._named
+
+    def watched(self, task):
+        for file, pixels in read(self, task):
+            seen[task].add(file)
+            yield file, pixels
+
+    monkeypatch.setattr(Photos, "_named", watched)
+    photos = sorted(trained.photos.iterdir())
+    for given, others in ((photos[:6], []), (photos[:6], photos[3:6])):
+        seen.clear()
+        report = quantize(trained.model, "int8.onnx", given, check_images=others, max_loss=1)
+        assert (report.calibrated_on, report.checked_on) == (3, 3)
+        assert seen["Calibrating"] == set(given) - seen["Checking int8"]
+    with pytest.raises(ValueError, match="other examples than the calibration's"):
+        quantize(trained.model, "int8.onnx", photos, check_images=trained.photos)
+
+
+def test_a_calibration_on_dim_photos_does_not_pass_on_bright_ones(trained):
+    Path("dim").mkdir()
+    for n, pixels in enumerate(trained.pixels[:6]):
+        Image.fromarray(pixels // 4).save(f"dim/{n}.png")
+    quantize(trained.model, "unchecked.onnx", "dim", check=False)
+    assert precision("unchecked.onnx", trained) < precision(trained.model, trained) - 0.05
+    report = quantize(trained.model, "int8.onnx", "dim", check_images=trained.photos, limit=20)
+    assert report.kept_float
+    assert precision("int8.onnx", trained) > precision(trained.model, trained) - 0.03
+
+
+def precision(path, trained, kind="bbox"):
+    return evaluate(path, trained.truth)[kind]["AP"]
+
+
+def test_masks_with_no_truth_are_checked_and_their_fragile_layers_found(trained):
+    """The same function, with four channels of the mask head 300 times as large."""
+    model = shapes.trained()
+    first, second = (block[0] for block in model.roi_heads.mask_head)
+    with torch.no_grad():
+        first.weight[:4] *= 300
+        first.bias[:4] *= 300
+        second.weight[:, :4] /= 300
+    export(model, None, "uneven.onnx", exporter="torchscript", check=False)
+    boxes = [each | {"segmentation": []} for each in trained.data["annotations"]]
+    Path("boxes.json").write_text(json.dumps(trained.data | {"annotations": boxes}))
+    options = ("--images", trained.photos, "--annotations", "boxes.json", "--limit", 15)
+    result = cli.succeeds("quantize", "uneven.onnx", "-o", "int8.onnx", *options)
+    assert re.search(r"int8 loses 0\.[1-9]\d+ in the agreement of masks", result.out)
+    assert "bbox AP" in result.out
+    kept = re.findall(r"^  (/.*)", result.out, re.MULTILINE)
+    assert len(kept) == 2
+    assert all("mask_head" in name for name in kept)
+    assert (
+        precision("int8.onnx", trained, "segm") > precision(trained.model, trained, "segm") - 0.02
+    )
+
+
+def test_a_rotated_detector_is_checked(trained):
+    stored = DATA / "version-2/mmrotate/model.onnx"
+    report = quantize(stored, "int8.onnx", trained.photos, limit=3, max_loss=1)
+    assert [figure.name for figure in report.figures] == [
+        "agreement of boxes",
+        "agreement of scores",
+    ]
+    assert report.figures[0].original > 0
+
+
+def test_torchvisions_own_export_is_checked_by_its_detections(trained):
+    pictures = [torch.tensor(pixels).permute(2, 0, 1) / 255 for pixels in trained.pixels[:24:3]]
+    torch.onnx.export(shapes.trained(), ([pictures[0]],), "stock.onnx", dynamo=False)
+    for n, picture in enumerate(pictures):
+        np.savez(f"{n}.npz", picture.numpy())
+    boxes, masks, _ = quantize("stock.onnx", "int8.onnx", ".", max_loss=0.1).figures
+    assert (boxes.name, masks.name) == ("agreement of boxes", "agreement of masks")
+    assert min(boxes.original, masks.original) > 0.7
+
+
+def losses(original, found):
+    outputs = original.keys() & {"boxes", "masks", "keypoints"}
+    figures = _Agreement([original], [original], outputs).figures([found])
+    return {figure.name.split()[-1]: figure.loss for figure in figures}
 
 
 def test_agreement_sees_each_kind_of_damage(trained):
@@ -162,41 +260,47 @@ def test_agreement_sees_each_kind_of_damage(trained):
         "scores": found["scores"] / 2,
     }
     for output, damaged in damages.items():
-        agreement = Agreement()
-        agreement.add_detections(found, found | {output: damaged})
-        figures = agreement.figures()
-        agreement.close()
-        assert figures.pop(output) < 0.85
-        assert list(figures.values()) == pytest.approx([1, 1, 1])
+        figures = losses(found, found | {output: damaged})
+        assert figures.pop(output) > 0.15
+        assert list(figures.values()) == pytest.approx([0, 0, 0], abs=1e-6)
+
+
+def test_masks_move_back_out_of_the_margins():
+    masks = np.random.default_rng(0).random((3, 12, 15)) > 0.3
+    masks[1, :5], masks[1, :, :6], masks[2] = False, False, False
+    found = {"boxes": np.float32([[2, 2, 15, 12]] * 3), "labels": np.ones(3), "scores": np.ones(3)}
+    moved = without_margins(found | {"masks": list(map(rle.from_pixels, masks))}, 3, 4, (9, 11))
+    assert moved["boxes"].tolist() == [[0, 0, 11, 9]] * 3
+    assert np.array_equal([run_lengths.decode(mask) for mask in moved["masks"]], masks[:, 3:, 4:])
 
 
 def agreement_of(expected, found):
-    with contextlib.closing(Agreement()) as agreement:
-        agreement.add_outputs(expected, found)
-        return agreement.figures()
+    agreement = OutputAgreement()
+    agreement.add(expected, found)
+    return agreement.figures()
 
 
 def test_agreement_counts_a_whole_crowd_and_no_background():
     starts = np.arange(250, dtype=np.float32)[:, None] * 10
     boxes = starts + np.float32([0, 0, 8, 8])
     crowd = {"boxes": boxes, "labels": np.ones(250, int), "scores": np.linspace(1, 0.6, 250)}
-    assert agreement_of(crowd, crowd) == pytest.approx({"boxes": 1, "scores": 1})
+    spoilt = crowd | {"boxes": np.vstack([boxes[:200], boxes[200:] + 4])}
+    assert losses(crowd, spoilt) == pytest.approx({"boxes": 0.2, "scores": 0}, abs=0.01)
     classes = np.pad(np.ones((4, 4), int), 30)
     assert agreement_of({"map": classes}, {"map": classes * 0}) == {"map": 0}
     assert agreement_of({"y": np.float32([3, 4])}, {"y": np.float32([3, 3])}) == {"y": 0.8}
 
 
-def test_a_low_ap_may_lose_only_a_share_of_itself(trained, monkeypatch):
-    """All but one object are out of the model's reach, and int8 finds nothing."""
-    data = trained.data | {"annotations": list(trained.data["annotations"][:1])}
-    data["annotations"] += [data["annotations"][0] | {"bbox": [0, 0, 1, 1]}] * 200
+def test_a_low_ap_may_lose_only_a_share_of_itself(trained):
+    """All but one object are out of the model's reach."""
+    first = trained.data["annotations"][0] | {"segmentation": []}
+    data = trained.data | {"annotations": [first, *[first | {"bbox": [0, 0, 1, 1]}] * 200]}
+    data["images"] = data["images"][:1]
     Path("truth.json").write_text(json.dumps(data))
-    right = qdq._ranges_by_name
-    monkeypatch.setattr(
-        qdq, "_ranges_by_name", lambda *given: dict.fromkeys(right(*given), (0, 1e6))
-    )
-    options = ("--annotations", "truth.json", "--images", trained.photos, "--limit", 2)
-    assert "int8 loses 0.00" in cli.fails("quantize", trained.model, "-o", "int8.onnx", *options)
+    options = {"annotations": "truth.json", "limit": 8}
+    (figure, *_) = quantize(trained.model, "int8.onnx", trained.photos, **options).figures
+    assert (figure.name, figure.max_loss) == ("bbox AP", pytest.approx(figure.original / 10))
+    assert 0 < figure.original < 0.02
 
 
 class Head(nn.Module):
@@ -286,7 +390,7 @@ def test_a_hard_swish_in_integers_is_within_two_steps():
         nn.init.ones_(layer.weight)
         nn.init.zeros_(layer.bias)
     ramp = torch.linspace(-8, 8, 256).reshape(1, 1, 16, 16)
-    export_module(network, [(ramp,)])
+    export_module(network, [(ramp,), (ramp.flip(2),)])
     cli.succeeds("quantize", "m.onnx", "-o", "int8.onnx", "--example", "examples")
     assert kernels_of("int8.onnx")["QLinearMul"] == 1
     (found,) = roideploy.session("int8.onnx").run(None, {"input": ramp.numpy()})
@@ -316,7 +420,9 @@ def test_a_model_with_deformable_layers_keeps_its_offsets_in_float32():
     source = ("export", f"{ROOT}/examples/deformable_rfcn.py:build", "--exporter", "torchscript")
     cli.succeeds(*source, "--random-weights", "-o", "m.onnx", "--no-check")
     np.savez("example.npz", **synthetic_inputs(load_model("m.onnx")))
-    result = cli.succeeds("quantize", "m.onnx", "-o", "int8.onnx", "--example", "example.npz")
+    command = ("quantize", "m.onnx", "-o", "int8.onnx", "--example", "example.npz")
+    assert "--check-images" in cli.fails(*command)
+    result = cli.succeeds(*command, "--check-images", shutil.copy("example.npz", "other.npz"))
     assert "agreement of" in result.out
     graph = onnx.load("int8.onnx").graph
     rounded = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
@@ -338,6 +444,7 @@ def test_layers_can_keep_float32_and_bad_photos_are_left_out(trained):
     Image.fromarray(trained.pixels[0]).save("photos/good.png")
     Path("photos/bad.jpg").write_text("no picture")
     options = ("--images", "photos", "--keep-float", "mask_", "--keep-float", "*fc[67]*")
+    options += ("--check-images", trained.photos, "--limit", 4, "--max-loss", 1)
     result = cli.succeeds("quantize", trained.model, "-o", "int8.onnx", *options)
     assert "26 of 34 layers for int8, on 1 example" in result.out
     assert "bad.jpg" in result.err
@@ -358,13 +465,13 @@ def test_bad_input_is_named(trained, int8):
     Image.new("RGB", (160, 128)).save("black.png")
     assert "finds nothing" in error(trained.model, "--images", "black.png")
     np.savez("x.npz", x=stock_models.save_convolution())
-    assert "no convolution or dense layer" in error("m.onnx", "--example", "x.npz")
+    assert "no convolution or dense layer" in error("m.onnx", "--example", "x.npz", "--no-check")
+    assert "calibrated on photos" in error(trained.model, "--example", "x.npz")
     network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 3))
     export_module(network, [(torch.full((1, 3, 8, 8), torch.nan),)])
-    assert "0.npz, the value" in error("m.onnx", "--example", "examples")
-    assert "must hold the model's inputs" in error("m.onnx", "--example", "x.npz")
-    plain = cli.run("quantize", "m.onnx", "-o", "photo.onnx", "--images", "black.png")
-    assert "does not say how its photos are prepared" in plain.err
+    assert "0.npz, the value" in error("m.onnx", "--example", "examples", "--no-check")
+    assert "must hold the model's inputs" in error("m.onnx", "--example", "x.npz", "--no-check")
+    assert "does not say how its photos are prepared" in error("m.onnx", "--images", "black.png")
     export_module(network, images(1), fp16=True)
     assert "half precision" in error("m.onnx", "--example", "examples")
     assert not Path("out.onnx").exists()

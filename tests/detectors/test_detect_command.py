@@ -89,7 +89,7 @@ def test_an_annotation_file_gives_the_ids_of_images_and_classes():
     assert average_precision() == pytest.approx(1)
     assert "has none of these photos" in detect("in/other.png", "--annotations", "truth.json").err
     constant_detector.save(names=["bg", "ant", "bee"])
-    assert "none of the model's classes" in detect("in", "--annotations", "truth.json").err
+    assert "only the model has 'ant', 'bee'" in detect("in", "--annotations", "truth.json").err
     assert "is not an annotation file" in detect("in", "--annotations", "in/1.png").err
 
 
@@ -239,7 +239,10 @@ def test_every_page_is_run(name):
     assert_allclose([picture.getpixel((0, 63))[0] for picture in drawn], [51, 102, 204], atol=3)
     truth = {"images": [{"id": 9, "file_name": name}], "categories": [{"id": 1, "name": "cat"}]}
     Path("truth.json").write_text(json.dumps(truth))
-    assert "only the first picture" in detect(name, "--annotations", "truth.json").err
+    assert (
+        "only the first picture"
+        in detect(name, "--annotations", "truth.json", "--shared-classes").err
+    )
     assert [image["id"] for image in report()["images"]] == [9]
 
 

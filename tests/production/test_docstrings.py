@@ -14,6 +14,7 @@ from PIL import Image
 import roideploy
 import roideploy_export
 from roideploy import nn, ops
+from support import coco, shapes
 from support.paths import DATA, ROOT
 
 MODULES = (roideploy, ops, nn, roideploy_export)
@@ -123,6 +124,11 @@ def example_files(tmp_path_factory):
         exporter="torchscript",
         check=False,
     )
+    pictures = [shapes.picture(seed) for seed in range(1000, 1020)]
+    coco.write_data_set(folder / "shapes", pictures, shapes.CLASS_NAMES)
+    (folder / "shapes/truth.json").rename(folder / "shapes/annotations.json")
+    options = {"exporter": "torchscript", "check": False, "class_names": shapes.CLASS_NAMES}
+    roideploy_export.export(shapes.trained(), None, folder / "shapes.onnx", **options)
     return folder
 
 

@@ -5,6 +5,7 @@ import io
 import json
 from types import SimpleNamespace
 
+import numpy as np
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -50,6 +51,19 @@ def by_pycocotools(data, results, kind, sigmas=None):
 def evaluated(folder, *arguments):
     cli.succeeds("eval", *arguments, "--json", folder / "scores.json")
     return json.loads((folder / "scores.json").read_text())
+
+
+def with_errors(report):
+    """From what `detect` found, a truth that it fits only roughly, with ids from 1."""
+    random, objects = np.random.default_rng(0), report["annotations"][::2]
+    for each in objects:
+        each["category_id"] += 1
+        each["bbox"] = (each["bbox"] * random.uniform(1, 1.1, 4)).tolist()
+        if "keypoints" in each:
+            points = np.reshape(each["keypoints"], (-1, 3)) + random.normal(0, 1, 3)
+            each["keypoints"] = np.where([1, 1, 0], points.round(), 2).ravel().tolist()
+    categories = [{"id": n + 1, "name": str(n)} for n in range(5)]
+    return report | {"annotations": objects, "categories": categories}
 
 
 def assert_scored_and_quantized(folder, photo, *source):

@@ -45,9 +45,9 @@ class _Printer:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from roideploy_export._commands.convert import convert
+    from roideploy_export._commands.convert import convert_file
 
-    replaced = convert(
+    replaced = convert_file(
         arguments.model,
         arguments.output,
         _Printer(),

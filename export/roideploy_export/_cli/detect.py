@@ -38,11 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--no-draw", action="store_true", help="write the JSON alone")
     options.add_exif(add)
-    add(
-        "--annotations",
-        metavar="FILE",
-        help="a COCO annotation file, whose ids of images and classes the results get",
-    )
+    options.add_annotations(parser, "whose ids the results get")
+    options.add_classes(parser)
     options.add_threads(parser)
     add("--no-tf32", action="store_true", help="on CUDA, multiply float32 with all its bits")
 
@@ -82,6 +79,10 @@ def run(arguments: argparse.Namespace) -> int:
     from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME
     from roideploy_export._io.table import progress_bars
 
+    if (arguments.classes or arguments.shared_classes) and not arguments.annotations:
+        raise ValueError(
+            "--classes and --shared-classes match the model's classes to --annotations"
+        )
     bars = progress_bars()
     printer = _Printer(bars, draws=not arguments.no_draw)
     job = Job(
@@ -91,6 +92,8 @@ def run(arguments: argparse.Namespace) -> int:
         printer,
         threshold=None if arguments.no_draw else arguments.threshold,
         annotations=arguments.annotations,
+        class_names=options.class_names(arguments),
+        shared_classes=arguments.shared_classes,
         exif=arguments.exif,
         tf32=not arguments.no_tf32,
         threads=arguments.threads,
@@ -106,5 +109,8 @@ def run(arguments: argparse.Namespace) -> int:
     _name_skipped(job.skipped, report)
     for folder in job.unsearched:
         say(f"roideploy: error: cannot search {folder}: {job.skipped[folder]}", stream=sys.stderr)
-    say(f"Wrote {report} and {RESULTS_NAME}, for {reported} of {len(job.inputs)} pictures")
+    written = f"{report} and {RESULTS_NAME}" if job.has_results else report
+    say(f"Wrote {written}, for {reported} of {len(job.inputs)} pictures")
+    if not job.has_results:
+        say(f"For {RESULTS_NAME}, give --annotations: the model does not know its classes' ids")
     return int(bool(job.unsearched) or any(given.errors for given in job.inputs))

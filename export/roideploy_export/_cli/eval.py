@@ -1,20 +1,21 @@
-"""Measure COCO's average precision and the time of files, engines and PyTorch models."""
+"""Measure the average precision and the time of files, engines and PyTorch models."""
 
 import argparse
-import contextlib
-import json
+import functools
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roideploy_export._cli import options, source
-from roideploy_export._io.text import say
+from roideploy_export._io.text import counted, say
 
 if TYPE_CHECKING:
-    from roideploy_export._commands.evaluate import Candidate, Score
+    from roideploy_export._data_sets.evaluation import Candidate
+    from roideploy_export._data_sets.score import Score
 
-_SHOWN = ("AP", "AP50", "AP75", "APs", "APm", "APl")
+_SHOWN = ("AP", "AP50", "AP75", "APs", "APm", "APl", "APr", "APc", "APf", "VOC07")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,23 +26,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         help="an ONNX file, an engine, or a PyTorch model as `roideploy export` takes it",
     )
-    add("--annotations", required=True, metavar="FILE", help="in COCO's format")
-    add("--images", required=True, type=Path, metavar="DIR", help="the folder of its photos")
+    options.add_annotations(parser, "to score against", required=True)
+    add(
+        "--images",
+        type=Path,
+        metavar="DIR",
+        help="the folder of the photos (default: where that format usually has them)",
+    )
     add("--json", type=Path, metavar="OUT", help="also write every figure as JSON")
+    add("--plot", type=Path, metavar="OUT", help="also draw the curves and the confusions")
     add("--limit", type=options.count, metavar="N", help="score only so many of the photos")
     add(
         "--skip-missing",
         action="store_true",
         help="leave out the photos that are missing or damaged",
     )
-    options.add_shared_classes(parser)
     add(
-        "--sigmas",
-        type=options.share,
-        nargs="+",
-        metavar="SIGMA",
-        help="one for each keypoint, if those are not COCO's 17",
+        "--max-detections",
+        type=options.count,
+        metavar="N",
+        help="of one class that count in a photo (default: 100, or all in a crowded set)",
     )
+    options.add_scoring(parser)
     options.add_threads(parser)
     source.add_arguments(parser)
 
@@ -50,15 +56,15 @@ def _is_pytorch(model: str) -> bool:
     return ":" in model and not os.path.exists(model)
 
 
-def _open(arguments: argparse.Namespace, model: str, stack: contextlib.ExitStack) -> "Candidate":
-    from roideploy_export._commands.evaluate import open_candidate
+def _open(arguments: argparse.Namespace, model: str) -> AbstractContextManager["Candidate"]:
+    from roideploy_export._commands.evaluate import file_candidate
 
     if not _is_pytorch(model):
-        return open_candidate(model, threads=arguments.threads, exif=arguments.exif)
+        return file_candidate(model, threads=arguments.threads, exif=arguments.exif)
     built, _ = source.load(arguments, model)  # which says if PyTorch is missing
-    from roideploy_export._commands.evaluate_pytorch import pytorch_candidate
+    from roideploy_export._commands.evaluate_pytorch import source_candidate
 
-    return stack.enter_context(pytorch_candidate(model, built, arguments.threads))
+    return source_candidate(model, built, arguments.threads)
 
 
 def _expect_sense(arguments: argparse.Namespace) -> None:
@@ -68,17 +74,30 @@ def _expect_sense(arguments: argparse.Namespace) -> None:
             f"{flags[0]} is for one PyTorch model, such as torchvision:NAME, "
             f"and there are {len(modules)}"
         )
-    if 0 in (arguments.sigmas or ()):
-        raise ValueError("each of --sigmas must be above 0")
 
 
 def _text(figure: float | None) -> str:
     return "-" if figure is None else f"{figure:.4f}"
 
 
+def _print_thresholds(score: "Score") -> None:
+    from roideploy_export._io.table import print_rows
+
+    curves = [(score.class_names[key], curve) for key, curve in score.curves.items()]
+    curves.append(("all, with one threshold", score.outcomes.whole_curve()))
+    rows = [
+        [name, str(curve.objects), *(f"{value:.3f}" for value in curve.best().values())]
+        for name, curve in curves
+    ]
+    header = [score.model, "objects", "best threshold", "precision", "recall", "F1"]
+    print_rows(header, rows, numeric=True)
+
+
 def _print(scores: Sequence["Score"]) -> None:
     from roideploy_export._io.table import print_rows
 
+    for score in scores:
+        _print_thresholds(score)
     for kind in dict.fromkeys(kind for score in scores for kind in score.precisions):
         scored = [(score, score.precisions[kind]) for score in scores if kind in score.precisions]
         names = {key: name for score, _ in scored for key, name in score.class_names.items()}
@@ -92,44 +111,42 @@ def _print(scores: Sequence["Score"]) -> None:
         [
             score.model,
             kind,
-            *(_text(precision.figures.get(name)) for name in _SHOWN),
+            *(_text(precision.figures[s]) if s in precision.figures else "" for s in _SHOWN),
             "" if n else f"{score.ms:.1f}",
         ]
         for score in scores
         for n, (kind, precision) in enumerate(score.precisions.items())
     ]
     print_rows(["model", "of", *_SHOWN, "ms"], rows, numeric=True)
-    photos = f"{scores[0].photos} photo{'s' * (scores[0].photos > 1)}"
-    say(f"On {photos}. Times are medians, from pixels to detections.")
+    say(f"On {counted(scores[0].photos, 'photo')}. Times are medians, from pixels to detections.")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from roideploy_export._commands.evaluate import Evaluation, Rules
-    from roideploy_export._io import files
-    from roideploy_export._io.class_names import read_class_names
+    from roideploy_export._commands.evaluate import score_all
+    from roideploy_export._data_sets.evaluation import Options
 
     _expect_sense(arguments)
-    rules = Rules(
-        arguments.limit,
+    scoring = Options(
         arguments.skip_missing,
+        options.class_names(arguments),
         arguments.shared_classes,
-        read_class_names(arguments.classes) if arguments.classes else None,
         arguments.sigmas,
+        arguments.max_detections,
+        arguments.angles,
     )
-    with contextlib.ExitStack() as stack:
-        evaluation = Evaluation(arguments.annotations, arguments.images, rules)
-        stack.callback(evaluation.close)
-        if arguments.json:
-            inputs = [arguments.annotations, *evaluation.photos.values()]
-            for model in arguments.models:
-                inputs += [model, f"{model}.data", *source.files_read(arguments, model)]
-            files.expect_distinct(arguments.json, *inputs)
-            files.expect_writable(arguments.json)
-        candidates = [_open(arguments, model, stack) for model in arguments.models]
-        evaluation.check(candidates)
-        scores = [evaluation.score(candidate) for candidate in candidates]
+    model_files = [
+        file
+        for model in arguments.models
+        for file in (model, f"{model}.data", *source.files_read(arguments, model))
+    ]
+    scores = score_all(
+        [functools.partial(_open, arguments, model) for model in arguments.models],
+        arguments.annotations,
+        arguments.images,
+        scoring,
+        limit=arguments.limit,
+        report=arguments.json,
+        plot=arguments.plot,
+        model_files=model_files,
+    )
     _print(scores)
-    if arguments.json:
-        records = [score.to_json() for score in scores]
-        content = records[0] | ({"models": records} if len(records) > 1 else {})
-        files.write_file(arguments.json, json.dumps(content, indent=2).encode())

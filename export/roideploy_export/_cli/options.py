@@ -59,11 +59,46 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_shared_classes(parser: argparse.ArgumentParser) -> None:
+def add_annotations(parser: argparse.ArgumentParser, use: str, required: bool = False) -> None:
+    parser.add_argument(
+        "--annotations",
+        required=required,
+        metavar="PATH",
+        help=f"a COCO or LVIS file, or a folder of Pascal VOC, YOLO or DOTA files, {use}",
+    )
     parser.add_argument(
         "--shared-classes",
         action="store_true",
         help="leave out the classes that only the model or only the annotations have",
+    )
+
+
+def add_classes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--classes",
+        metavar="FILE",
+        help="the model's classes as the annotations call them, one a line",
+    )
+
+
+def class_names(arguments: argparse.Namespace) -> list[str] | None:
+    from roideploy_export._io.class_names import read_class_names
+
+    return read_class_names(arguments.classes) if arguments.classes else None
+
+
+def add_scoring(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sigmas",
+        type=share,
+        nargs="+",
+        metavar="SIGMA",
+        help="one for each keypoint, if those are not COCO's 17",
+    )
+    parser.add_argument(
+        "--angles",
+        choices=("degrees", "radians"),
+        help="whether a bbox of five numbers is detectron2's or mmrotate's, if that is not plain",
     )
 
 

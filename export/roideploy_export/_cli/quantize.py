@@ -1,14 +1,14 @@
 """Write a model in int8, and measure what that loses."""
 
 import argparse
-from collections.abc import Sequence
+import contextlib
 from typing import TYPE_CHECKING
 
 from roideploy_export._cli import options
-from roideploy_export._io.text import say
+from roideploy_export._io.text import counted, say
 
 if TYPE_CHECKING:
-    from roideploy_export._commands.quantize import Figure
+    from roideploy_export._commands.quantize import QuantizeReport
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="photos like those that the model will meet",
     )
     options.add_examples(parser, "for other models, an .npz file of inputs or a folder of them")
-    add("--annotations", metavar="FILE", help="of those photos, in COCO's format, to measure AP")
-    add("--classes", metavar="FILE", help="the class names in those annotations, one a line")
-    options.add_shared_classes(parser)
+    add(
+        "--check-images",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="other photos or .npz files, to measure the loss on (default: half of the examples)",
+    )
+    options.add_annotations(parser, "for the photos of the check, which then measures AP")
+    options.add_classes(parser)
+    options.add_scoring(parser)
     options.add_exif(add)
     add(
         "--target",
@@ -45,60 +52,61 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=options.count,
         default=200,
         metavar="N",
-        help="the most examples that are used (default: 200)",
+        help="the most examples for the calibration, and for the check (default: 200)",
     )
     add(
         "--max-loss",
         type=options.share,
         metavar="LOSS",
-        help="beyond which nothing is written (default: 0.02 or a tenth of AP; 0.15 of agreement)",
+        help="the limit for each figure of the check (default: what stands for 0.02 of AP)",
     )
     add("--no-check", action="store_true", help="do not measure the loss")
     options.add_threads(parser)
 
 
-class _Printer:
-    def quantized(self, layers: int, of_layers: int, examples: int) -> None:
-        noun = "example" if examples == 1 else "examples"
-        say(f"Calibrated {layers} of {of_layers} layers for int8, on {examples} {noun}")
+def _print(report: "QuantizeReport") -> None:
+    from roideploy_export._io.table import print_rows
 
-    def checked(self, figures: Sequence["Figure"]) -> None:
-        from roideploy_export._io.table import print_rows
+    if report.kept_float:
+        say("These layers keep float32:", *(f"  {name}" for name in report.kept_float))
+    rows = [
+        [f.name, *(f"{value:.4f}" for value in (f.original, f.int8, f.loss, f.max_loss))]
+        for f in report.figures
+    ]
+    title = f"on {counted(report.checked_on, 'other example')}"
+    print_rows([title, "float32", "int8", "loss", "limit"], rows, numeric=True)
 
-        rows = [
-            [f.name, *(f"{value:.4f}" for value in (f.original, f.int8, f.loss, f.max_loss))]
-            for f in figures
-        ]
-        print_rows(["", "float32", "int8", "loss", "limit"], rows, numeric=True)
+
+def _say_while_read(line: str) -> None:
+    """The file is written even if nobody reads on, as after `| head`."""
+    with contextlib.suppress(BrokenPipeError):
+        say(line)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from roideploy_export._commands.evaluate import Rules
-    from roideploy_export._commands.quantize import Request, quantize
-    from roideploy_export._io.class_names import read_class_names
+    from roideploy_export._commands.quantize import quantize
 
-    if not (examples := arguments.images + arguments.example):
-        raise ValueError("int8 is calibrated on examples: give --images DIR, or --example FILE.npz")
-    if arguments.annotations and len(arguments.images) != 1:
-        raise ValueError("--annotations needs the one folder of its photos: give --images DIR")
-    names = read_class_names(arguments.classes) if arguments.classes else None
-    request = Request(
+    report = quantize(
         arguments.model,
         arguments.output,
-        examples,
-        arguments.annotations,
-        Rules(
-            arguments.limit,
-            skip_missing=True,
-            shared_classes=arguments.shared_classes,
-            class_names=names,
-        ),
-        for_cpu=arguments.target == "cpu",
+        arguments.images + arguments.example,
+        check_images=arguments.check_images,
+        annotations=arguments.annotations,
+        target=arguments.target,
         keep_float=arguments.keep_float,
+        limit=arguments.limit,
         max_loss=arguments.max_loss,
         check=not arguments.no_check,
-        threads=arguments.threads,
+        class_names=options.class_names(arguments),
+        shared_classes=arguments.shared_classes,
+        sigmas=arguments.sigmas,
+        angles=arguments.angles,
         exif=arguments.exif,
+        threads=arguments.threads,
+        progress=_say_while_read,
     )
-    quantize(request, _Printer())
-    say(f"Wrote {arguments.output}{', without measuring its loss' * arguments.no_check}")
+    if arguments.no_check:
+        say(f"Wrote {arguments.output}, without measuring its loss")
+    else:
+        _print(report)
+        say(f"Wrote {arguments.output}")

@@ -121,7 +121,6 @@ def files_read(arguments: argparse.Namespace, spec: str) -> list[str | None]:
 def load(arguments: argparse.Namespace, spec: str) -> tuple["Source", Any]:
     """Also the example inputs that the user's function gives, or None."""
     from roideploy_export._commands.sources import load_source
-    from roideploy_export._io.class_names import read_class_names
     from roideploy_export._torch.request import Limits, Request
 
     if arguments.fixed_size and (arguments.min_size or arguments.max_size):
@@ -134,7 +133,7 @@ def load(arguments: argparse.Namespace, spec: str) -> tuple["Source", Any]:
         allow_unused_keys=arguments.allow_unused_keys,
         norm_eps=arguments.norm_eps,
         settings=arguments.settings,
-        class_names=read_class_names(arguments.classes) if arguments.classes else None,
+        class_names=options.class_names(arguments),
         input_mean=arguments.input_mean,
         input_std=arguments.input_std,
         exif=arguments.exif,

@@ -1,7 +1,10 @@
 """Replaces a file's RoI nodes with roideploy's or with standard ones, and checks the result."""
 
+import os
 import shutil
+import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -18,7 +21,8 @@ from roideploy_export._check.synthetic_inputs import synthetic_inputs
 from roideploy_export._check.tensors import tolerance_for
 from roideploy_export._graph.model_file import data_files, load_model, save_model
 from roideploy_export._graph.nodes import has_halves
-from roideploy_export._io.files import expect_distinct_model, staged
+from roideploy_export._io.files import StrPath, expect_distinct_model, staged
+from roideploy_export._io.photos import as_paths
 from roideploy_export._io.provenance import note_later_step
 from roideploy_export._passes.convert import PORTABLE, Change, ConvertPass
 from roideploy_export._passes.portable import PortablePass
@@ -63,7 +67,7 @@ def _verify(
     comparison.expect_same()
 
 
-def convert(
+def convert_file(
     source: str,
     output: str,
     listener: Listener,
@@ -99,3 +103,81 @@ def convert(
         if modified and verify:
             _verify(model, (source, output), draft, examples, tolerance, listener)
     return len(lowered) if portable else sum(change.became is not None for change in changes)
+
+
+@dataclass(frozen=True)
+class ConvertReport:
+    """What `convert` replaced, and whether it could compare the two files.
+
+    Attributes:
+        replaced: The number of nodes and pyramids that were replaced.
+        left: For each RoI node that was left as it was, by its name, the reason.
+        verified: Whether both files ran, and gave the same values.
+    """
+
+    replaced: int
+    left: dict[str, str]
+    verified: bool
+
+
+@dataclass
+class _Recorder:
+    left: dict[str, str] = field(default_factory=dict)
+    verified: bool = False
+
+    def converted(self, changes: Sequence[Change]) -> None:
+        self.left = {change.node: change.reason for change in changes if not change.became}
+
+    def compared(self, comparison: Comparison) -> None:
+        self.verified = not comparison.tally.is_empty
+
+    def not_compared(self, reason: Exception) -> None:
+        warnings.warn(f"not verified, since the original cannot run here: {reason}", stacklevel=1)
+
+
+def convert(
+    model: StrPath,
+    output: StrPath,
+    *,
+    portable: bool = False,
+    verify: bool = True,
+    examples: StrPath | Sequence[StrPath] = (),
+    tolerance: float | None = None,
+) -> ConvertReport:
+    """Replaces the RoI nodes of an ONNX file with roideploy's, like `roideploy convert`.
+
+    Args:
+        model: The ONNX file to read.
+        output: The file to write. Nothing is written if the two disagree.
+        portable: Whether standard ONNX nodes take the place of roideploy's, so that the file needs
+            no library of ours. Converting such a file again brings our nodes back.
+        verify: Whether both files are run, and their outputs compared.
+        examples: The inputs for that: .npz files, photos, or folders of photos. The default is
+            made-up inputs.
+        tolerance: The difference allowed, as a share of a value's size. The default is 0.001, and
+            0.02 in half precision.
+
+    Returns:
+        What was replaced, and whether it was verified.
+
+    Raises:
+        FileNotFoundError: The model or an example is missing.
+        ValueError: The model or an example cannot be read, or a node has no portable form.
+        RuntimeError: The two files disagree.
+
+    Examples:
+        >>> import roideploy_export
+        >>> roideploy_export.convert("pool.onnx", "portable.onnx", portable=True)
+        ConvertReport(replaced=1, left={}, verified=True)
+    """
+    recorder = _Recorder()
+    replaced = convert_file(
+        os.fspath(model),
+        os.fspath(output),
+        recorder,
+        verify=verify,
+        examples=as_paths(examples),
+        tolerance=tolerance,
+        portable=portable,
+    )
+    return ConvertReport(replaced, recorder.left, recorder.verified)

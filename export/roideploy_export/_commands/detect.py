@@ -13,11 +13,13 @@ from roideploy._photos import open_pages
 from roideploy._runtime.session import CUDA
 from roideploy_export._commands.detect_drawings import Names, write_jpeg
 from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME, write_reports
+from roideploy_export._data_sets.classes import Classes, coco_ids, match_classes
+from roideploy_export._data_sets.data_set import Image, Record
+from roideploy_export._data_sets.formats import read_data_set
+from roideploy_export._data_sets.formats.journal import Journal
+from roideploy_export._data_sets.photos import expect_stated_size, identify_photos, ids_from_names
 from roideploy_export._io import files, video
 from roideploy_export._io.addresses import is_address, without_secrets
-from roideploy_export._io.coco import Record
-from roideploy_export._io.coco_ids import Annotations, ids_from_names
-from roideploy_export._io.journal import Journal
 from roideploy_export._io.photo_order import by_input_shape
 from roideploy_export._io.photos import find_photos, is_live, is_video
 
@@ -64,6 +66,8 @@ class Job:
         *,
         threshold: float | None,
         annotations: str | None,
+        class_names: Sequence[str] | None,
+        shared_classes: bool,
         **options: Any,
     ) -> None:
         listing = find_photos(path for path in paths if not is_address(path))
@@ -75,18 +79,32 @@ class Job:
         self._detector = Detector(model, masks="rle", **options)
         self._listener, self._threshold, self._annotations = listener, threshold, annotations
         self.skipped, self.unsearched = listing.skipped, listing.unsearched
-        self._category_ids: dict[int, Any] | None = None
+        settings, read = self._detector.settings, [Path(model), *listing.files]
+        self._category_ids: dict[int, Any] | None = coco_ids(settings)
+        self._classes: Classes | None = None
+        self._images: dict[Path | str, Image] = {}
         ids = {} if any(map(is_video, sources)) else ids_from_names(listing.files) or {}
         if annotations:
-            truth, first_label = Annotations(annotations), self._detector.settings.first_label
-            ids = truth.image_ids(listing.files)
-            self._category_ids = truth.category_ids(self._detector.class_names, first_label)
+            with contextlib.closing(read_data_set(annotations)) as data:
+                keys = identify_photos(data, paths, listing.files)
+                self._classes = match_classes(data, settings, model, class_names, shared_classes)
+            self._images = {photo: data.images[key] for photo, key in keys.items()}
+            self._category_ids = {
+                label: data.categories[key].id if key in data.categories else key
+                for label, key in self._classes.keys.items()
+            }
+            ids, read = (
+                {photo: data.images[key].id for photo, key in keys.items()},
+                read + data.files,
+            )
             self.skipped |= {
                 p: f"it is not in {annotations}" for p in listing.files if p not in ids
             }
             sources = list(ids)
+        # With a data set's ids for the photos, labels from 0 would be scored as other classes.
+        self.has_results = bool(self._category_ids or settings.first_label or not ids)
         for name in (REPORT_NAME, RESULTS_NAME):
-            files.expect_distinct(folder / name, model, annotations, *listing.files)
+            files.expect_distinct(folder / name, *read)
             files.expect_writable(folder / name)
         self._names = Names(folder, [model, *listing.files])
         self.inputs = [self._input(place, source) for place, source in enumerate(sources)]
@@ -156,6 +174,16 @@ class Job:
 
     def _record(self, given: Input, image: _Image, found: Detections) -> None:
         height, width = found.photo_size
+        if self._classes and self._annotations:
+            self._classes.expect_known(found["labels"])
+            stated = self._images[given.source]
+            expect_stated_size(
+                self._annotations,
+                stated,
+                given.name,
+                found.photo_size,
+                self._detector.settings.exif,
+            )
         facts = {"file_name": given.name, "height": height, "width": width} | image.facts
         self._journal.add(given.place, facts, found.to_coco())
         given.images += 1
@@ -220,7 +248,9 @@ class Job:
         labels = self._journal.labels.union(range(self._detector.settings.first_label, len(names)))
         categories = {label: names.get(label, str(label)) for label in sorted(labels)}
         ids = {n: n for n in labels} if self._category_ids is None else self._category_ids
-        self.set_aside = write_reports(self._journal, categories, ids, self._info())
+        self.set_aside = write_reports(
+            self._journal, categories, ids if self.has_results else None, self._info()
+        )
 
     def run(self) -> None:
         """However it ends, the report has all that was found until then."""

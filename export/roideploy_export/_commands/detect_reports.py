@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from roideploy_export._io import coco, dota
+from roideploy_export._data_sets.data_set import Record
+from roideploy_export._data_sets.formats import coco_reports, dota
+from roideploy_export._data_sets.formats.journal import Journal
 from roideploy_export._io.files import staged
-from roideploy_export._io.journal import Journal
 
 REPORT_NAME, RESULTS_NAME = "detections.json", "coco_results.json"
 
@@ -44,22 +45,30 @@ def _set_aside(reports: list[Path], folder: Path) -> Path:
 def write_reports(
     journal: Journal,
     categories: Mapping[int, str],
-    category_ids: Mapping[int, Any],
-    info: coco.Record,
+    category_ids: Mapping[int, Any] | None,
+    info: Record,
 ) -> Path | None:
-    """They take the journal's place. Returns where earlier ones went, which may be better."""
+    """They take the journal's place. Returns where earlier ones went, which may be better.
+
+    With no `category_ids`, there is no list of results.
+    """
     folder, aside = journal.path.parent, None
     report, results = folder / REPORT_NAME, folder / RESULTS_NAME
     earlier = [path for path in (report, results, *folder.glob("Task1_*.txt")) if path.is_file()]
     with _interrupts_put_off():
         try:
-            with staged(report, earlier) as draft, staged(results, earlier) as results_draft:
-                coco.write_data_set(draft, journal, categories, info)
-                coco.write_results(results_draft, journal, category_ids)
+            with contextlib.ExitStack() as stack:
+                draft = stack.enter_context(staged(report, earlier))
+                coco_reports.write_data_set(draft, journal, categories, info)
+                if category_ids is not None:
+                    results_draft = stack.enter_context(staged(results, earlier))
+                    coco_reports.write_results(results_draft, journal, category_ids)
                 if "box_convention" in info:
-                    dota.write_task_files(results_draft.parent, journal, categories)
+                    dota.write_task_files(draft.parent, journal, categories)
                 if not info["is_complete"] and report in earlier and not filecmp.cmp(draft, report):
                     aside = _set_aside(earlier, folder)
+            if category_ids is None:
+                results.unlink(missing_ok=True)  # an earlier run's
         except OSError as error:
             raise OSError(f"{error}. The detections are in {journal.path}") from None
         journal.remove()

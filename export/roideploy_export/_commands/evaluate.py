@@ -1,210 +1,162 @@
-"""Scores detectors against an annotation file, and times them."""
+"""Scores detectors against annotations, and times them."""
 
 import contextlib
-import statistics
-import time
+import json
+import os
+import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from roideploy import Detector
-from roideploy._core.arrays import Array
-from roideploy._detector.settings import Settings, Size
-from roideploy._photos import as_pixels
-from roideploy_export._check.average_precision import (
-    BOXES,
-    COCO_KEYPOINTS,
-    KEYPOINTS,
-    MASKS,
-    Precision,
-    Scorer,
-    as_records,
-)
-from roideploy_export._check.pairing import Detections
-from roideploy_export._io.class_names import is_background
-from roideploy_export._io.coco_truth import Classes, GroundTruth
+from roideploy._detector.pipeline import expect_count
+from roideploy._runtime.session import CPU
+from roideploy_export._data_sets.evaluation import Candidate, Evaluation, Options
+from roideploy_export._data_sets.formats import read_data_set
+from roideploy_export._data_sets.photos import locate_photos
+from roideploy_export._data_sets.plot import expect_plottable, save_plot
+from roideploy_export._data_sets.score import Score
+from roideploy_export._graph.model_file import load_model, save_model
+from roideploy_export._graph.nodes import has_halves
+from roideploy_export._graph.rounding import round_halves
+from roideploy_export._io import files
 from roideploy_export._io.photos import spread
-from roideploy_export._io.table import tracked
 
-_SUSPICIOUS_AP = 0.05
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A detector, however it runs. Its masks are runs, and its rotated boxes have corners."""
-
-    name: str
-    settings: Settings
-    detect: Callable[[Array], Detections]
+Opener = Callable[[], AbstractContextManager[Candidate]]  # so that no model loads before it must
 
 
-def open_candidate(path: str | Path, name: str | None = None, **options: Any) -> Candidate:
+def file_candidate(path: files.StrPath, **options: Any) -> AbstractContextManager[Candidate]:
     detector = Detector(path, masks="rle", **options)
-    return Candidate(name or str(path), detector.settings, detector)
+    if detector.providers == [CPU] and has_halves(model := load_model(path)):
+        warnings.warn(
+            f"a CPU would compute {os.fspath(path)} in float32, so a copy is run that rounds each "
+            "value to float16. Its time says nothing of a GPU's",
+            stacklevel=1,
+        )
+        round_halves(model)
+        with tempfile.TemporaryDirectory() as folder:
+            save_model(model, copy := Path(folder, "rounded.onnx"), external=True)
+            detector = Detector(copy, [CPU], masks="rle", **options)
+    return contextlib.nullcontext(Candidate(os.fspath(path), detector.settings, detector))
 
 
-@dataclass(frozen=True)
-class Rules:
-    limit: int | None = None  # on the photos
-    skip_missing: bool = False
-    shared_classes: bool = False
-    class_names: Sequence[str] | None = None  # in place of the models' own
-    sigmas: Sequence[float] | None = None
+def score_all(
+    models: Sequence[Opener],
+    annotations: files.StrPath,
+    images: files.StrPath | None,
+    options: Options,
+    *,
+    limit: int | None,
+    report: Path | None,
+    plot: Path | None,
+    model_files: Sequence[files.StrPath | None],
+) -> list[Score]:
+    """Checks all that it can before a model runs, and writes the `report` and the `plot`."""
+    with contextlib.ExitStack() as stack:
+        data = stack.enter_context(contextlib.closing(read_data_set(annotations)))
+        photos = locate_photos(data, None if images is None else Path(images), options.skip_missing)
+        for output in filter(None, (report, plot)):
+            files.expect_distinct(output, *data.files, *photos.values(), *model_files)
+        if report:
+            files.expect_writable(report)
+        if plot:
+            expect_plottable(plot)
+        if report and plot and os.path.realpath(report) == os.path.realpath(plot):
+            raise ValueError(f"{plot} cannot be both the JSON and the plot")
+        photos = dict(spread(list(photos.items()), limit))
+        candidates = [stack.enter_context(opened()) for opened in models]
+        evaluations = [Evaluation(data, photos, c.name, c.settings, options) for c in candidates]
+        scores = []
+        for candidate, evaluation in zip(candidates, evaluations, strict=True):
+            scores.append(evaluation.score(candidate.detect))
+            evaluation.expect_sense(scores[-1])
+    if report:
+        records = [score.to_json() for score in scores]
+        content = records[0] | ({"models": records} if len(records) > 1 else {})
+        files.write_file(report, json.dumps(content, indent=2).encode())
+    if plot:
+        save_plot(scores, plot)
+    return scores
 
 
-@dataclass(frozen=True)
-class Score:
-    model: str
-    photos: int
-    ms: float  # the median, from a photo's pixels to its detections
-    precisions: dict[str, Precision]  # by kind
-    class_names: dict[Any, str]  # by category
+def evaluate(
+    model: Any,
+    annotations: files.StrPath,
+    images: files.StrPath | None = None,
+    *,
+    limit: int | None = None,
+    skip_missing: bool = False,
+    class_names: Sequence[str] | None = None,
+    shared_classes: bool = False,
+    sigmas: Sequence[float] | None = None,
+    max_detections: int | None = None,
+    angles: str | None = None,
+    exif: str | None = None,
+    threads: int | None = None,
+    config: Any = None,
+    plot: files.StrPath | None = None,
+) -> dict[str, Any]:
+    """Measures a detector's average precision as its own framework does, like `roideploy eval`.
 
-    def to_json(self) -> dict[str, Any]:
-        by_class = {
-            kind: {self.class_names[key]: value for key, value in precision.by_class.items()}
-            for kind, precision in self.precisions.items()
-        }
-        figures = {kind: precision.figures for kind, precision in self.precisions.items()}
-        facts = {"model": self.model, "photos": self.photos, "ms": self.ms}
-        return {**facts, **figures, "classes": by_class}
+    Args:
+        model (str | os.PathLike | torch.nn.Module): A detector from `export`, its engine, or the
+            PyTorch model, which runs on its own device and is as it was afterwards.
+        annotations: A COCO or LVIS file, a folder of Pascal VOC, YOLO or DOTA files, or one of the
+            lists in a VOC folder's `ImageSets/Main`.
+        images: The folder of the photos. The default is where that format usually has them.
+        limit: How many of the photos are scored, at even steps. The default is all.
+        skip_missing: Whether photos that are missing or damaged are left out, and are no error.
+        class_names: The model's classes in the order of its labels, in place of its own names.
+        shared_classes: Whether classes that only the model or only the annotations have are left
+            out, and are no error.
+        sigmas: Each keypoint's tolerance, if the keypoints are not COCO's 17.
+        max_detections: How many detections of one class count in a photo. The default is the
+            framework's limit, or none if a photo has more objects than that.
+        angles: What the fifth number of a `bbox` is: detectron2's `"degrees"`, or mmrotate's
+            `"radians"`. It is needed only if the annotations leave that open.
+        exif: `"apply"` or `"ignore"`, in place of the model's rule for a photo's EXIF turn.
+        threads: The number of CPU threads. The default is one for each core.
+        config (object): For a PyTorch model of detectron2 or mmdetection, as for `export`.
+        plot: A PNG, JPEG, SVG or PDF file to write, with the curves and the confusions.
 
+    Returns:
+        What `roideploy eval --json` writes, such as `["bbox"]["AP"]`, from 0 to 1.
 
-class Evaluation:
-    """Checks all that it can before a model runs. It must be closed."""
+    Raises:
+        FileNotFoundError: The model, the annotations or a photo is missing.
+        ValueError: The annotations cannot be read, or do not fit the model or the photos.
 
-    def __init__(self, annotations: str, folder: Path, rules: Rules) -> None:
-        self._name, self._rules = annotations, rules
-        self._truth = GroundTruth(annotations)
-        try:
-            photos = self._truth.photos(folder, rules.skip_missing)
-        except BaseException:
-            self.close()
-            raise
-        self.photos = dict(spread(list(photos.items()), rules.limit))
+    Examples:
+        >>> import roideploy_export
+        >>> scores = roideploy_export.evaluate("shapes.onnx", "shapes/annotations.json")
+        >>> scores["bbox"]["AP50"] > 0.9, sorted(scores["best_by_class"])
+        (True, ['disc', 'square', 'triangle'])
+    """
+    for name, count in (("limit", limit), ("max_detections", max_detections), ("threads", threads)):
+        expect_count(name, count)
+    sigmas = None if sigmas is None else [float(sigma) for sigma in sigmas]
+    options = Options(skip_missing, class_names, shared_classes, sigmas, max_detections, angles)
+    is_file = isinstance(model, str | os.PathLike)
+    if is_file and config is not None:
+        raise ValueError("config is only for a PyTorch model, since a file holds its own")
 
-    def close(self) -> None:
-        self._truth.close()
+    def opened() -> AbstractContextManager[Candidate]:
+        if is_file:
+            return file_candidate(model, threads=threads, exif=exif)
+        from roideploy_export._commands.evaluate_pytorch import module_candidate
 
-    def _classes(self, candidate: Candidate) -> Classes:
-        settings, names = candidate.settings, candidate.settings.class_names
-        if given := self._rules.class_names:
-            lacks_background = settings.first_label and not is_background(given[0])
-            renamed = ["__background__", *given] if lacks_background else given
-            if names and len(names) != len(renamed):
-                raise ValueError(
-                    f"got {len(given)} class names, "
-                    f"but {candidate.name} has {len(names) - settings.first_label} classes"
-                )
-            names = renamed
-        only_shared = self._rules.shared_classes
-        return self._truth.classes(names, settings.first_label, candidate.name, only_shared)
+        return module_candidate(model, config, exif, threads)
 
-    def check(self, candidates: Iterable[Candidate]) -> None:
-        """Raises now what would stop a run halfway."""
-        rotations = set()
-        for candidate in candidates:
-            self._classes(candidate)
-            rotations.add(candidate.settings.is_rotated)
-        for image in self.photos:
-            if size := self._truth.stated_size(image):
-                for rotated in rotations:
-                    self._truth.objects(image, size, rotated)
-
-    def _why_not_scored(self, kind: str, found: Detections) -> str | None:
-        truth, sigmas = self._truth, self._rules.sigmas
-        if kind == MASKS and truth.without_masks:
-            return f"{truth.without_masks if truth.has_masks else 'all'} of its objects lack them"
-        if kind != KEYPOINTS:
-            return None
-        if not truth.keypoint_counts:
-            return "it has none"
-        if truth.keypoint_counts != {count := found["keypoints"].shape[1]}:
-            counts = " or ".join(map(str, sorted(truth.keypoint_counts)))
-            raise ValueError(f"the model gives {count} keypoints, but {self._name} has {counts}")
-        if sigmas and len(sigmas) != count:
-            raise ValueError(f"got {len(sigmas)} sigmas, but the model gives {count} keypoints")
-        if not sigmas and count != COCO_KEYPOINTS:
-            return "they are not COCO's 17, so `roideploy eval` needs their --sigmas"
-        return None
-
-    def _kinds(self, found: Detections) -> list[str]:
-        kinds = [BOXES]
-        for output, kind in (("masks", MASKS), ("keypoints", KEYPOINTS)):
-            if output not in found:
-                continue
-            if reason := self._why_not_scored(kind, found):
-                warnings.warn(f"{output} are not scored on {self._name}: {reason}", stacklevel=1)
-            else:
-                kinds.append(kind)
-        return kinds
-
-    def _expect_size(self, image: Any, size: Size, settings: Settings) -> None:
-        if (stated := self._truth.stated_size(image)) not in (None, size):
-            assert stated
-            other_rule = "ignore" if settings.exif == "apply" else "apply"
-            hint = f": if its EXIF tag turns it, give --exif {other_rule}"
-            raise ValueError(
-                f"{self.photos[image]} is {size[1]}×{size[0]}, but {self._name} says "
-                f"{stated[1]}×{stated[0]}{hint if stated == size[::-1] else ''}"
-            )
-
-    def _expect_labels(self, candidate: Candidate, classes: Classes, found: Detections) -> None:
-        last = classes.last_label
-        if given := self._rules.class_names:
-            last = len(given) - 1 + (candidate.settings.first_label and not is_background(given[0]))
-        elif self._rules.shared_classes:
-            return
-        if last is not None and (label := int(found["labels"].max(initial=0))) > last:
-            raise ValueError(
-                f"{candidate.name} gives the label {label}, for which "
-                f"{'--classes' if given else self._name} has no class: "
-                "name all of the model's classes with --classes FILE"
-            )
-
-    def _expect_sense(self, candidate: Candidate, classes: Classes, box_ap: float | None) -> None:
-        if box_ap is None:
-            raise ValueError(
-                f"{self._name} has nothing to find in these photos: "
-                "no object of the model's classes that is not a crowd"
-            )
-        if box_ap < _SUSPICIOUS_AP:
-            by_id = ", and that its ids fit the model's labels, since those have no names"
-            warnings.warn(
-                f"{candidate.name} finds almost nothing of {self._name}. Check that each bbox is "
-                f"x, y, width and height in pixels{by_id * (classes.last_label is not None)}",
-                stacklevel=1,
-            )
-
-    def score(self, candidate: Candidate) -> Score:
-        classes, settings = self._classes(candidate), candidate.settings
-        scorers: dict[str, Scorer] = {}
-        seconds = []
-        with contextlib.ExitStack() as stack:
-            for image in tracked(list(self.photos), candidate.name):
-                try:
-                    pixels = as_pixels(self.photos[image], settings.loading)
-                except ValueError as error:
-                    if not self._rules.skip_missing:
-                        raise
-                    warnings.warn(f"{error}. It is left out", stacklevel=1)
-                    continue
-                size = pixels.shape[0], pixels.shape[1]
-                self._expect_size(image, size, settings)
-                start = time.perf_counter()
-                found = candidate.detect(pixels)
-                seconds.append(time.perf_counter() - start)
-                self._expect_labels(candidate, classes, found)
-                for kind in () if scorers else self._kinds(found):
-                    scorer = Scorer(kind, list(classes.names), self._rules.sigmas)
-                    scorers[kind] = stack.enter_context(contextlib.closing(scorer))
-                objects = self._truth.objects(image, size, settings.is_rotated)
-                detections = list(as_records(found, classes.ids))
-                for scorer in scorers.values():
-                    scorer.add(objects, detections)
-            precisions = {kind: scorer.precision() for kind, scorer in scorers.items()}
-        self._expect_sense(candidate, classes, precisions[BOXES].figures["AP"] if seconds else None)
-        milliseconds = 1000 * statistics.median(seconds[1:] or seconds)  # the first warms up
-        return Score(candidate.name, len(seconds), milliseconds, precisions, classes.names)
+    (score,) = score_all(
+        [opened],
+        annotations,
+        images,
+        options,
+        limit=limit,
+        report=None,
+        plot=None if plot is None else Path(plot),
+        model_files=[model] if is_file else [],
+    )
+    return score.to_json()

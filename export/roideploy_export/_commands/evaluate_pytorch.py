@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -10,9 +11,12 @@ from roideploy._core.arrays import Array
 from roideploy._detector import rle, rotated
 from roideploy._detector.settings import Settings
 from roideploy_export._check.pairing import Detections
-from roideploy_export._commands.evaluate import Candidate
-from roideploy_export._commands.sources import Source, only_for_detectors
+from roideploy_export._commands.sources import Source, only_for_detectors, source_of
+from roideploy_export._data_sets.evaluation import Candidate
 from roideploy_export._detectors.adapters import Adapter
+from roideploy_export._detectors.wrappers import unwrap
+from roideploy_export._torch.borrow import borrowed
+from roideploy_export._torch.request import Request
 
 
 def _as_detector_gives(settings: Settings, found: Detections) -> Detections:
@@ -27,12 +31,9 @@ def _as_detector_gives(settings: Settings, found: Detections) -> Detections:
 
 
 @contextlib.contextmanager
-def pytorch_candidate(name: str, source: Source, threads: int | None) -> Iterator[Candidate]:
-    """It runs on CUDA where PyTorch can, as a file does."""
+def _candidate(name: str, source: Source, threads: int | None) -> Iterator[Candidate]:
     if not isinstance(source, Adapter):
         raise only_for_detectors("eval is", source.model)
-    source.model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
-    settings = source.describe().settings
 
     def detect(pixels: Array) -> Detections:
         (found,) = source.run_reference([pixels], {}).results
@@ -41,6 +42,27 @@ def pytorch_candidate(name: str, source: Source, threads: int | None) -> Iterato
     own_threads = torch.get_num_threads()
     torch.set_num_threads(threads or own_threads)
     try:
-        yield Candidate(name, settings, detect)
+        with borrowed(source.model):
+            settings = source.describe().settings
+            yield Candidate(name, settings, detect)
     finally:
         torch.set_num_threads(own_threads)
+
+
+def source_candidate(
+    name: str, source: Source, threads: int | None
+) -> AbstractContextManager[Candidate]:
+    """It runs on CUDA where PyTorch can, as a file does."""
+    source.model.to("cuda" if torch.cuda.is_available() else "cpu")
+    return _candidate(name, source, threads)
+
+
+def module_candidate(
+    model: Any, config: Any, exif: str | None, threads: int | None
+) -> AbstractContextManager[Candidate]:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(
+            f"model is a {type(model).__name__}, but must be a path or a torch.nn.Module"
+        )
+    source = source_of(unwrap(model), config, Request(exif=exif))
+    return _candidate(type(source.model).__name__, source, threads)

@@ -1,85 +1,71 @@
-"""Writes a model in int8, if that loses little enough."""
+"""Writes a model in int8, with as many layers in float32 as keep its loss small."""
 
 import contextlib
+import itertools
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
 import onnx_ir as ir
-from onnx_ir.passes import common as passes
 
 from roideploy._core.extras import require
+from roideploy._detector.pipeline import expect_count
 from roideploy._detector.settings import Settings
-from roideploy._photos import as_pixels
-from roideploy._runtime.runner import cast_feeds, open_model, runtime_of
+from roideploy._runtime.runner import open_model, runtime_of
 from roideploy._runtime.session import CPU
-from roideploy_export._check.agreement import Agreement
-from roideploy_export._check.examples import read_examples
-from roideploy_export._check.tensors import Arrays, MismatchError
-from roideploy_export._commands.evaluate import Evaluation, Rules, open_candidate
-from roideploy_export._graph import nodes, plain
-from roideploy_export._graph.model_file import data_files, load_model, save_model
-from roideploy_export._io.arrays import is_archive
-from roideploy_export._io.files import expect_distinct_model, expect_writable, staged
-from roideploy_export._io.photos import examples_at, spread
-from roideploy_export._io.provenance import note_later_step
-from roideploy_export._io.table import tracked
-from roideploy_export._passes.int8 import (
-    Calibration,
-    FoldingPass,
-    IntegerFormsPass,
-    Plan,
-    QuantizePass,
+from roideploy_export._check.progress import Progress, silent
+from roideploy_export._check.tensors import MismatchError
+from roideploy_export._commands.quantize_check import ArrayCheck, Figure, PhotoCheck
+from roideploy_export._commands.quantize_examples import (
+    Archives,
+    Photos,
+    find_examples,
+    held_out,
+    without,
 )
-from roideploy_export._passes.portable import lowered_nodes
+from roideploy_export._data_sets.data_set import DataSet, Key
+from roideploy_export._data_sets.evaluation import Evaluation, Options
+from roideploy_export._data_sets.formats import read_data_set
+from roideploy_export._data_sets.photos import locate_photos
+from roideploy_export._graph import nodes
+from roideploy_export._graph.model_file import data_files, load_model, save_model
+from roideploy_export._io.files import StrPath, expect_distinct_model, expect_writable, staged
+from roideploy_export._io.photos import as_paths, spread
+from roideploy_export._io.provenance import note_later_step
+from roideploy_export._io.text import counted
+from roideploy_export._passes.int8 import Int8, to_int8
 
-MAX_AP_LOSS, MAX_SHARE_OF_AP, MAX_DISAGREEMENT = 0.02, 0.1, 0.15
 _INTEGER_NODES = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_PROBED = 8  # examples, on which the layers' errors are measured
 
 
 @dataclass(frozen=True)
-class Request:
-    model: str
-    output: str
-    examples: Sequence[str]  # photos, .npz files, and folders of either
-    annotations: str | None
-    rules: Rules  # by which those are scored
-    for_cpu: bool
-    keep_float: Sequence[str]
-    max_loss: float | None
-    check: bool
-    threads: int | None
-    exif: str | None = None  # for the annotated photos, in place of the model's rule
+class QuantizeReport:
+    """What `quantize` wrote, and what its check measured.
 
+    Attributes:
+        layers: The number of convolutions and dense layers in int8.
+        all_layers: The number of all of them.
+        kept_float: The layers that keep float32 because the loss was too great without that.
+        calibrated_on: The number of examples that the calibration ran.
+        checked_on: The number of other examples, which the check ran.
+        figures: What it measured on those.
+    """
 
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    original: float
-    int8: float
-    max_loss: float
-
-    @property
-    def loss(self) -> float:
-        return self.original - self.int8
-
-
-class Listener(Protocol):
-    """Hears of each step as it ends, so also of those before a refusal."""
-
-    def quantized(self, layers: int, of_layers: int, examples: int) -> None: ...
-    def checked(self, figures: Sequence[Figure]) -> None: ...
-
-
-def _expect_quantiser() -> None:
-    version = require("onnxruntime").__version__
-    if tuple(map(int, version.split(".")[:2])) < (1, 20):  # whose own needs an old release of onnx
-        raise RuntimeError(f"quantising needs ONNX Runtime 1.20 or later, and this is {version}")
+    layers: int
+    all_layers: int
+    kept_float: list[str]
+    calibrated_on: int
+    checked_on: int
+    figures: list[Figure]
 
 
 def _load(path: str) -> ir.Model:
+    version = require("onnxruntime").__version__
+    if tuple(map(int, version.split(".")[:2])) < (1, 20):  # whose own needs an old release of onnx
+        raise RuntimeError(f"quantising needs ONNX Runtime 1.20 or later, and this is {version}")
     if not runtime_of(path).reads_onnx:
         raise ValueError(f"{path} is an engine: quantise the ONNX file, and build that")
     model = load_model(path)
@@ -91,142 +77,208 @@ def _load(path: str) -> ir.Model:
     return model
 
 
-def _readable(model: ir.Model, files: Sequence[Path], task: str) -> Iterator[tuple[Path, Arrays]]:
-    """A photo that cannot be read is left out, unless all are."""
-    errors = []
-    for file in tracked(files, task):
-        try:
-            (example,) = read_examples(model, [str(file)])
-        except ValueError as error:
-            if is_archive(file):
-                raise
-            errors.append(error)
-        else:
-            yield example
-    if len(errors) == len(files):
-        raise errors[0]
-    for left_out in errors:
-        warnings.warn(f"{left_out}. It is left out", stacklevel=1)
+@dataclass(frozen=True)
+class _Source:
+    path: str
+    model: ir.Model
+    settings: Settings | None  # of a detector of ours
+    limit: int
+    threads: int | None
+
+    def examples(self, files: Sequence[Path]) -> Photos | Archives:
+        return Photos(files, self.settings) if self.settings else Archives(files, self.model)
 
 
-def _to_int8(
-    given: ir.Model, files: Sequence[Path], request: Request, listener: Listener
-) -> tuple[ir.Model, list[Path]]:
-    """Also the files that could be read."""
-    passes.NameFixPass()(given)
-    lowered = lowered_nodes(given)
-    untouched = {str(node.name) for node in given.graph if node in lowered}
-    model = FoldingPass()(given).model
-    untouched |= {str(node.name) for node in model.graph if plain.PREFIX in str(node.name)}
-    if request.for_cpu:
-        IntegerFormsPass(untouched)(model)
-    plan = Plan(model, request.for_cpu, request.keep_float, untouched)
-    if not plan.layers:
-        raise ValueError(
-            f"{request.model} has no convolution or dense layer to quantise. "
-            "One that gives a result itself keeps float32"
-        )
-    calibration, used = Calibration(model, plan, request.threads), []
-    for file, feeds in _readable(given, files, "Calibrating"):
-        try:
-            calibration.add(feeds)
-        except ValueError as error:
-            raise ValueError(f"on {file}, {error}") from None
-        used.append(file)
-    measured, sources = calibration.measurements(), plan.measured_values()
-    del calibration  # its session has a copy of the weights
-    if unseen := [node for node in plan.nodes() if sources[node.outputs[0]] not in measured.ranges]:
-        count = len(plan.layers.intersection(unseen))
-        message = f"no box of any example reached {count} layers, so those keep float32"
-        warnings.warn(message, stacklevel=1)
-        plan.leave_out(unseen)
-    listener.quantized(len(plan.layers), len(plan.all_layers), len(used))
-    return QuantizePass(plan, measured)(model).model, used
+@dataclass(frozen=True)
+class _Truth:
+    data: DataSet
+    photos: dict[Key, Path]
+    options: Options
 
 
-def _average_precisions(evaluation: Evaluation, draft: Path, request: Request) -> list[Figure]:
-    original, int8 = (
-        evaluation.score(
-            open_candidate(path, name, providers=[CPU], threads=request.threads, exif=request.exif)
-        )
-        for path, name in ((request.model, request.model), (draft, request.output))
+def _for_check(
+    source: _Source, files: list[Path], others: list[Path], annotated: list[Path]
+) -> Photos | Archives:
+    """`others` are the user's own choice. A single photo is checked on its mirror image."""
+    candidates = annotated or others or files
+    chosen = spread(candidates if others else held_out(files, candidates), source.limit)
+    if chosen and without(files, chosen):
+        return source.examples(chosen)
+    if source.settings and not (annotated or others):
+        warnings.warn("one photo is too few, so the check runs on its mirror image", stacklevel=1)
+        return Photos(files, source.settings, mirrored=True)
+    raise ValueError(
+        "the loss is measured on other examples than the calibration's, and there are none: give "
+        "more, or another folder to --check-images, or add --no-check"
     )
-    pairs = {
-        kind: (precision.figures["AP"], int8.precisions[kind].figures["AP"])
-        for kind, precision in original.precisions.items()
-    }
-    return [
-        Figure(f"{kind} AP", a, b or 0, min(MAX_AP_LOSS, a * MAX_SHARE_OF_AP))
-        for kind, (a, b) in pairs.items()
-        if a is not None
-    ]
 
 
-def _agreements(
-    model: ir.Model, files: Sequence[Path], draft: Path, request: Request
-) -> list[Figure]:
-    paths, settings = (request.model, draft), Settings.from_metadata(model.metadata_props)
-    with contextlib.closing(Agreement()) as agreement:
-        if settings and not any(map(is_archive, files)):
-            both = [open_candidate(p, providers=[CPU], threads=request.threads) for p in paths]
-            for file in tracked(files, "Checking"):
-                pixels = as_pixels(file, settings.loading.with_any_turn)
-                agreement.add_detections(*(candidate.detect(pixels) for candidate in both))
-        else:
-            runners = [open_model(p, [CPU], threads=request.threads) for p in paths]
-            for _, feeds in _readable(model, files, "Checking"):
-                agreement.add_outputs(*(run(cast_feeds(run, feeds)) for run in runners))
-        figures = agreement.figures()
-    return [
-        Figure(f"agreement of {name}", 1, value, MAX_DISAGREEMENT)
-        for name, value in figures.items()
-    ]
+def _open_check(
+    source: _Source, examples: Photos | Archives, truth: _Truth | None
+) -> PhotoCheck | ArrayCheck:
+    """It runs the original."""
+    if isinstance(examples, Archives):
+        return ArrayCheck(source.path, examples.arrays, source.threads)
+    if truth and source.settings:
+        chosen = set(examples.files)
+        photos = {key: photo for key, photo in truth.photos.items() if photo in chosen}
+        evaluation = Evaluation(truth.data, photos, source.path, source.settings, truth.options)
+        return PhotoCheck(source.path, evaluation.pixels, evaluation, source.threads)
+    return PhotoCheck(source.path, examples.pixels, None, source.threads)
 
 
-def _expect_little_loss(figures: Sequence[Figure], listener: Listener) -> None:
+def _layers_to_keep(
+    int8: Int8, examples: Photos | Archives, threads: int | None
+) -> Iterator[list[str]]:
+    """None at first, and then ever more of the most sensitive ones, up to half of all."""
+    yield []
+    groups = int8.by_sensitivity(itertools.islice(examples.feeds("Probing"), _PROBED), threads)
+    kept: dict[str, None] = {}
+    tried, most = 0, len(int8.layers) // 2
+    for group in groups:
+        if len(kept | dict.fromkeys(group)) > most:
+            break
+        kept |= dict.fromkeys(group)
+        if len(kept) >= 2 * tried:
+            tried = len(kept)
+            yield list(kept)
+    if len(kept) > tried:
+        yield list(kept)
+
+
+def _fault(figures: Sequence[Figure]) -> str | None:
     if not any(figure.original for figure in figures):
         raise ValueError(
-            "the original finds nothing in these examples, so no loss could show and nothing was "
-            "written. Give examples in which it does, or add --no-check"
+            "the original finds nothing in the examples of the check, so no loss could show and "
+            "nothing was written. Give examples in which it does, or add --no-check"
         )
-    listener.checked(figures)
     worst = max(figures, key=lambda figure: figure.loss - figure.max_loss)
-    if worst.loss > worst.max_loss:
-        raise MismatchError(
-            f"int8 loses {worst.loss:.3f} in the {worst.name}, more than {worst.max_loss:.3g}, so "
-            "nothing was written. Try more examples, --keep-float, or a greater --max-loss"
-        )
+    if worst.loss <= worst.max_loss:
+        return None
+    return f"int8 loses {worst.loss:.3f} in the {worst.name}, more than {worst.max_loss:.3g}"
 
 
-def quantize(request: Request, listener: Listener) -> None:
-    _expect_quantiser()
-    model = _load(request.model)
-    data, files = data_files(model), examples_at(request.examples)
-    expect_distinct_model(request.output, request.model, request.annotations, *data, *files)
-    expect_writable(request.output)
-    if not Settings.from_metadata(model.metadata_props) and not all(map(is_archive, files)):
-        warnings.warn(
-            f"{request.model} does not say how its photos are prepared, so it gets plain RGB, from "
-            "0 to 1 or as bytes. If it needs them normalised, give .npz files of its inputs",
-            stacklevel=1,
-        )
+def quantize(
+    model: StrPath,
+    output: StrPath,
+    images: StrPath | Sequence[StrPath],
+    *,
+    check_images: StrPath | Sequence[StrPath] = (),
+    annotations: StrPath | None = None,
+    target: str = "cpu",
+    keep_float: Sequence[str] = (),
+    limit: int = 200,
+    max_loss: float | None = None,
+    check: bool = True,
+    class_names: Sequence[str] | None = None,
+    shared_classes: bool = False,
+    sigmas: Sequence[float] | None = None,
+    angles: str | None = None,
+    exif: str | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> QuantizeReport:
+    """Writes a model in int8 and measures what that loses, like `roideploy quantize`.
+
+    If the loss is too great, the most sensitive layers keep float32, up to half of all. If it is
+    too great even then, nothing is written.
+
+    Args:
+        model: An ONNX file in float32.
+        output: The file to write.
+        images: The examples, as files or folders. They are photos for a detector from `export`,
+            and .npz files of inputs for any other model.
+        check_images: Other examples, on which the loss is measured. By default, every second one
+            of `images` is kept from the calibration for that.
+        annotations: Those of the check's photos, as for `evaluate`. The check then measures AP.
+        target: `"cpu"` for ONNX Runtime, or `"tensorrt"` for `build_engine`.
+        keep_float: Parts or patterns of the names of layers that keep float32 in any case.
+        limit: The most examples that the calibration runs, and the most that the check does.
+        max_loss: The limit on the loss in each figure, in place of that figure's own.
+        check: Whether the loss is measured. If not, the calibration gets all the examples.
+        class_names: As for `evaluate`.
+        shared_classes: As for `evaluate`.
+        sigmas: As for `evaluate`.
+        angles: As for `evaluate`.
+        exif: `"apply"` or `"ignore"`, in place of the model's rule for a photo's EXIF turn.
+        threads: The number of CPU threads. The default is one for each core.
+        progress (Callable[[str], None] | None): It is called with a line after each long step.
+
+    Returns:
+        The layers in int8, and the figures of the check.
+
+    Raises:
+        FileNotFoundError: The model or an example is missing.
+        ValueError: The model cannot be quantised, or the examples do not fit it.
+        RuntimeError: The loss is too great.
+
+    Examples:
+        >>> import roideploy_export
+        >>> report = roideploy_export.quantize("shapes.onnx", "int8.onnx", "shapes/photos")
+        >>> report.layers, report.all_layers, report.figures[0].name
+        (32, 34, 'agreement of boxes')
+    """
+    if target not in ("cpu", "tensorrt"):
+        raise ValueError(f"target is {target!r}, but must be cpu or tensorrt")
+    expect_count("limit", limit)
+    expect_count("threads", threads)
+    path, say = os.fspath(model), progress or silent
+    scoring = Options(True, class_names, shared_classes, sigmas, angles=angles)
+    given = _load(path)
+    settings = Settings.from_metadata(given.metadata_props)
+    source = _Source(
+        path, given, settings and replace(settings, exif=exif or settings.exif), limit, threads
+    )
+    folders = as_paths(check_images) or as_paths(images)
+    files, others = (
+        find_examples(as_paths(p), path, bool(settings)) for p in (images, check_images)
+    )
+    if not files:
+        raise ValueError("int8 is calibrated on examples: give --images DIR, or --example FILE.npz")
+    if annotations and not (settings and len(folders) == 1):
+        raise ValueError("--annotations needs a detector, and the one folder of the check's photos")
+    weights = data_files(given)
+    expect_distinct_model(output, path, annotations, *weights, *files, *others)
+    expect_writable(output)
     with contextlib.ExitStack() as stack:
-        evaluation = None
-        if request.annotations and request.check:
-            evaluation = Evaluation(request.annotations, Path(request.examples[0]), request.rules)
-            stack.callback(evaluation.close)
-            evaluation.check([open_candidate(request.model, providers=[CPU])])
-        int8, files = _to_int8(model, spread(files, request.rules.limit), request, listener)
-        note_later_step(int8.metadata_props, "quantize")
-        draft = stack.enter_context(staged(request.output, made_from=[request.model, *data]))
-        save_model(int8, draft, external=bool(data))
-        if not request.check:
+        truth = checker = None
+        if annotations and check:
+            data = stack.enter_context(contextlib.closing(read_data_set(annotations)))
+            expect_distinct_model(output, *data.files)
+            truth = _Truth(data, locate_photos(data, Path(folders[0]), skip_missing=True), scoring)
+        if check:
+            checked = _for_check(
+                source, files, others, list(truth.photos.values()) if truth else []
+            )
+            checker = _open_check(source, checked, truth)
+            files = without(files, checked.files) or files
+        calibration = source.examples(spread(files, limit)).feeds("Calibrating")
+        keep = [keep_float] if isinstance(keep_float, str) else keep_float
+        int8 = to_int8(given, calibration, for_cpu=target == "cpu", keep=keep, threads=threads)
+        layers = len(int8.layers)
+        examples = counted(int8.examples, "example")
+        say(f"Calibrated {layers} of {int8.all_layers} layers for int8, on {examples}")
+        draft = stack.enter_context(staged(output, made_from=[path, *weights]))
+
+        def write(in_float32: Sequence[str]) -> None:
+            rounded = int8.model(in_float32)
+            note_later_step(rounded.metadata_props, "quantize")
+            save_model(rounded, draft, external=bool(weights))
+
+        if not checker:
+            write(())
             open_model(draft, [CPU])
-            return
-        if evaluation:
-            figures = _average_precisions(evaluation, draft, request)
-        else:
-            figures = _agreements(model, files, draft, request)
-        if request.max_loss is not None:
-            figures = [replace(figure, max_loss=request.max_loss) for figure in figures]
-        _expect_little_loss(figures, listener)
+            return QuantizeReport(layers, int8.all_layers, [], int8.examples, 0, [])
+        for kept in _layers_to_keep(int8, checked, threads):
+            write(kept)
+            figures = checker.figures(draft)
+            if max_loss is not None:
+                figures = [replace(figure, max_loss=max_loss) for figure in figures]
+            if not (fault := _fault(figures)):
+                counts = int8.examples, len(checked.files)
+                return QuantizeReport(layers - len(kept), int8.all_layers, kept, *counts, figures)
+            say(f"With {counted(len(kept), 'more layer')} in float32, {fault}" if kept else fault)
+        raise MismatchError(
+            f"{fault}, with {counted(len(kept), 'more layer')} in float32, so nothing was written. "
+            "Calibrate on photos that are like those of the check, or give a greater --max-loss"
+        )

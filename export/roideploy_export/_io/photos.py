@@ -88,11 +88,25 @@ def find_photos(paths: Iterable[StrPath]) -> Listing:
     return Listing(list(files), skipped, listing.unsearched)
 
 
+def find_files(folder: Path, ending: str) -> list[Path]:
+    """In and below a folder, all of which must be readable."""
+    listing = Listing()
+    listing.search(folder, {ending}, set())
+    for unsearched in listing.unsearched:
+        raise OSError(f"cannot search {unsearched}: {listing.skipped[unsearched]}")
+    return listing.files
+
+
 def photos_at(path: StrPath) -> list[Path]:
     """That file, or the pictures in that folder."""
     if files := find_photos([path]).files:
         return files
     raise FileNotFoundError(f"there are no pictures in {path}")
+
+
+def as_paths(given: StrPath | Iterable[StrPath]) -> list[str]:
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    return [os.fspath(path) for path in paths]
 
 
 def examples_at(paths: Sequence[str]) -> list[Path]:

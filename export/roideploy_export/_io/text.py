@@ -1,15 +1,31 @@
-"""Prints lines in which a user's text stays text."""
+"""Reads a user's text, and prints lines in which it stays text."""
 
+import codecs
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TextIO
 
 from roideploy._core.text import escaped as escaped
 
 
+def read_text(path: Path) -> str:
+    content = path.read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content[: error.start].count(b"\n") + 1
+        raise ValueError(f"line {line} of {path} is not UTF-8: save the file as UTF-8") from None
+
+
 def some(names: Sequence[str], most: int = 3) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def say(*lines: object, stream: TextIO | None = None) -> None:

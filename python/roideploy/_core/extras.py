@@ -9,7 +9,7 @@ _EXTRAS = {
     "av": "the 'video' extra",
     "cuda": "the 'tensorrt' or the 'tensorrt-rtx' extra",
     "imagecodecs": "the 'codecs' extra",
-    "matplotlib": "the 'bench' extra",
+    "matplotlib": "the 'plot' extra",
     "onnxruntime": "the 'cpu' or the 'gpu' extra",
     "onnxscript": "the 'torch' extra",
     "safetensors": "the 'torch' extra",

@@ -12,7 +12,9 @@ def _rounded(values: Array) -> list[float]:
     return [round(value, 2) for value in values.ravel().tolist()]
 
 
-def records(found: Mapping[str, Any], masks: Sequence[rle.RLE]) -> Iterator[dict[str, Any]]:
+def records(
+    found: Mapping[str, Any], masks: Sequence[rle.RLE], keypoint_offset: float
+) -> Iterator[dict[str, Any]]:
     for n, (x1, y1, x2, y2) in enumerate(enclosing_boxes(found).tolist()):
         record: dict[str, Any] = {
             "category_id": int(found["labels"][n]),
@@ -29,7 +31,7 @@ def records(found: Mapping[str, Any], masks: Sequence[rle.RLE]) -> Iterator[dict
         if masks:
             record |= {"segmentation": dict(masks[n]), "area": rle.area(masks[n])}
         if "keypoints" in found:
-            points = found["keypoints"][n]
+            points = found["keypoints"][n] + [keypoint_offset, keypoint_offset, 0]
             # detectron2's third number is a probability, which is often below 0.01.
             triples = [(round(x, 2), round(y, 2), float(f"{v:.4g}")) for x, y, v in points.tolist()]
             flat = [value for triple in triples for value in triple]

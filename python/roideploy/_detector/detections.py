@@ -33,6 +33,8 @@ class Detections(dict[str, Any]):
         photo_size: The photo's height and width.
         class_names: The name of each label, if they are known.
         loading (object): How `draw` reads a file. `Detector` gives its model's rule.
+        keypoint_offset: What `to_coco` adds to each keypoint's x and y. `Detector` gives its
+            framework's: -0.5 for detectron2, whose evaluator does the same, and else 0.
 
     Attributes:
         photo_size (tuple[int, int]): The height and width of the photo to which positions refer.
@@ -51,9 +53,11 @@ class Detections(dict[str, Any]):
         photo_size: tuple[int, int],
         class_names: Sequence[str] | None = None,
         loading: Loading = _USUAL_LOADING,
+        keypoint_offset: float = 0.0,
     ) -> None:
         super().__init__(arrays)
         self.photo_size, self.class_names, self._loading = photo_size, class_names, loading
+        self._keypoint_offset = keypoint_offset
 
     @property
     def names(self) -> list[str]:
@@ -92,7 +96,9 @@ class Detections(dict[str, Any]):
             name: [values[n] for n in chosen] if isinstance(values, list) else values[chosen]
             for name, values in self.items()
         }
-        return Detections(arrays, self.photo_size, self.class_names, self._loading)
+        return Detections(
+            arrays, self.photo_size, self.class_names, self._loading, self._keypoint_offset
+        )
 
     def polygons(self) -> list[list[Array]]:
         """Outlines each detection's mask, or its box if there are no masks.
@@ -177,7 +183,7 @@ class Detections(dict[str, Any]):
             ['area', 'bbox', 'category_id', 'image_id', 'iscrowd', 'score', 'segmentation']
         """
         image: dict[str, Any] = {} if image_id is None else {"image_id": _plain(image_id)}
-        records = [image | record for record in coco.records(self, self._runs())]
+        records = [image | each for each in coco.records(self, self._runs(), self._keypoint_offset)]
         if category_ids is None:
             return records
         if not isinstance(category_ids, Mapping) or any(isinstance(k, str) for k in category_ids):

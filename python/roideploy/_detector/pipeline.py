@@ -120,4 +120,5 @@ class Pipeline:
         if self._masks in (None, "none"):
             rows.pop("masks", None)
         found = finish(self.settings, rows, size, as_runs=self._masks == "rle")
-        return Detections(found, size, self.settings.class_names, self.settings.loading)
+        names, offset = self.settings.class_names, self.settings.rules.keypoint_offset
+        return Detections(found, size, names, self.settings.loading, offset)

@@ -1,4 +1,4 @@
-"""How each framework treats a photo before its network, and the results after it."""
+"""How each framework treats a photo before its network, the results after it, and a data set."""
 
 import math
 from dataclasses import dataclass
@@ -16,6 +16,11 @@ class Rules:
     pastes_whole_pixels: bool = False  # it resizes a mask into them, and does not read centres
     gives_probabilities: bool = False  # its masks are float32 [N,1,H,W]
     gives_keypoint_peaks: bool = False  # as `keypoints_scores`, and not a probability after x and y
+    keypoint_offset: float = 0.0  # from its keypoints to COCO's, which count pixels
+    sizes_poses_by_box: bool = False  # for AP by size, and not by the extent of the keypoints
+    orders_classes_as_listed: bool = False  # in an annotation file, and not by their ids
+    fine_limit: int | None = None  # on the detections, for all of COCO's figures but AP itself
+    voc_offsets: tuple[int, int] = (0, 0)  # taken off a Pascal VOC box's first corner, and its last
 
     def scaled(self, height: int, width: int, min_size: int, max_size: int) -> tuple[int, int]:
         short, long = sorted((height, width))
@@ -41,6 +46,19 @@ RULES = {
         gives_probabilities=True,
         gives_keypoint_peaks=True,
     ),
-    "detectron2": Rules(usual_loader="pillow", scales_twice=True, clips_in_photo=True),
-    "mmdet": Rules(usual_loader="opencv", suppresses_in_photo=True),  # and mmrotate
+    "detectron2": Rules(
+        usual_loader="pillow",
+        scales_twice=True,
+        clips_in_photo=True,
+        keypoint_offset=-0.5,
+        sizes_poses_by_box=True,
+        voc_offsets=(1, 0),
+    ),
+    "mmdet": Rules(  # and mmrotate
+        usual_loader="opencv",
+        suppresses_in_photo=True,
+        orders_classes_as_listed=True,
+        fine_limit=1000,
+        voc_offsets=(1, 1),
+    ),
 }

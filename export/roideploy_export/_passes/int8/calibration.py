@@ -16,7 +16,7 @@ import onnx_ir as ir
 from roideploy._core.arrays import Array
 from roideploy._core.extras import require
 from roideploy._core.native import DOMAIN
-from roideploy._runtime.runner import cast_feeds, open_model
+from roideploy._runtime.runner import Runner, cast_feeds, open_model
 from roideploy._runtime.session import CPU
 from roideploy_export._graph.model_file import save_model
 from roideploy_export._graph.roles import feature_inputs, is_pooling
@@ -121,6 +121,23 @@ class Measurements(NamedTuple):
     ranges: dict[ir.Value, Range]
     means: dict[ir.Node, Array]  # of each layer's input channels
 
+    def for_copy(self, model: ir.Model) -> "Measurements":
+        values = ir.convenience.create_value_mapping(model.graph)
+        nodes = {node.name: node for node in model.graph}
+        return Measurements(
+            {values[str(value.name)]: bounds for value, bounds in self.ranges.items()},
+            {nodes[layer.name]: means for layer, means in self.means.items()},
+        )
+
+
+def open_probed(model: ir.Model, threads: int | None) -> Runner:
+    options = frugal_options()
+    order = require("onnxruntime").ExecutionOrder
+    options.execution_order = order.PRIORITY_BASED  # each probe runs at once
+    with tempfile.TemporaryDirectory() as folder:
+        save_model(model, path := Path(folder, "probed.onnx"))
+        return open_model(path, [CPU], options=options, threads=threads)
+
 
 class Calibration:
     def __init__(self, model: ir.Model, plan: Plan, threads: int | None) -> None:
@@ -129,13 +146,7 @@ class Calibration:
         self._counts = [0.0] * len(self._values)
         self._layers = [node for node in plan.layers if node.op_type != "ConvTranspose"]
         self._sums: dict[ir.Node, tuple[Array, int]] = {}
-        options = frugal_options()
-        order = require("onnxruntime").ExecutionOrder
-        options.execution_order = order.PRIORITY_BASED  # each probe runs at once
-        with tempfile.TemporaryDirectory() as folder:
-            probed = _probed(model, self._values, self._layers)
-            save_model(probed, path := Path(folder, "probed.onnx"))
-            self._runner = open_model(path, [CPU], options=options, threads=threads)
+        self._runner = open_probed(_probed(model, self._values, self._layers), threads)
 
     def add(self, feeds: Mapping[str, Array]) -> None:
         outputs = self._runner(cast_feeds(self._runner, feeds))

@@ -94,13 +94,13 @@ def _matches(layer: ir.Node, pattern: str) -> bool:
 class Plan:
     """`layers` and `between` take int8. `keep` has patterns of the names of layers that do not.
 
-    `untouched` names the nodes that only look like a network's, such as those of a lowered pooling.
+    `untouched` names the nodes that only look like a network's, such as those that resize a photo.
     """
 
     def __init__(
         self, model: ir.Model, for_cpu: bool, keep: Sequence[str], untouched: Collection[str]
     ) -> None:
-        self._graph, self.for_cpu = model.graph, for_cpu
+        self._graph, self.for_cpu, self._untouched = model.graph, for_cpu, untouched
         self._left_out = {node for node in self._graph if node.name in untouched}
         self.all_layers = [n for n in self._graph if is_layer(n) and n not in self._left_out]
         for pattern in keep:
@@ -118,6 +118,13 @@ class Plan:
                 or (node.op_type == "ConvTranspose" and (for_cpu or _is_grouped(node)))
             ]
         )
+
+    def for_copy(self, model: ir.Model, in_float32: Collection[str]) -> "Plan":
+        """The same plan for a clone of its model, without the layers of those names."""
+        plan = Plan(model, self.for_cpu, (), self._untouched)
+        names = {*in_float32, *(node.name for node in self._left_out)}
+        plan.leave_out([node for node in model.graph if node.name in names])
+        return plan
 
     def leave_out(self, nodes: Collection[ir.Node]) -> None:
         self._left_out.update(nodes)

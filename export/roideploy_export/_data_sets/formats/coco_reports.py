@@ -1,11 +1,12 @@
-"""Detections in COCO's two JSON formats: a data set, and a list of results."""
+"""Writes detections in COCO's two JSON formats: a data set, and a list of results."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-Record = dict[str, Any]
+from roideploy_export._data_sets.data_set import Record
+
 Images = Iterable[tuple[Record, list[Record]]]  # each with its annotations, and read more than once
 
 _RESULT_KEYS = ("image_id", "category_id", "score", "bbox", "segmentation", "keypoints")

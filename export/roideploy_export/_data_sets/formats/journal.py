@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from roideploy_export._data_sets.data_set import Record
 from roideploy_export._io import files
-from roideploy_export._io.coco import Record
 
 
 class Journal:

@@ -1,0 +1,79 @@
+"""The photos, classes and objects of a data set, whichever format they were read from."""
+
+import json
+import sqlite3
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal
+
+from roideploy._detector.settings import Size
+
+Record = dict[str, Any]
+Key = int | str  # of an image or a category
+Format = Literal["COCO", "LVIS", "VOC", "YOLO", "DOTA"]
+
+
+@dataclass(frozen=True)
+class Image:
+    id: Any  # as the file spells it
+    name: str  # the photo's path. The formats with a file for each photo give it no ending
+    size: Size | None = None
+    # In LVIS, a photo was searched only for the classes of its objects, and for the absent ones.
+    absent: frozenset[Key] = frozenset()
+    partly_annotated: frozenset[Key] = frozenset()
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return PureWindowsPath(self.name).parts  # which takes either kind of slash
+
+
+@dataclass(frozen=True)
+class Category:
+    id: Any  # as the file spells it
+    name: str
+    frequency: str | None = None  # LVIS's
+
+
+def _object_store() -> sqlite3.Connection:
+    database = sqlite3.connect("")  # a temporary file, which SQLite removes
+    database.execute("CREATE TABLE objects (image TEXT, record TEXT)")
+    database.execute("CREATE INDEX images ON objects (image)")
+    return database
+
+
+@dataclass
+class DataSet:
+    """Its objects are COCO's records, and wait on the disk. It must be closed."""
+
+    name: str
+    format: Format = "COCO"
+    photo_folder: Path = Path()  # where this format usually has them
+    images: dict[Key, Image] = field(default_factory=dict)
+    categories: dict[Key, Category] = field(default_factory=dict)  # in the file's order
+    has_class_names: bool = True
+    counts: Counter[Key] = field(default_factory=Counter)  # of the objects, by category
+    files: list[Path] = field(default_factory=list)  # that were read
+    _objects: sqlite3.Connection = field(default_factory=_object_store)
+
+    @property
+    def is_one_file(self) -> bool:
+        return self.format in ("COCO", "LVIS")
+
+    @property
+    def lists_its_classes(self) -> bool:
+        """The others know only the names that their objects have."""
+        return self.format not in ("VOC", "DOTA")
+
+    def close(self) -> None:
+        self._objects.close()
+
+    def add_object(self, image: Key, record: Record) -> None:
+        self._objects.execute(
+            "INSERT INTO objects VALUES (?, ?)", (ascii(image), json.dumps(record))
+        )
+        self.counts[record["category_id"]] += 1
+
+    def objects(self, image: Key) -> list[Record]:
+        query = "SELECT record FROM objects WHERE image = ? ORDER BY rowid"
+        return [json.loads(text) for (text,) in self._objects.execute(query, (ascii(image),))]
