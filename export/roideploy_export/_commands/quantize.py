@@ -1,7 +1,6 @@
 """Writes a model in int8, with as many layers in float32 as keep its loss small."""
 
 import contextlib
-import itertools
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -38,7 +37,7 @@ from roideploy_export._io.text import counted
 from roideploy_export._passes.int8 import Int8, to_int8
 
 _INTEGER_NODES = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
-_PROBED = 8  # examples, on which the layers' errors are measured
+_PROBED = 3  # examples, on which the layers' errors are measured
 
 
 @dataclass(frozen=True)
@@ -127,12 +126,11 @@ def _open_check(
     return PhotoCheck(source.path, examples.pixels, None, source.threads)
 
 
-def _layers_to_keep(
-    int8: Int8, examples: Photos | Archives, threads: int | None
-) -> Iterator[list[str]]:
+def _layers_to_keep(int8: Int8, source: _Source, files: Sequence[Path]) -> Iterator[list[str]]:
     """None at first, and then ever more of the most sensitive ones, up to half of all."""
     yield []
-    groups = int8.by_sensitivity(itertools.islice(examples.feeds("Probing"), _PROBED), threads)
+    examples = list(source.examples(spread(files, _PROBED)).feeds("Reading"))
+    groups = int8.by_sensitivity(examples, source.threads)
     kept: dict[str, None] = {}
     tried, most = 0, len(int8.layers) // 2
     for group in groups:
@@ -269,7 +267,7 @@ def quantize(
             write(())
             open_model(draft, [CPU])
             return QuantizeReport(layers, int8.all_layers, [], int8.examples, 0, [])
-        for kept in _layers_to_keep(int8, checked, threads):
+        for kept in _layers_to_keep(int8, source, checked.files):
             write(kept)
             figures = checker.figures(draft)
             if max_loss is not None:

@@ -92,7 +92,8 @@ def check_detector(
     check, tally = PictureCheck(description, reference, path, tolerance), Tally()
     for n, case in enumerate(cases(description.settings, examples)):
         progress(f"checking {case.name} ({n + 1} of {count_cases(examples)})")
-        _check_case(check, reference, case, tally, is_first=n == 0)
+        own = check.for_strips() if case.is_strip else check
+        _check_case(own, reference, case, tally, is_first=n == 0)
     if tally.totals[FINAL].compared:
         return tally, tally.totals[FINAL].largest
     pictures = "the check's made-up pictures"

@@ -22,6 +22,7 @@ class Case:
     photos: Sequence[Array]
     # What is checked in its place if the framework's own model does not take it.
     fallback: "Case | None" = None
+    is_strip: bool = False
 
 
 def _reshaped(photo: Array, height: float, width: float) -> Array:
@@ -49,9 +50,9 @@ def cases(settings: Settings, examples: Sequence[Array]) -> Iterator[Case]:
     alone = Case("the tall picture alone", [tall])
     yield Case("a batch of a tall picture and a small one", [tall, small], alone)
     thicker = Case("a thicker wide strip", [_reshaped(source, short / 2, long)])
-    yield Case("a wide strip", [_reshaped(source, _STRIP, long)], thicker)
+    yield Case("a wide strip", [_reshaped(source, _STRIP, long)], thicker, is_strip=True)
     thicker = Case("a thicker tall strip", [_reshaped(source, long, short / 2)])
-    yield Case("a tall strip", [_reshaped(source, long, _STRIP)], thicker)
+    yield Case("a tall strip", [_reshaped(source, long, _STRIP)], thicker, is_strip=True)
 
 
 def count_cases(examples: Sequence[Array]) -> int:

@@ -1,5 +1,6 @@
 """The comparisons that one picture goes through."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -24,6 +25,7 @@ from roideploy_export._detectors.graph import output_names
 from roideploy_export._detectors.reference import Recording, Reference, Results, Stages
 
 FINAL = "the final detections"
+_STRIP_FACTOR = 4
 _RESIZED = "the resized image"
 # In a cascade, the logits choose the class whose box is handed on.
 _CHOICES = ("proposals.", "logits.", "refined.", "detections.")
@@ -48,6 +50,16 @@ class PictureCheck:
         self._ends = (
             EndToEndCheck(self._probe, length, tolerance) if self._probe.is_end_to_end else None
         )
+
+    def for_strips(self) -> "PictureCheck":
+        """They show faults of shape, which are gross. A trained network has seen nothing like them,
+        and there amplifies float16's rounding more, also in PyTorch."""
+        if not self._probe.is_half:
+            return self
+        looser = copy.copy(self)
+        looser._tolerance = self._tolerance * _STRIP_FACTOR
+        looser._stages = StageComparer(self._description, looser._tolerance, True)
+        return looser
 
     def _rows(self, stages: Stages, image: int) -> dict[str, Array]:
         """One image's detections, with their masks and heat maps."""

@@ -63,6 +63,15 @@ def _is_grouped(layer: ir.Node) -> bool:
     return bool(layer.attributes.get_int("group", 1) > 1)
 
 
+def _mobile_stem(layers: Sequence[ir.Node]) -> Sequence[ir.Node]:
+    """A first convolution, a depthwise one and the one that mixes its channels, or nothing.
+
+    Those few channels have very different ranges, and all later layers amplify their rounding.
+    """
+    weights = layers[1].inputs[1] if len(layers) > 3 and _is_grouped(layers[1]) else None
+    return layers[:3] if weights and weights.shape and weights.shape[1] == 1 else ()
+
+
 def _clips_around_zero(clip: ir.Node) -> bool:
     """A range always has 0 in it."""
     bounds = [(sign, value) for sign, value in zip((-1, 1), clip.inputs[1:], strict=False) if value]
@@ -108,7 +117,8 @@ class Plan:
                 example = f", such as {self.all_layers[0].name}" if self.all_layers else ""
                 raise ValueError(f"{pattern!r} matches the name of no layer{example}")
             self._left_out.update(kept)
-        self._last = last_layers(self._graph, set(self.all_layers))
+        self._left_out.update(_mobile_stem(self.all_layers))
+        self.last = last_layers(self._graph, set(self.all_layers))
         # ONNX Runtime has no integer kernel for a transposed convolution.
         self.leave_out(
             [
@@ -129,7 +139,7 @@ class Plan:
     def leave_out(self, nodes: Collection[ir.Node]) -> None:
         self._left_out.update(nodes)
         chosen = set(self.all_layers) - self._left_out
-        self.layers, self.between = chosen - self._last, set[ir.Node]()
+        self.layers, self.between = chosen - self.last, set[ir.Node]()
         self._skips: dict[ir.Node, ir.Value] = {}
         if self.for_cpu:
             self._follow_layers(chosen)
@@ -173,7 +183,7 @@ class Plan:
         return node in self.layers or node in self.between
 
     def gives_int8(self, node: ir.Node) -> bool:
-        is_inner = node in self.between or (node in self.layers and node not in self._last)
+        is_inner = node in self.between or (node in self.layers and node not in self.last)
         return self.for_cpu and is_inner
 
     def measured_values(self) -> dict[ir.Value, ir.Value]:

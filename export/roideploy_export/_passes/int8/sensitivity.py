@@ -1,18 +1,22 @@
-"""Finds the layers that suffer most when their input is rounded.
+"""Finds the layers whose rounding does most harm to a model's results.
 
-Each layer gets a twin, which reads the same input after rounding. So one run shows the error that
-each layer makes by itself, as a share of its own result.
+The model runs once for each layer, with only that layer's input rounded, and the error is taken at
+the last layers. Whatever follows those gets their exact values, so each run has the same boxes.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes import common as passes
 
 from roideploy._core.arrays import Array
 from roideploy._runtime.runner import cast_feeds
+from roideploy_export._io.table import tracked
 from roideploy_export._passes.int8.calibration import STEPS, Range, open_probed
 from roideploy_export._passes.int8.plan import Plan, data_inputs
+
+_CHOSEN = "rounded layer"
 
 
 def _rounding(value: ir.Value, bounds: Range, for_cpu: bool) -> list[ir.Node]:
@@ -26,21 +30,38 @@ def _rounding(value: ir.Value, bounds: Range, for_cpu: bool) -> list[ir.Node]:
     return [*constants, integers, ir.node("DequantizeLinear", [integers.outputs[0], *grid])]
 
 
-def _with_twins(model: ir.Model, bounds: Mapping[str, Range], for_cpu: bool) -> ir.Model:
-    """A copy whose outputs are the sums of squares of each layer's error, and of its result."""
+def _branch(nodes: list[ir.Node], name: str) -> ir.Graph:
+    return ir.Graph([], nodes[-1].outputs, nodes=nodes, name=name)
+
+
+def _giving(model: ir.Model, last: Collection[str]) -> ir.Model:
+    """A copy whose outputs are those of the last layers."""
     model = model.clone()
     model.graph.outputs.clear()
-    for layer in [node for node in model.graph if node.name in bounds]:
-        rounding = _rounding(data_inputs(layer)[0], bounds[str(layer.name)], for_cpu)
-        inputs = [rounding[-1].outputs[0], *layer.inputs[1:]]
-        twin = ir.node(layer.op_type, inputs, dict(layer.attributes))
-        error = ir.node("Sub", [twin.outputs[0], layer.outputs[0]])
-        sums = [ir.node("ReduceSumSquare", [node.outputs[0]]) for node in (error, layer)]
-        for part, total in zip(("error", "size"), sums, strict=True):
-            total.outputs[0].name = f"{layer.name}:{part}"
-            model.graph.outputs.append(total.outputs[0])
-        model.graph.insert_after(layer, [*rounding, twin, error, *sums])
+    model.graph.outputs.extend(node.outputs[0] for node in model.graph if node.name in last)
     return model
+
+
+def _switched(model: ir.Model, bounds: Mapping[str, Range], for_cpu: bool) -> ir.Model:
+    """It takes its outputs' exact values, and the place in `bounds` of the layer to round."""
+    graph, places = model.graph, {name: place for place, name in enumerate(bounds)}
+    for value in graph.outputs:
+        graph.inputs.append(exact := ir.val(f"{value.name}:exact", ir.DataType.FLOAT, value.shape))
+        for node, index in value.uses():
+            node.replace_input_with(index, exact)
+    graph.inputs.append(chosen := ir.val(_CHOSEN, ir.DataType.INT64, []))
+    for layer in [node for node in graph if node.name in bounds]:
+        name, value = str(layer.name), data_inputs(layer)[0]
+        place = ir.node("Constant", [], {"value_int": places[name]})
+        is_chosen = ir.node("Equal", [chosen, place.outputs[0]])
+        branches = {
+            "then_branch": _branch(_rounding(value, bounds[name], for_cpu), "rounded"),
+            "else_branch": _branch([ir.node("Identity", [value])], "exact"),
+        }
+        switch = ir.node("If", is_chosen.outputs, branches)
+        graph.insert_before(layer, [place, is_chosen, switch])
+        layer.replace_input_with(0, switch.outputs[0])
+    return passes.NameFixPass()(model).model
 
 
 def _rounded_by(layer: ir.Node, plan: Plan) -> list[ir.Node]:
@@ -68,11 +89,17 @@ def by_sensitivity(
     """For each layer from the most sensitive on, the layers that spare it the rounding."""
     sources, layers = plan.measured_values(), [n for n in plan.nodes() if n in plan.layers]
     bounds = {str(layer.name): ranges[sources[data_inputs(layer)[0]]] for layer in layers}
-    runner = open_probed(_with_twins(model, bounds, plan.for_cpu), threads)
-    sums = {layer: np.zeros(2) for layer in layers}
+    last = {str(node.name) for node in plan.last}
+    original = open_probed(_giving(model, last), threads)
+    switched = open_probed(_switched(_giving(model, last), bounds, plan.for_cpu), threads)
+    errors = dict.fromkeys(layers, 0.0)
     for feeds in examples:
-        outputs = runner(cast_feeds(runner, feeds))
-        for layer in layers:
-            sums[layer] += [outputs[f"{layer.name}:{part}"].item() for part in ("error", "size")]
-    layers.sort(key=lambda layer: -sums[layer][0] / max(sums[layer][1], np.finfo(float).tiny))
+        exact = original(cast_feeds(original, feeds))
+        given = cast_feeds(original, feeds) | {f"{name}:exact": v for name, v in exact.items()}
+        spreads = {name: values.var() for name, values in exact.items() if values.size}
+        for place, layer in enumerate(tracked(layers, "Probing layers")):
+            found = switched(given | {_CHOSEN: np.array(place, np.int64)})
+            for name in filter(spreads.get, spreads):
+                errors[layer] += np.square(found[name] - exact[name]).mean() / spreads[name]
+    layers.sort(key=lambda layer: -errors[layer])
     return [[str(node.name) for node in (layer, *_rounded_by(layer, plan))] for layer in layers]
