@@ -13,8 +13,8 @@ from roideploy._runtime.session import CUDA
 
 # A test file that cannot be imported for want of one of these is left out. Any other is an error.
 OPTIONAL = {
-    *("hypothesis", "pycocotools", "rich", "safetensors", "skimage"),
-    *("tensorrt_rtx", "tritonclient"),
+    *("hotcoco", "hypothesis", "pycocotools", "rich", "safetensors", "skimage"),
+    *("tensorrt_rtx", "tritonclient", "yaml"),
 }
 # What tests need when they run, by patterns of their ids.
 NEEDS = {

@@ -16,7 +16,7 @@ from support.paths import ROOT
 BARE = """
 import sys, pytest
 from importlib.machinery import PathFinder
-hidden = {"hypothesis", "pycocotools", "rich", "safetensors", "skimage", "tensorrt_rtx"}
+hidden = {"hotcoco", "hypothesis", "pycocotools", "rich", "safetensors", "skimage", "tensorrt_rtx"}
 find = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *rest: None if name in hidden else find(name, *rest)
 sys.exit(pytest.main(sys.argv[1:]))

@@ -105,6 +105,18 @@ def test_the_example_trains():
     assert load_file("mine.safetensors").keys() == shapes.untrained().state_dict().keys()
 
 
+def test_the_example_fine_tunes_on_a_voc_folder_and_prints_how_to_export():
+    for folder in ("Annotations", "JPEGImages"):
+        Path("data", folder).mkdir(parents=True)
+    Image.fromarray(detectors.WIDE).save("data/JPEGImages/a.jpg")
+    box = "<bndbox><xmin>9</xmin><ymin>9</ymin><xmax>150</xmax><ymax>90</ymax></bndbox>"
+    text = f"<annotation><object><name>cat</name>{box}</object></annotation>"
+    Path("data/Annotations/a.xml").write_text(text)
+    printed = run_line("python examples/voc/fine_tune.py data cats --body resnet --steps 2")
+    _, _, *model, _, _ = shlex.split(printed.decode().splitlines()[-1])
+    assert "| cat " in cli.succeeds("eval", *model, "--annotations", "data").out
+
+
 def test_each_message_that_troubleshooting_lists_is_one_that_users_meet():
     sources = [*(ROOT / "python").rglob("*.py"), *(ROOT / "export").rglob("*.py")]
     nodes = (node for path in sources for node in ast.walk(ast.parse(path.read_text())))

@@ -172,7 +172,7 @@ def test_every_package_that_is_imported_is_declared():
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    assert "pycocotools" in imported
+    assert "hotcoco" in imported
     owners = packages_distributions()
     for module in imported - {"roideploy", "roideploy_export", *sys.stdlib_module_names, *GUESTS}:
         assert declared & {name.lower().replace("_", "-") for name in owners[module]}, module
