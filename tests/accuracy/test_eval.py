@@ -84,6 +84,10 @@ def test_a_photo_with_more_objects_than_cocos_limit_counts_them_all():
         assert replayed(data, found)["bbox"]["AP"] == pytest.approx(1)
     limited = replayed(data, found, Options(max_detections=100))
     assert limited["bbox"]["AP"] == pytest.approx(67 / 101)  # the recalls from 0 to 0.66
+    for limit in (1, 5, 10, 11):
+        figures = replayed(data, found, Options(max_detections=limit))["bbox"]
+        recalls = [150 * figures[name] for name in ("AR1", "AR10", "AR100")]
+        assert recalls == pytest.approx([1, min(limit, 10), limit])
 
 
 def test_the_best_threshold_and_the_confusions():
@@ -242,6 +246,8 @@ FAULTS = {
     "it lacks 'bbox'": lambda d: d["annotations"][0].pop("bbox"),
     "not x, y, width and height": lambda d: d["annotations"][0].update(bbox=[9, 9, -1, 1]),
     "has rotated boxes": lambda d: d["annotations"][0].update(bbox=[9, 9, 1, 1, 0]),
+    "the upright box around it": lambda d: d["annotations"][0].update(attributes={"rotation": 45}),
+    "its bbox is the text": lambda d: d["annotations"][0].update(bbox="16 8 64 40"),
     "past a million": lambda d: d["annotations"][0].update(segmentation=[[0, 0, 1e12, 0, 0, 1]]),
     "ten million pixels long": lambda d: d["annotations"][0].update(
         segmentation=[[value for n in range(400) for value in ((-1e6, 1e6)[n % 2], n)]]
@@ -295,7 +301,7 @@ def test_a_photo_of_that_name_in_another_folder_is_not_taken(small):
 
 DOUBTS = {
     "all of its objects lack them": lambda d: [
-        a.update(segmentation=[[]]) for a in d["annotations"]
+        a.update(segmentation=[a["bbox"][: 4 * n]]) for n, a in enumerate(d["annotations"])
     ],
     "finds almost nothing": lambda d: [a.update(bbox=[0, 0, 5, 5]) for a in d["annotations"]],
 }

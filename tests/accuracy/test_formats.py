@@ -168,6 +168,8 @@ def test_pascal_voc(scene, annotations):
         shutil.copy("VOC/Annotations/0.xml", "VOC/Annotations/for training.xml")
         Path(annotations).parent.mkdir(parents=True)
         Path(annotations).write_bytes(b"0\r\n1\r\n2\r\n3\r\n4\r\n5\r\n\r\n")
+        assert_same(scene, annotations)
+        Path(annotations).write_text("0  1\n1 -1\n2  0\n3  1\n4  1\n5 -1\n")
     assert_same(scene, annotations)
     assert_same(scene, annotations, class_names=[*NAMES, "in no photo"])
     assert_same(scene, annotations, images=Path("VOC/JPEGImages"))
@@ -215,6 +217,8 @@ LAYOUTS = {
     "roboflow": ("set/valid/labels", "set/valid/images", "set/valid", "set/data.yaml"),
     "labelImg": ("set", "set", "set", "set/classes.txt"),
     "darknet": ("set/obj_train_data", "set/obj_train_data", "set", "set/obj.names"),
+    "CVAT": ("set/obj_Test_data", "set/obj_Test_data", "set/obj_Test_data", "set/obj.names"),
+    "flat": ("set/valid", "set/valid", "set/valid", "set/data.yaml"),
 }
 
 
@@ -225,6 +229,8 @@ def test_yolo(scene, layout, polygons):
     write_yolo(scene[0], labels, photos, polygons)
     if layout != "labelImg":
         Path("set/train.txt").write_text("data/obj_train_data/0.png")
+    Path("set/other.yaml").write_text("a: 1\n---\nb: 2")
+    Path(photos, "0.png.aux.xml").write_text("<PAMDataset/>")
     assert_same(scene, annotations)  # by position
     assert_same(scene, annotations, class_names=None)
     listed = "names:\n  0: traffic light\n  1: no\n  2: cat\n"
@@ -232,6 +238,14 @@ def test_yolo(scene, layout, polygons):
     for rows in scene[1].values():
         rows["labels"] = 4 - rows["labels"]
     assert_same(scene, annotations, class_names=[NAMES[0], *NAMES[:0:-1]])
+
+
+def test_a_root_with_a_part_for_training_says_that_it_counts(scene):
+    for part in ("train", "val"):
+        write_yolo(scene[0], f"set/obj_{part}_data", f"set/obj_{part}_data")
+    found = dict(enumerate([*scene[1].values()] * 2))
+    with pytest.warns(UserWarning, match="those of obj_train_data too"):
+        assert replayed(None, found, annotations="set", images=None)["photos"] == 12
 
 
 def test_yolo_poses_get_the_figures_of_cocos():
@@ -331,6 +345,11 @@ def test_a_mask_gives_its_least_rectangle():
     runs = run_lengths.frPyObjects([POINTS], *SIZE)[0]
     scores = rotated_scores({"segmentation": runs | {"counts": runs["counts"].decode()}}, BOX)
     assert scores["classes"]["bbox"]["small vehicle"] > 0.85
+
+
+def test_rotated_boxes_in_shares_are_refused():
+    with pytest.raises(ValueError, match="seem to be shares"):
+        rotated_scores({"segmentation": [[value / 240 for value in POINTS]]}, BOX)
 
 
 def test_small_angles_are_not_taken_for_degrees():

@@ -131,6 +131,18 @@ def test_a_photo_that_may_be_another_is_refused(files, named, cause):
     assert_both_refuse(cause)
 
 
+def test_a_photo_with_no_yolo_file_counts_in_both():
+    constant_detector.save()
+    write(["a.png", "b.png", "empty/c.png"], [], {})
+    for name in "ab":
+        Path(f"in/{name}.txt").write_text("0 0.375 0.4375 0.5 0.625")
+    options = ("--annotations", "in", "--shared-classes")
+    assert evaluated(Path(), "model.onnx", *options)["photos"] == 3
+    assert (
+        "3 of 3 pictures" in cli.succeeds("detect", "model.onnx", "in", "-o", "out", *options).out
+    )
+
+
 def test_photos_of_one_name_are_matched_without_comparing_each_pair():
     """That would take hours."""
     count, data = 20_000, DataSet("clips")

@@ -24,12 +24,13 @@ from torch import nn
 import roideploy
 from roideploy._detector import rle
 from roideploy_export import build_engine, convert, evaluate, export, quantize
+from roideploy_export._check.examples import read_examples
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
 from roideploy_export._commands.quantize_check import _Agreement
 from roideploy_export._commands.quantize_examples import Photos
 from roideploy_export._data_sets.agreement import OutputAgreement, without_margins
 from roideploy_export._graph.model_file import load_model, save_model
-from roideploy_export._passes.int8 import FoldingPass, IntegerFormsPass, qdq
+from roideploy_export._passes.int8 import FoldingPass, IntegerFormsPass, qdq, to_int8
 from support import cli, coco, detectors, end_to_end, shapes, stock_models
 from support.paths import DATA, ROOT
 from support.scored import evaluated
@@ -130,7 +131,7 @@ def test_other_kinds_of_file_get_the_same_layers(trained, kinds, tmp_path):
         path = "portable.onnx"
         assert "roideploy convert" in cli.fails("engine", path, "-o", "portable.engine")
     options = (*trained.options, "--limit", 15)
-    result = cli.succeeds("quantize", path, "-o", "int8.onnx", *options, "--no-check")
+    result = cli.succeeds("quantize", path, "-o", "int8.onnx", *options[2:], "--no-check")
     assert "32 of 34 layers" in result.out
     if "portable" in kinds:
         assert not any(node.domain for node in onnx.load("int8.onnx").graph.node)
@@ -182,7 +183,9 @@ def test_the_check_runs_on_photos_that_the_calibration_did_not_see(trained, monk
         assert (report.calibrated_on, report.checked_on) == (3, 3)
         assert seen["Calibrating"] == set(given) - seen["Checking int8"]
     with pytest.raises(ValueError, match="other examples than the calibration's"):
-        quantize(trained.model, "int8.onnx", photos, check_images=trained.photos)
+        quantize(
+            trained.model, "int8.onnx", photos, check_images=shutil.copytree(trained.photos, "copy")
+        )
 
 
 def test_a_calibration_on_dim_photos_does_not_pass_on_bright_ones(trained):
@@ -221,6 +224,14 @@ def test_masks_with_no_truth_are_checked_and_their_fragile_layers_found(trained)
     assert (
         precision("int8.onnx", trained, "segm") > precision(trained.model, trained, "segm") - 0.02
     )
+
+
+@pytest.mark.parametrize("stored", ["version-2/mmdet", "version-3/detectron2"])
+def test_the_layers_of_other_frameworks_files_are_ranked(trained, stored):
+    model, photo = load_model(DATA / stored / "model.onnx"), min(trained.photos.iterdir())
+    examples = list(read_examples(model, [photo]))
+    int8 = to_int8(model, examples, for_cpu=True, keep=(), threads=1)
+    assert sorted(group[0] for group in int8.by_sensitivity(examples, 1)) == sorted(int8.layers)
 
 
 def test_a_rotated_detector_is_checked(trained):
@@ -422,7 +433,8 @@ def test_a_model_with_deformable_layers_keeps_its_offsets_in_float32():
     np.savez("example.npz", **synthetic_inputs(load_model("m.onnx")))
     command = ("quantize", "m.onnx", "-o", "int8.onnx", "--example", "example.npz")
     assert "--check-images" in cli.fails(*command)
-    result = cli.succeeds(*command, "--check-images", shutil.copy("example.npz", "other.npz"))
+    np.savez("other.npz", **{name: 0.9 * values for name, values in np.load("example.npz").items()})
+    result = cli.succeeds(*command, "--check-images", "other.npz")
     assert "agreement of" in result.out
     graph = onnx.load("int8.onnx").graph
     rounded = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
@@ -461,6 +473,8 @@ def test_bad_input_is_named(trained, int8):
     assert "quantised already" in error(int8, *photos)
     assert "matches the name of no layer" in error(trained.model, *photos, "--keep-float", "x7")
     assert "also an input" in cli.fails("quantize", trained.model, "-o", trained.model, *photos)
+    Path("out.txt").write_text("disc\nsquare\ntriangle")
+    assert "also an input" in error(trained.model, *photos, "--classes", "out.txt", "-o", "out.txt")
     assert "nowhere" in error(trained.model, "--images", "nowhere", *photos)
     Image.new("RGB", (160, 128)).save("black.png")
     assert "finds nothing" in error(trained.model, "--images", "black.png")

@@ -85,7 +85,9 @@ def _say_while_read(line: str) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from roideploy_export._commands.quantize import quantize
+    from roideploy_export._io.files import expect_distinct_model
 
+    expect_distinct_model(arguments.output, arguments.classes)
     report = quantize(
         arguments.model,
         arguments.output,

@@ -12,12 +12,12 @@ from roideploy._core.arrays import Array
 from roideploy._photos import open_pages
 from roideploy._runtime.session import CUDA
 from roideploy_export._commands.detect_drawings import Names, write_jpeg
+from roideploy_export._commands.detect_ids import Ids
 from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME, write_reports
-from roideploy_export._data_sets.classes import Classes, coco_ids, match_classes
-from roideploy_export._data_sets.data_set import Image, Record
-from roideploy_export._data_sets.formats import read_data_set
+from roideploy_export._data_sets.classes import coco_ids, model_names
+from roideploy_export._data_sets.data_set import Record
 from roideploy_export._data_sets.formats.journal import Journal
-from roideploy_export._data_sets.photos import expect_stated_size, identify_photos, ids_from_names
+from roideploy_export._data_sets.photos import ids_from_names
 from roideploy_export._io import files, video
 from roideploy_export._io.addresses import is_address, without_secrets
 from roideploy_export._io.photo_order import by_input_shape
@@ -80,27 +80,18 @@ class Job:
         self._listener, self._threshold, self._annotations = listener, threshold, annotations
         self.skipped, self.unsearched = listing.skipped, listing.unsearched
         settings, read = self._detector.settings, [Path(model), *listing.files]
-        self._category_ids: dict[int, Any] | None = coco_ids(settings)
-        self._classes: Classes | None = None
-        self._images: dict[Path | str, Image] = {}
+        self._truth, self._category_ids = None, coco_ids(settings)
         ids = {} if any(map(is_video, sources)) else ids_from_names(listing.files) or {}
         if annotations:
-            with contextlib.closing(read_data_set(annotations)) as data:
-                keys = identify_photos(data, paths, listing.files)
-                self._classes = match_classes(data, settings, model, class_names, shared_classes)
-            self._images = {photo: data.images[key] for photo, key in keys.items()}
-            self._category_ids = {
-                label: data.categories[key].id if key in data.categories else key
-                for label, key in self._classes.keys.items()
-            }
-            ids, read = (
-                {photo: data.images[key].id for photo, key in keys.items()},
-                read + data.files,
+            self._truth = Ids(
+                annotations, paths, listing.files, model, settings, class_names, shared_classes
             )
+            self._detector.class_names = list(model_names(settings, class_names, model)) or None
+            ids, self._category_ids = self._truth.of_photos, self._truth.of_labels
             self.skipped |= {
                 p: f"it is not in {annotations}" for p in listing.files if p not in ids
             }
-            sources = list(ids)
+            sources, read = list(ids), read + self._truth.files
         # With a data set's ids for the photos, labels from 0 would be scored as other classes.
         self.has_results = bool(self._category_ids or settings.first_label or not ids)
         for name in (REPORT_NAME, RESULTS_NAME):
@@ -174,16 +165,8 @@ class Job:
 
     def _record(self, given: Input, image: _Image, found: Detections) -> None:
         height, width = found.photo_size
-        if self._classes and self._annotations:
-            self._classes.expect_known(found["labels"])
-            stated = self._images[given.source]
-            expect_stated_size(
-                self._annotations,
-                stated,
-                given.name,
-                found.photo_size,
-                self._detector.settings.exif,
-            )
+        if self._truth:
+            self._truth.expect_fit(Path(given.source), found)
         facts = {"file_name": given.name, "height": height, "width": width} | image.facts
         self._journal.add(given.place, facts, found.to_coco())
         given.images += 1

@@ -136,7 +136,6 @@ def evaluate(
     """
     for name, count in (("limit", limit), ("max_detections", max_detections), ("threads", threads)):
         expect_count(name, count)
-    sigmas = None if sigmas is None else [float(sigma) for sigma in sigmas]
     options = Options(skip_missing, class_names, shared_classes, sigmas, max_detections, angles)
     is_file = isinstance(model, str | os.PathLike)
     if is_file and config is not None:

@@ -37,6 +37,7 @@ from roideploy_export._io.text import counted
 from roideploy_export._passes.int8 import Int8, to_int8
 
 _INTEGER_NODES = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_FEW = 10
 _PROBED = 3  # examples, on which the layers' errors are measured
 
 
@@ -102,6 +103,9 @@ def _for_check(
     candidates = annotated or others or files
     chosen = spread(candidates if others else held_out(files, candidates), source.limit)
     if chosen and without(files, chosen):
+        if len(chosen) < _FEW:
+            count = counted(len(chosen), "example")
+            warnings.warn(f"the check has only {count}, on which a loss may not show", stacklevel=1)
         return source.examples(chosen)
     if source.settings and not (annotated or others):
         warnings.warn("one photo is too few, so the check runs on its mirror image", stacklevel=1)
@@ -233,6 +237,8 @@ def quantize(
     )
     if not files:
         raise ValueError("int8 is calibrated on examples: give --images DIR, or --example FILE.npz")
+    if others and not check:
+        raise ValueError("--check-images is for the check: leave out --no-check")
     if annotations and not (settings and len(folders) == 1):
         raise ValueError("--annotations needs a detector, and the one folder of the check's photos")
     weights = data_files(given)
@@ -275,8 +281,10 @@ def quantize(
             if not (fault := _fault(figures)):
                 counts = int8.examples, len(checked.files)
                 return QuantizeReport(layers - len(kept), int8.all_layers, kept, *counts, figures)
-            say(f"With {counted(len(kept), 'more layer')} in float32, {fault}" if kept else fault)
+            if kept:
+                fault += f", with {counted(len(kept), 'more layer')} in float32"
+            say(fault)
         raise MismatchError(
-            f"{fault}, with {counted(len(kept), 'more layer')} in float32, so nothing was written. "
-            "Calibrate on photos that are like those of the check, or give a greater --max-loss"
+            f"{fault}, so nothing was written. Calibrate on examples that are like those of the "
+            "check, or give a greater --max-loss"
         )

@@ -172,11 +172,13 @@ class ArrayCheck:
         original, views = [], []
         for feeds in examples("Running float32"):
             found = _as_detections(self._original(cast_feeds(self._original, feeds)))
-            if found is None or (view := self._second_view(feeds)) is None:
+            if found is None:
                 return
             original.append(found)
-            views.append(view)
-        self._agreement = _Agreement(original, views, [n for n in KINDS if n in original[0]])
+            if view := self._second_view(feeds):
+                views.append(view)
+        outputs = [name for name in KINDS if name in original[0]]
+        self._agreement = _Agreement(original, views, outputs)
 
     def _second_view(self, feeds: Arrays) -> Detections | None:
         """The picture keeps its shape, which may be fixed. None unless it is the only input."""

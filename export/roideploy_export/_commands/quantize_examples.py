@@ -1,5 +1,6 @@
 """Divides the examples of `quantize` between its calibration and its check, and reads them."""
 
+import hashlib
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +23,7 @@ from roideploy_export._io.table import tracked
 def find_examples(paths: Sequence[str], model: str, is_detector: bool) -> list[Path]:
     """A detector of ours takes photos, and any other model .npz files. Each comes once."""
     found = examples_at(paths)
+    found = [file for file in found if file.exists()]  # a link may lead nowhere
     files = {os.path.realpath(file): file for file in found if is_archive(file) != is_detector}
     if found and not files:
         raise ValueError(
@@ -33,14 +35,19 @@ def find_examples(paths: Sequence[str], model: str, is_detector: bool) -> list[P
     return list(files.values())
 
 
-def without(files: Iterable[Path], others: Iterable[Path]) -> list[Path]:
-    barred = set(map(os.path.realpath, others))
-    return [file for file in files if os.path.realpath(file) not in barred]
+def _digest(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest()
+
+
+def without(files: Iterable[Path], others: Sequence[Path]) -> list[Path]:
+    """Nor their copies."""
+    sizes, barred = {file.stat().st_size for file in others}, set(map(_digest, others))
+    return [f for f in files if f.stat().st_size not in sizes or _digest(f) not in barred]
 
 
 def held_out(files: Sequence[Path], candidates: Sequence[Path]) -> Sequence[Path]:
     """Every second candidate, or all of them if that leaves the calibration as many files."""
-    return candidates if len(without(files, candidates)) >= len(candidates) else candidates[1::2]
+    return candidates if len(files) >= 2 * len(candidates) else candidates[1::2]
 
 
 class Photos:

@@ -18,9 +18,14 @@ _MAX_COORDINATE = 1e6
 _MAX_OUTLINE = 1e7  # a polygon is filled by walking along it, pixel by pixel
 
 
-def _parsed(value: Any) -> Any:
-    """A list that has been through a CSV file is text."""
-    return json.loads(value or "null") if isinstance(value, str) else value
+def _field(record: Record, name: str) -> Any:
+    """A list or a flag that has been through a CSV file is text."""
+    if not isinstance(value := record.get(name), str):
+        return value
+    try:
+        return json.loads(value.lower() if name == "iscrowd" else value) if value else None
+    except ValueError:
+        raise ValueError(f"its {name} is the text {value[:40]!r}") from None
 
 
 def _coordinates(values: Any, what: str) -> Array:
@@ -64,7 +69,6 @@ class Annotation:
     photo_size: Size
     bbox: Array  # x, y, width and height; or a centre, two sides and an angle
     rotation: float | None  # of a bbox of four numbers, in clockwise degrees about its centre
-    has_mask: bool
     polygons: list[Array]
     runs: rle.RLE | None
     outline_box: Array | None  # around the polygons or the runs
@@ -77,24 +81,23 @@ class Annotation:
     def read(cls, record: Record, size: Size) -> "Annotation":
         scale = np.array(size[::-1] if record.get("in_shares") else (1, 1))
         polygons, runs = list[Array](), None
-        segmentation = _parsed(record.get("segmentation"))
+        segmentation = _field(record, "segmentation")
         # Tools write [] or [[]] for an object that has only a box.
-        has_mask = any(segmentation) if isinstance(segmentation, list) else bool(segmentation)
-        if has_mask and isinstance(segmentation, list):
+        if isinstance(segmentation, list) and any(segmentation):
             polygons = _polygons(segmentation, scale)
-        elif has_mask:
+        elif isinstance(segmentation, dict):
             runs = _runs(segmentation, size)
         outline_box = _outline_box(polygons, runs)
-        if given := _parsed(record.get("bbox")):
+        if given := _field(record, "bbox"):
             bbox = _coordinates(given, "bbox")
-        elif has_mask:
+        elif polygons or runs:
             bbox = np.zeros(4) if outline_box is None else outline_box / np.tile(scale, 2)
         else:
             raise ValueError("it lacks 'bbox'")
         if len(bbox) not in (4, 5) or bbox[2:4].min() < 0:
             raise ValueError("its bbox is not x, y, width and height")
         bbox[:4] *= np.tile(scale, 2)
-        points = _coordinates(_parsed(record.get("keypoints")) or [], "keypoints")
+        points = _coordinates(_field(record, "keypoints") or [], "keypoints")
         if len(points) % 3:
             raise ValueError("its keypoints are not triples of x, y and visibility")
         rotation, area = (
@@ -106,15 +109,18 @@ class Annotation:
             photo_size=size,
             bbox=bbox,
             rotation=None if rotation is None else _coordinates(rotation, "rotation").item(),
-            has_mask=has_mask,
             polygons=polygons,
             runs=runs,
             outline_box=outline_box,
             keypoints=points.reshape(-1, 3) * [*scale, 1],
             area=area if area is not None and 0 <= area < math.inf else None,
-            is_crowd=bool(_parsed(record.get("iscrowd"))),
+            is_crowd=bool(_field(record, "iscrowd")),
             is_difficult=bool(record.get("difficult")),
         )
+
+    @property
+    def has_mask(self) -> bool:
+        return bool(self.polygons or self.runs)
 
     @property
     def can_be_rotated(self) -> bool:

@@ -91,7 +91,7 @@ class Scorer:
         params = hotcoco.Params(kind)
         limits = [300] if frequencies else params.max_dets
         if limit:
-            limits = [*(each for each in limits[:-1] if each < limit), limit]
+            limits = [*(min(each, limit) for each in limits[:-1]), limit]
         self._column = len(limits) - 1  # of the limit for AP itself
         if rules and rules.fine_limit and not (limit or frequencies):
             limits = [*limits, rules.fine_limit]

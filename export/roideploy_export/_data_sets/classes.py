@@ -70,7 +70,7 @@ class Classes:
             )
 
 
-def _model_names(settings: Settings, given: Sequence[str] | None, model: str) -> Sequence[str]:
+def model_names(settings: Settings, given: Sequence[str] | None, model: str) -> Sequence[str]:
     own = settings.class_names or ()
     if not given:
         return own
@@ -172,7 +172,7 @@ def match_classes(
     data: DataSet, settings: Settings, model: str, given: Sequence[str] | None, only_shared: bool
 ) -> Classes:
     """By name where both have names. Those that are `given` replace the model's."""
-    names = _model_names(settings, given, model)
+    names = model_names(settings, given, model)
     labels = _named_labels(names, settings.first_label)
     if names and data.has_class_names:
         keys = _by_name(data, labels)

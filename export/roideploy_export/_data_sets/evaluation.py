@@ -51,7 +51,7 @@ class Candidate:
     detect: Callable[[Array], Detections]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Options:
     """As `evaluate` explains them."""
 
@@ -67,6 +67,10 @@ class Options:
             raise ValueError(f"angles is {self.angles!r}, but must be degrees or radians")
         if isinstance(self.class_names, str):
             raise TypeError("class_names must be a list of names, and not one string")
+        if self.class_names is not None:
+            self.class_names = [str(name) for name in self.class_names]
+        if self.sigmas is not None:
+            self.sigmas = [float(sigma) for sigma in self.sigmas]
         if not all(sigma > 0 for sigma in self.sigmas or ()):
             raise ValueError("each of --sigmas must be above 0")
 
@@ -98,6 +102,7 @@ class Evaluation:
                 size = pixels.shape[0], pixels.shape[1]
             survey.add(self._annotations(key, size) if size else [])
         self._in_degrees = options.angles == "degrees"
+        survey.expect_pixels(goes_by_outlines=settings.is_rotated)
         if not settings.is_rotated:
             survey.expect_upright_boxes(may_have_other_form=data.is_one_file)
         elif not survey.can_be_rotated:
@@ -158,6 +163,8 @@ class Evaluation:
             return f"{without if survey.with_masks else 'all'} of its objects lack them"
         if kind != KEYPOINTS:
             return None
+        if self._data.format == "YOLO" and survey.with_masks:
+            raise ValueError(f"{self._data.name} has poses only if its data.yaml has a kpt_shape")
         if not survey.keypoint_counts:
             return "it has none"
         if survey.keypoint_counts != {count := found["keypoints"].shape[1]}:
@@ -174,12 +181,14 @@ class Evaluation:
     def _limit(self, kind: str) -> int | None:
         """None for the usual one."""
         most, usual = self._survey.most_of_a_class, _COCO_LIMITS[kind]
-        if self._options.max_detections or self._data.format == "LVIS" or most <= usual:
-            return self._options.max_detections
+        if given := self._options.max_detections:
+            return min(given, usual) if given <= _COCO_LIMITS[BOXES] else given
+        if self._data.format == "LVIS" or most <= usual:
+            return None
         warnings.warn(
             f"a photo of {self._data.name} has {most} objects of one class, so all detections "
             f"count. COCO's rules and the frameworks count only {usual} of a class in a photo: "
-            f"for their figure, add --max-detections {usual}",
+            f"for their figure, add --max-detections {_COCO_LIMITS[BOXES]}",
             stacklevel=1,
         )
         return NO_LIMIT

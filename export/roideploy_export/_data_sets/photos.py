@@ -9,7 +9,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from roideploy._detector.settings import Size
@@ -87,14 +87,16 @@ def _depths(photos: Iterable[Path], folder: Path) -> dict[Path, int]:
 
 
 def _add_backgrounds(
-    data: DataSet, found: dict[Key, Path], root: Path, photos: Collection[Path], skip_missing: bool
+    data: DataSet, found: dict[Key, Path], depths: Mapping[Path, int], skip_missing: bool
 ) -> None:
     """In YOLO's format, a photo with no file has no objects."""
+    if data.format != "YOLO":
+        return
     taken, folders = set(found.values()), {photo.parent for photo in found.values()}
-    others = [photo for photo in photos if photo.parent in folders and photo not in taken]
+    others = [p for p in depths if p not in taken and not folders.isdisjoint(p.parents)]
     if len(others) <= len(taken):
         for photo in others:
-            name = photo.relative_to(root).as_posix()
+            name = "/".join(photo.parts[-depths[photo] :])
             data.images[name], found[name] = Image(name, name), photo
     elif not skip_missing:
         raise ValueError(
@@ -114,8 +116,8 @@ def locate_photos(data: DataSet, folder: Path | None, skip_missing: bool) -> dic
         for key, path in named.items()
         if data.is_one_file and (not folder or path.is_relative_to(root)) and os.path.isfile(path)
     }
-    photos = find_photos([root]).files if len(found) < len(named) else []
-    found = match_photos(data, _depths(photos, root), found)
+    depths = _depths(find_photos([root]).files if len(found) < len(named) else [], root)
+    found = match_photos(data, depths, found)
     missing = [data.images[key].name for key in named if key not in found]
     if not found:
         example = f", such as {missing[0]}" if missing else ""
@@ -126,8 +128,7 @@ def locate_photos(data: DataSet, folder: Path | None, skip_missing: bool) -> dic
             f"{root} lacks {len(missing)} of the {len(named)} photos of {data.name}, "
             f"such as {missing[0]}. To score the rest, add --skip-missing"
         )
-    if data.format == "YOLO":
-        _add_backgrounds(data, found, root, photos, skip_missing)
+    _add_backgrounds(data, found, depths, skip_missing)
     return {key: found[key] for key in sorted(found, key=lambda key: (isinstance(key, str), key))}
 
 
@@ -141,8 +142,10 @@ def identify_photos(data: DataSet, paths: Sequence[str], photos: Sequence[Path])
     for folder in map(Path, map(os.path.abspath, folders)):
         inside = (photo for photo in photos if folder in Path(os.path.abspath(photo)).parents)
         depths |= _depths(inside, folder)
+    found = match_photos(data, depths, {})
+    _add_backgrounds(data, found, depths, skip_missing=True)
     keys: dict[Path, Key] = {}
-    for key, photo in match_photos(data, depths, {}).items():
+    for key, photo in found.items():
         if keys.setdefault(photo, key) != key:
             raise ValueError(f"{data.name} has two ids for {photo}: {keys[photo]!r} and {key!r}")
     if not keys:

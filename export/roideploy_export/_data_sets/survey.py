@@ -40,7 +40,7 @@ class Survey:
         self.keypoint_counts: set[int] = set()
         self.can_be_rotated = False
         self._greatest_angle: float | None = None  # of the boxes of five numbers
-        self._greatest_side = 0.0
+        self._greatest_side = self._greatest_outline = 0.0
         self._boxes, self._misfits = 0, Counter[str]()
 
     def add(self, things: Sequence[Annotation]) -> None:
@@ -52,22 +52,30 @@ class Survey:
             self.with_masks += thing.has_mask
             self.keypoint_counts |= {len(thing.keypoints)} - {0}
             self.can_be_rotated |= thing.can_be_rotated
+            outline = () if thing.outline_box is None else thing.outline_box[2:]
             self._greatest_side = max(self._greatest_side, *thing.bbox[2:4])
+            self._greatest_outline = max([self._greatest_outline, *outline])
             if len(thing.bbox) == 5:
                 self._greatest_angle = max(self._greatest_angle or 0, abs(thing.bbox[4]))
-            elif not thing.rotation:
+            elif not (thing.rotation or 0) % 180:
                 self._boxes += 1
                 readings = _readings(thing).items()
                 self._misfits.update(form for form, box in readings if not _fits(box, thing))
 
-    def expect_upright_boxes(self, may_have_other_form: bool) -> None:
-        """Some boxes truly leave their photo, so only a form that nearly all fit is blamed."""
-        if self._greatest_angle is not None:
-            raise ValueError(f"{self._name} has rotated boxes, but the model's are upright")
-        if self.objects and self._greatest_side <= 1:
+    def expect_pixels(self, goes_by_outlines: bool) -> None:
+        greatest = (goes_by_outlines and self._greatest_outline) or self._greatest_side
+        if self.objects and greatest <= 1:
             raise ValueError(
                 f"no box of {self._name} is larger than a pixel, so they seem to be shares of the "
                 f"photo: convert each to {_STATED}"
+            )
+
+    def expect_upright_boxes(self, may_have_other_form: bool) -> None:
+        """Some boxes truly leave their photo, so only a form that nearly all fit is blamed."""
+        if rotated := self.objects - self._boxes:
+            raise ValueError(
+                f"{self._name} has rotated boxes, {rotated} of {self.objects}, but the model's are "
+                "upright: replace each with the upright box around it"
             )
         misfits = self._misfits[_STATED]
         if may_have_other_form and misfits >= max(min(3, self._boxes), 0.05 * self._boxes, 1):

@@ -33,7 +33,7 @@ def read_data_set(path: StrPath) -> DataSet:
         elif path.suffix.lower() in (".xml", ".txt", ".yaml", ".yml") and path.is_file():
             raise ValueError(
                 f"{path} is not JSON. For Pascal VOC, YOLO or DOTA, name the folder that has a "
-                "file for each photo"
+                "file for each photo. Export any other format from its tool as COCO's"
             )
         else:
             coco.read_file(data, path)

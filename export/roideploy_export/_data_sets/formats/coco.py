@@ -40,8 +40,8 @@ def _image(record: Record, is_lvis: bool) -> Image:
 
 
 def _read_lists(data: DataSet, content: Any) -> None:
-    if not isinstance(content, dict):
-        raise ValueError("it is not one object with images, annotations and categories")
+    if not (isinstance(content, dict) and "images" in content):
+        raise ValueError("it has no list of images. If it is a tool's own, export it as COCO's")
     is_lvis = any("neg_category_ids" in record for record in content["images"])
     data.format = "LVIS" if is_lvis else "COCO"
     # A table with a row for each object repeats the images and the categories.

@@ -9,7 +9,7 @@ from roideploy_export._data_sets.data_set import DataSet
 from roideploy_export._data_sets.formats import folders
 from roideploy_export._data_sets.formats.coco_reports import Images
 
-_HEADINGS = ("imagesource:", "gsd:")
+_HEADING = re.compile(r"(imagesource|gsd|acquisition dates?) ?:", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -17,7 +17,7 @@ def is_its_format(files: list[Path]) -> bool:
     """By the first line. YOLO's has only numbers, which are shares after the first."""
     words = next((words for file in files for _, words in folders.rows(file)), [""])
     if len(words) < 9 or not all(map(_NUMBER.fullmatch, words[:8])):
-        return words[0].startswith(_HEADINGS)
+        return bool(_HEADING.match(" ".join(words)))
     return not _NUMBER.fullmatch(words[8]) or (len(words) == 10 and max(map(float, words[1:5])) > 2)
 
 
@@ -26,7 +26,7 @@ def read_folder(data: DataSet, folder: Path, files: list[Path]) -> None:
     data.format = "DOTA"
     for file, key in folders.add_images(data, folder, files):
         for place, words in folders.rows(file):
-            if words[0].startswith(_HEADINGS):
+            if _HEADING.match(" ".join(words)):
                 continue
             with folders.reading(data, place):
                 if len(words) < 9:

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -10,20 +12,20 @@ from roideploy_export._data_sets.data_set import Category, DataSet, Image, Key
 from roideploy_export._io.photos import find_files
 from roideploy_export._io.text import read_text
 
-_LABEL_FOLDERS = ("annotations", "labels", "labeltxt", "annfiles", "obj_train_data")
+_LABEL_FOLDERS = re.compile(r"annotations|labels|labeltxt.*|annfiles|obj_.+_data", re.IGNORECASE)
 _PHOTO_FOLDERS = ("JPEGImages", "images")
-_NO_LABELS = ("classes.txt", "readme.txt", "readme.dataset.txt", "readme.roboflow.txt")
+_NO_LABELS = re.compile(r"classes\.txt|readme(\..+)?\.txt|.+\.aux\.xml", re.IGNORECASE)
 
 
 def label_folder(path: Path) -> Path | None:
     """The nearest one at or above `path` that has a usual name."""
     folders = (path, *path.parents)
-    return next((folder for folder in folders if folder.name.lower() in _LABEL_FOLDERS), None)
+    return next((folder for folder in folders if _LABEL_FOLDERS.fullmatch(folder.name)), None)
 
 
 def label_files(folder: Path, ending: str) -> list[Path]:
     """If some lie in a folder that is named for them, the others are lists and notes."""
-    files = [file for file in find_files(folder, ending) if file.name.lower() not in _NO_LABELS]
+    files = [file for file in find_files(folder, ending) if not _NO_LABELS.fullmatch(file.name)]
     return [file for file in files if label_folder(file.relative_to(folder))] or files
 
 
@@ -42,12 +44,21 @@ def add_images(data: DataSet, folder: Path, files: list[Path]) -> Iterator[tuple
     beside = _among_photos(folder)
     data.photo_folder = beside if beside and beside.is_dir() else folder
     data.files += files
+    parts = {file.parent.relative_to(folder).as_posix() for file in files}
+    if len(parts) > 1 and (training := [part for part in parts if "train" in part.lower()]):
+        warnings.warn(
+            f"all {len(files)} photos of {folder} count, those of {min(training)} too. For one "
+            "part, name its own folder",
+            stacklevel=1,
+        )
     root = os.path.abspath(data.photo_folder)
     for file in files:
         name = file.relative_to(folder)
         if (photo := _among_photos(file)) and photo.is_relative_to(root):
             name = photo.relative_to(root)
-        elif labels := label_folder(name):
+        elif (labels := label_folder(name)) and not labels.name.startswith(
+            "obj_"
+        ):  # has its photos
             name = labels.parent / name.relative_to(labels)
         key = name.with_suffix("").as_posix()
         if key in data.images:

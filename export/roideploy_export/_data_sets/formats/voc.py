@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import re
 import warnings
 from pathlib import Path
 from xml.etree import ElementTree
@@ -39,7 +40,10 @@ def _object(thing: ElementTree.Element) -> Record:
 def _read_file(data: DataSet, file: Path, key: Key) -> None:
     root = ElementTree.parse(file).getroot()
     if root.tag != "annotation":
-        raise ValueError(f"it begins with <{root.tag}>, and not with <annotation>")
+        raise ValueError(
+            f"it begins with <{root.tag}>, and not with <annotation>. If it is a tool's own, "
+            "export from that tool in COCO's format"
+        )
     sides = (root.findtext(f"size/{side}", "").strip() for side in ("height", "width"))
     height, width = (int(float(side or 0)) for side in sides)
     if height > 0 and width > 0:
@@ -67,14 +71,27 @@ def read_folder(data: DataSet, folder: Path, files: list[Path]) -> None:
         )
 
 
+def _root_of(part: Path) -> Path | None:
+    """The folder that has the ImageSets in which this file lies."""
+    for up in ("..", "../.."):
+        if Path(os.path.abspath(part / up)).name == "ImageSets":
+            return Path(os.path.normpath(part / up / ".."))
+    return None
+
+
 def is_part(path: Path) -> bool:
-    return path.is_file() and Path(os.path.abspath(path)).parent.parent.name == "ImageSets"
+    return path.is_file() and _root_of(path) is not None
 
 
 def read_part(data: DataSet, part: Path) -> None:
-    folder = Path(os.path.normpath(part.parent / ".." / ".." / "Annotations"))
-    names = dict.fromkeys(filter(None, map(str.strip, read_text(part).splitlines())))
-    files = [folder / f"{name}.xml" for name in names]
+    folder = Path(_root_of(part) or "", "Annotations")
+    names = list(filter(None, map(str.strip, read_text(part).splitlines())))
+    if not names:
+        raise ValueError(f"{part} lists no photos")
+    # The list for one class has all of the part's photos, and says which have that class.
+    if not (folder / f"{names[0]}.xml").is_file():
+        names = [re.sub(r"\s+(-1|0|1)$", "", name) for name in names]
+    files = [folder / f"{name}.xml" for name in dict.fromkeys(names)]
     if missing := [file.name for file in files if not file.is_file()]:
         raise FileNotFoundError(f"{folder} lacks {some(missing)}, which {part} lists")
     _read_files(data, folder, files)

@@ -24,6 +24,8 @@ class _Description(NamedTuple):
 def _description_in(file: Path) -> _Description:
     if file.suffix not in (".yaml", ".yml"):
         return _Description(tuple(enumerate(read_class_names(file))))
+    if b"names" not in file.read_bytes().replace(b"\0", b""):  # it is about something else
+        return _Description()
     try:
         content: Any = yaml.load(
             read_text(file), yaml.BaseLoader
@@ -44,7 +46,7 @@ def _describe(data: DataSet, first_file: Path) -> _Description:
     """From the files' own folder, up to the root of labels/val or of val/labels."""
     places = Path(os.path.abspath(first_file)).parents
     labels = folders.label_folder(places[0])
-    depth = places.index(labels) + 3 if labels else 1
+    depth = places.index(labels) + 3 if labels else 2
     for folder in places[:depth]:
         files = sorted(file for pattern in _NAME_FILES for file in folder.glob(pattern))
         found = {file: _description_in(file) for file in files if not file.name.startswith(".")}

@@ -31,6 +31,8 @@ def _rounding(value: ir.Value, bounds: Range, for_cpu: bool) -> list[ir.Node]:
 
 
 def _branch(nodes: list[ir.Node], name: str) -> ir.Graph:
+    for n, node in enumerate(nodes):
+        node.outputs[0].name = f"{name}:{n}"
     return ir.Graph([], nodes[-1].outputs, nodes=nodes, name=name)
 
 
@@ -55,8 +57,8 @@ def _switched(model: ir.Model, bounds: Mapping[str, Range], for_cpu: bool) -> ir
         place = ir.node("Constant", [], {"value_int": places[name]})
         is_chosen = ir.node("Equal", [chosen, place.outputs[0]])
         branches = {
-            "then_branch": _branch(_rounding(value, bounds[name], for_cpu), "rounded"),
-            "else_branch": _branch([ir.node("Identity", [value])], "exact"),
+            "then_branch": _branch(_rounding(value, bounds[name], for_cpu), f"{name}:rounded"),
+            "else_branch": _branch([ir.node("Identity", [value])], f"{name}:as it is"),
         }
         switch = ir.node("If", is_chosen.outputs, branches)
         graph.insert_before(layer, [place, is_chosen, switch])
