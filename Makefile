@@ -1,7 +1,8 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 1200
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.venv/tools/bin:$(PATH)
-# Without bytecode, each process of the other environments spends seconds on compiling its imports.
+# Without bytecode, each process spends seconds on compiling its imports. pip leaves it out, since
+# most files are never imported.
 unexport PYTHONDONTWRITEBYTECODE
 # torch.compile would need the openssl program to precompile its headers.
 export TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS = 0
@@ -127,7 +128,7 @@ shapes: .venv/ready
 	touch $@
 
 .venv/ready: requirements-dev.txt .venv/build-tools
-	$(PART) requirements .venv/bin/python -m pip install --quiet -r $<
+	$(PART) requirements .venv/bin/python -m pip install --quiet --no-compile -r $<
 	touch $@
 
 # An earlier build would remember another compiler.
@@ -146,7 +147,7 @@ $(HEADERS): | .venv/build-tools
 # Other releases of the runtimes, each in a folder of its own, since they cannot share one.
 .venv/runtimes/%: tests/runtimes/requirements/%.txt | .venv/ready
 	rm -rf $@
-	$(PART) install-$* .venv/bin/python -m pip install --quiet --no-deps --target $@ -r $<
+	$(PART) install-$* .venv/bin/python -m pip install --quiet --no-compile --no-deps --target $@ -r $<
 
 .venv/oldest-pytorch/ready: tests/environments.py pyproject.toml | install
 	$(PART) install-oldest-pytorch .venv/bin/python $< oldest-pytorch $(@D)
