@@ -28,6 +28,7 @@ MEMORY_CHECKS = address,undefined,float-cast-overflow
 TWO_WORKERS = -n 2 --dist loadfile --no-loadscope-reorder
 NO_SPINNING = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1
 PYTEST = $(NO_SPINNING) pytest $(TWO_WORKERS)
+CHOSEN = -m "not gpu and not more"
 PART = tests/part.sh
 WITH_GPU_RUNTIME = PYTHONPATH=$(CURDIR)/.venv/runtimes/onnxruntime-gpu
 ON_OLDEST_PYTORCH = tests/runtimes/test_torch_*.py tests/export/test_export.py tests/export/test_checkpoints.py \
@@ -40,7 +41,7 @@ TWO_JOBS = --no-print-directory --jobs 2
 # The oldest PyTorch runs openssl all the same, and finds it in its own environment.
 in_environment = $(NO_SPINNING) PATH="$$PATH:$(CURDIR)/.venv/$(1)/bin" PYTHONPATH=tests .venv/$(1)/bin/python
 
-.PHONY: demo check test test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated bench-triton shapes install native asan tsan lint site format clean $(SUITES)
+.PHONY: demo check test test-more test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-rotated bench-triton shapes install native asan tsan lint site format clean $(SUITES)
 
 demo: install
 	@examples/demo.sh
@@ -57,22 +58,26 @@ test: $(HEADERS) $(NVCC)
 	@$(MAKE) $(TWO_JOBS) asan tsan lint $(ENVIRONMENTS) && $(MAKE) $(TWO_JOBS) --keep-going $(SUITES); \
 		status=$$?; echo; cat build/times; exit $$status
 
+# The costly further cases that `make test` leaves out, after it has run once.
+test-more:
+	@$(MAKE) $(TWO_JOBS) --keep-going suite-main suite-mmdet suite-detectron2 CHOSEN='-m "more and not gpu"'
+
 # Against the real detectron2, mmdetection and mmrotate, each in its own environment.
 test-frameworks: install $(FRAMEWORKS)
 	@$(MAKE) $(TWO_JOBS) suite-mmdet suite-detectron2
 
 # The suites of `make test`, which first makes what they need.
 suite-main:
-	$(PART) main $(PYTEST) -m "not gpu"
+	$(PART) main $(PYTEST) $(CHOSEN)
 
 suite-mmdet suite-detectron2: suite-%:
-	$(PART) $* $(call in_environment,frameworks/$*) -m pytest tests/frameworks/$*
+	$(PART) $* $(call in_environment,frameworks/$*) -m pytest $(CHOSEN) tests/frameworks/$*
 
 suite-oldest-pytorch:
-	$(PART) oldest-pytorch $(call in_environment,oldest-pytorch) -m pytest -m "not gpu" $(ON_OLDEST_PYTORCH)
+	$(PART) oldest-pytorch $(call in_environment,oldest-pytorch) -m pytest $(CHOSEN) $(ON_OLDEST_PYTORCH)
 
 suite-onnxruntime-gpu:
-	$(PART) onnxruntime-gpu $(WITH_GPU_RUNTIME) $(NO_SPINNING) pytest -k "gpu or onnxruntime or test_export.py"
+	$(PART) onnxruntime-gpu $(WITH_GPU_RUNTIME) $(NO_SPINNING) pytest -m "not more" -k "gpu or onnxruntime or test_export.py"
 
 # Says which configurations of their zoos the adapters accept.
 zoo: install $(FRAMEWORKS)

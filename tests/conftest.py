@@ -30,6 +30,24 @@ QUICK = [
     r"trt/test_build_engines\.py::test_suppression\[python",
 ]
 
+# The tests of `make test-more`. Each is a costly further case of a test that `make test` runs.
+MORE = [
+    r"test_a_right_export\[[2-4]\d]",
+    r"test_a_trained_detector_keeps_its_numbers_and_its_accuracy\[True-dynamo",
+    r"test_any_photo_and_batch\[keypoint-dynamo",
+    r"test_same_detections\.py::test_no_detections\[(faster.*True|mask.*False|keypoint.*True)",
+    r"test_tensorrt_builds_it\[(faster|keypoint-True)",
+    r"test_build_engines\.py::test_the_examples\[((rfcn|crop).*16|(deformable|region).*32)]",
+    r"test_export_command\.py::test_examples\[((rfcn|crop).*fp16|(deformable|region).*dynamo)]",
+    r"test_every_rcnn_of_torchvision_exports\[(fasterrcnn_resnet50|.*320_fpn)",
+    r"test_swin_shifts_its_windows.*Block-torchscript",
+    r"test_families\.py::test_a_family\[(faster|faster-fpn|cascade-mask|mask-dc5)]",
+    r"mmdet/test_families\.py::test_a_family\[faster-dconv",
+    r"detectron2/test_families\.py::test_half_precision\[mask-c4",
+    r"test_a_detector_matches_and_builds\[rotated-faster",
+    r"test_other_kinds_of_file_get_the_same_layers\[(end to end|portable)]",
+    r"test_stock_detectors\[faster",
+]
 
 # They start first, so that no worker is left alone with one of them at the end.
 SLOW_FILES = (
@@ -60,10 +78,11 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in SLOW_FILES)
-    quick = re.compile("|".join(QUICK))
-    for item in items:
-        if quick.search(item.nodeid):
-            item.add_marker(pytest.mark.quick)
+    for mark, patterns in ((pytest.mark.quick, QUICK), (pytest.mark.more, MORE)):
+        pattern = re.compile("|".join(patterns))
+        for item in items:
+            if pattern.search(item.nodeid):
+                item.add_marker(mark)
 
 
 def pytest_runtest_setup(item):

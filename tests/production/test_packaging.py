@@ -26,7 +26,7 @@ USUAL_TOOLKITS = ["/usr", "/usr/local", "/usr/local/cuda", "/opt/cuda"]
 AUDITWHEEL = [sys.executable, "-m", "auditwheel"]
 CMAKE_FILES = ("config", "config-version", "targets", "targets-release")
 # What is imported only where it is already: in a framework's environment, or inside Triton.
-GUESTS = ["detectron2", "omegaconf", "yaml", "mmcv", "mmdet", "mmengine", "mmrotate"]
+GUESTS = ["detectron2", "omegaconf", "mmcv", "mmdet", "mmengine", "mmrotate"]
 GUESTS += ["triton_python_backend_utils"]
 MODEL = """
 import torch, torchvision
