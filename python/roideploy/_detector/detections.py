@@ -47,6 +47,8 @@ class Detections(dict[str, Any]):
         (True, (480, 640))
     """
 
+    _keypoint_offset = 0.0  # for a stored pickle that lacks it
+
     def __init__(
         self,
         arrays: Mapping[str, Any],
