@@ -1,7 +1,6 @@
 """Finds which category of a data set each label of a model is."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from roideploy._core.arrays import Array
 from roideploy._detector.settings import Settings
 from roideploy_export._data_sets.data_set import DataSet, Key
 from roideploy_export._io.class_names import is_background
-from roideploy_export._io.text import some
+from roideploy_export._io.text import composed, some
 
 _UNUSED = "N/A"  # torchvision's name for the labels that COCO leaves out
 # By id from 1, with an empty name for each that COCO leaves out.
@@ -26,13 +25,9 @@ hair drier, toothbrush
 """
 
 
-def _exactly(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
-
-
 def _loosely(name: str) -> str:
     """Without case, spaces and underscores, or hyphens between letters."""
-    return re.sub(r"[\s_]|(?<=[^\W\d])-(?=[^\W\d])", "", _exactly(name)).casefold()
+    return re.sub(r"[\s_]|(?<=[^\W\d])-(?=[^\W\d])", "", composed(name)).casefold()
 
 
 def _some(names: Iterable[str]) -> str:
@@ -109,7 +104,7 @@ def _pair(
     for key in free:
         categories[spell(data.categories[key].name)].append(key)
     for name in labels.values():
-        own[spell(name)].add(_exactly(name))
+        own[spell(name)].add(composed(name))
     pairs = {}
     for label, name in labels.items():
         keys = categories.get(spell(name), [])
@@ -132,7 +127,7 @@ def _by_name(data: DataSet, labels: Mapping[int, str]) -> dict[int, Key]:
     keys: dict[int, Key] = {}
     with_objects = [key for key in data.categories if data.counts[key]]
     for among in (with_objects, data.categories):
-        for spell in (_exactly, _loosely):
+        for spell in (composed, _loosely):
             taken = set(keys.values())
             rest = {label: name for label, name in labels.items() if label not in keys}
             keys |= _pair(data, rest, [key for key in among if key not in taken], spell)

@@ -7,7 +7,6 @@ folder that the user named, so camera2/15.png is never taken for camera1/15.png.
 import math
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,16 +14,13 @@ from pathlib import Path
 from roideploy._detector.settings import Size
 from roideploy_export._data_sets.data_set import DataSet, Image, Key
 from roideploy_export._io.photos import find_photos
+from roideploy_export._io.text import composed
 
 Parts = tuple[str, ...]
 
 
-def _exactly(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
-
-
 def _loosely(name: str) -> str:
-    return re.sub(r"\s|%20", "_", _exactly(name)).casefold()
+    return re.sub(r"\s|%20", "_", composed(name)).casefold()
 
 
 class _Index:
@@ -74,7 +70,7 @@ def match_photos(
 ) -> dict[Key, Path]:
     """Adds to those that are known. A photo's depth is how many parts of its path must fit."""
     found = dict(known)
-    for spell in (_exactly, _loosely):
+    for spell in (composed, _loosely):
         taken = set(found.values())
         rest = {photo: depth for photo, depth in depths.items() if photo not in taken}
         found |= _match(data, [key for key in data.images if key not in found], rest, spell)

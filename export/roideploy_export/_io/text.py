@@ -2,6 +2,7 @@
 
 import codecs
 import sys
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
@@ -17,6 +18,11 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + 1
         raise ValueError(f"line {line} of {path} is not UTF-8: save the file as UTF-8") from None
+
+
+def composed(name: str) -> str:
+    """In one form, however its accents are encoded."""
+    return unicodedata.normalize("NFC", name)
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
