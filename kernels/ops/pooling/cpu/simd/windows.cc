@@ -14,7 +14,7 @@ namespace {
 using QuadTag = hn::FixedTag<float, kQuad>;
 using TileTag = hn::CappedTag<float, kTile>;  // both quads at once, where a vector holds them
 template <class D>
-constexpr int kQuads = int(hn::MaxLanes(D())) / kQuad;
+constexpr int kQuads = int(HWY_MAX_LANES_D(D)) / kQuad;  // GCC 13 cannot call MaxLanes here
 
 // The window of one bin in each of the quads from `quad` on.
 template <class D, class T>
