@@ -18,9 +18,8 @@ struct UprightBox {
   ROIDEPLOY_HD bool overlaps(const UprightBox& other, float threshold) const {
     const float width = lesser(x2, other.x2) - greater(x1, other.x1);
     const float height = lesser(y2, other.y2) - greater(y1, other.y1);
-    if (!(width > 0 && height > 0)) return false;
     const float common = width * height;
-    return common / (area() + other.area() - common) > threshold;
+    return (width > 0) & (height > 0) & (common / (area() + other.area() - common) > threshold);
   }
 
   // Quick, and true of every box that `overlaps`: a union is no smaller than this box.

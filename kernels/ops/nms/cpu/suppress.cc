@@ -1,14 +1,13 @@
 // The CPU executor of NMS. A heap yields candidates only until the output is full.
 #include "core/error.h"
 #include "cpu/parallel.h"
+#include "ops/nms/cpu/kept.h"
 #include "ops/nms/executors.h"
 
 namespace roideploy::cpu {
 namespace {
 
 using namespace nms;
-
-constexpr int kChains = 256;
 
 template <class Box>
 void refuse_candidate(const Problem<Box>& problem, int image, int index) {
@@ -30,23 +29,15 @@ void suppress_image(const Problem<Box>& problem, int image, Interrupt& interrupt
   }
   std::make_heap(keys, end);
 
-  Candidate<Box>* const kept = problem.kept(image);
+  Kept<Box> kept(problem, image);
   int32_t* const output = problem.output + int64_t(image) * problem.max_output;
-  int32_t latest[kChains];
-  std::fill_n(latest, kChains, -1);
   int kept_count = 0;
   while (end != keys && kept_count < problem.max_output) {
     if ((end - keys) % 256 == 0) interrupt.poll();
     std::pop_heap(keys, end--);
-    Candidate<Box> candidate = problem.candidate(image, index_of(*end));
-    int32_t& chain = latest[candidate.group % kChains];
-    int suppressor = chain;
-    while (suppressor >= 0 && !kept[suppressor].suppresses(candidate, problem.threshold))
-      suppressor = kept[suppressor].next;
-    if (suppressor >= 0) continue;
-    candidate.next = chain;
-    chain = kept_count;
-    kept[kept_count] = candidate;
+    const Candidate<Box> candidate = problem.candidate(image, index_of(*end));
+    if (kept.suppress(candidate, problem.threshold)) continue;
+    kept.add(candidate);
     output[kept_count++] = index_of(*end);
   }
   std::fill(output + kept_count, output + problem.max_output, -1);
