@@ -34,6 +34,7 @@ class GridAnchors:
         along_x, along_y = (
             torch.tensor(v, device=grid.device) for v in (holds_x, [0, *holds_x[:-1]])
         )
-        down = positions(2)[:, None, None, None] * along_y
-        across = positions(3)[:, None, None] * along_x
-        return (down + across + anchors.to(along_x)).reshape(-1, len(holds_x))
+        # Whole rows are added at once, since a CPU is slow to broadcast over a few values.
+        across = positions(3)[:, None, None] * along_x + anchors.to(along_x)
+        down = positions(2)[:, None] * along_y.expand_as(across).reshape(1, -1)
+        return (down + across.reshape(1, -1)).reshape(-1, len(holds_x))
