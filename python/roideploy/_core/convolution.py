@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 _BLOCK = 16  # channels that the kernels take together
 _SAMPLES_PER_CHANNEL = 3  # the most that a part holds, at each output position
+# A layer this wide lies deep in its network, where maps are small and one product is faster.
+_WIDE, _SAMPLES_PER_WIDE_CHANNEL = 128, 9
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class Convolution:
         filters, group_channels, height, width = self.weight_shape
         unit = _BLOCK if self.groups == 1 else group_channels
         units = -(-self.channels // unit)
-        max_units = max(_SAMPLES_PER_CHANNEL * units // (height * width), 1)
+        samples = _SAMPLES_PER_WIDE_CHANNEL if self.channels >= _WIDE else _SAMPLES_PER_CHANNEL
+        max_units = max(samples * units // (height * width), 1)
         count = -(-units // max_units)
         parts = []
         for index in range(count):
