@@ -27,6 +27,7 @@ nav:
       - checks.md
       - info.md
       - int8.md
+      - tune.md
       - portable.md
   - Runtimes:
       - onnxruntime.md

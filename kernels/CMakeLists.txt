@@ -26,11 +26,12 @@ add_library(roideploy_host OBJECT
   ops/keypoints/cpu/search.cc
   ops/masks/placement.cc ops/masks/runs.cc ops/masks/cpu/paste.cc
   ops/nms/cpu/suppress.cc
-  ops/pooling/operator.cc
+  ops/pooling/operator.cc ops/pooling/quantized.cc
   ops/pooling/cpu/direct.cc ops/pooling/cpu/listing.cc ops/pooling/cpu/plan.cc
   ops/pooling/cpu/pooling.cc ops/pooling/cpu/rotated_samples.cc ops/pooling/cpu/schedule.cc
   ops/pooling/cpu/windows.cc
-  ops/pooling/cpu/simd/backward.cc ops/pooling/cpu/simd/forward.cc ops/pooling/cpu/simd/windows.cc
+  ops/pooling/cpu/simd/backward.cc ops/pooling/cpu/simd/forward.cc
+  ops/pooling/cpu/simd/quantized.cc ops/pooling/cpu/simd/windows.cc
   ops/rows/cpu/list.cc
   cpu/interrupt.cc cpu/isa.cc cpu/scratch.cc
   core/attributes.cc core/signature.cc core/tensor.cc)

@@ -46,6 +46,10 @@ MORE = [
     r"detectron2/test_families\.py::test_half_precision\[mask-c4",
     r"test_a_detector_matches_and_builds\[rotated-faster",
     r"test_other_kinds_of_file_get_the_same_layers\[(end to end|portable)]",
+    r"test_torchvisions_own_proposal_counts_and_91_classes",
+    r"detectron2/test_rotated_detectors\.py::test_half_precision",
+    r"frameworks/.*::test_tuning",
+    r"test_the_error_is_the_spread",
     r"test_stock_detectors\[faster",
 ]
 

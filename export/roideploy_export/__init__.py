@@ -1,7 +1,7 @@
 """Exports PyTorch models to ONNX files, and converts, quantises, scores and builds those.
 
-`export` and `symbolics` need PyTorch. The others do not, since each function is imported only when
-it is first used.
+`export`, `tune` and `symbolics` need PyTorch. The others do not, since each function is imported
+only when it is first used.
 """
 
 import importlib
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from roideploy_export._commands.evaluate import evaluate
     from roideploy_export._commands.export import export
     from roideploy_export._commands.quantize import quantize
+    from roideploy_export._commands.tune import tune
     from roideploy_export._targets.engine import build_engine
     from roideploy_export._torch.symbolics import symbolics
 
@@ -22,9 +23,10 @@ _MODULES = {
     "export": "_commands.export",
     "quantize": "_commands.quantize",
     "symbolics": "_torch.symbolics",
+    "tune": "_commands.tune",
 }
 
-__all__ = ["build_engine", "convert", "evaluate", "export", "quantize", "symbolics"]
+__all__ = ["build_engine", "convert", "evaluate", "export", "quantize", "symbolics", "tune"]
 
 
 def __dir__() -> list[str]:

@@ -5,6 +5,7 @@
 #include "ops/keypoints/find_keypoints.h"
 #include "ops/nms/padded_nms.h"
 #include "ops/pooling/operator.h"
+#include "ops/pooling/quantized.h"
 #include "ops/rows/live_rows.h"
 
 namespace roideploy {
@@ -19,7 +20,8 @@ Registration registration() {
   result.parameters = attributes.parameters();
   // A pointer to a member has the type of the class that last declared it.
   constexpr bool kHasBackward =
-      !std::is_same_v<decltype(&Implementation::backward), decltype(&Operator::backward)>;
+      !std::is_same_v<decltype(&Implementation::backward), decltype(&Operator::backward)> &&
+      Op::kOutputRole != ROIDEPLOY_ROLE_QUANTIZED;
   // Moving the result leaves its parameters where they are.
   result.description = {Op::kName,
                         Op::kInputs,
@@ -58,6 +60,7 @@ const std::vector<Registration>& operator_list() {
     all.push_back(registration<LiveRows>());
     all.push_back(registration<PrepareImages>());
     all.push_back(registration<FindKeypoints>());
+    all.push_back(registration<QuantizedMultiScaleRoIAlign>());
     return all;
   }();
   return list;

@@ -48,6 +48,7 @@ int element_type(const RoideployDescription& description, Inputs inputs) {
 
 int role_type(int role, int element_type) {
   if (role == ROIDEPLOY_ROLE_INDICES) return ROIDEPLOY_INT32;
+  if (role == ROIDEPLOY_ROLE_QUANTIZED) return ROIDEPLOY_UINT8;
   if (role != ROIDEPLOY_ROLE_COORDINATES) return element_type;
   return element_type == ROIDEPLOY_FLOAT64 ? ROIDEPLOY_FLOAT64 : ROIDEPLOY_FLOAT32;
 }

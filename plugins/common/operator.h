@@ -58,10 +58,15 @@ inline bool has_input(const RoideployDescription& description, int role) {
                      [&](const RoideployInput& input) { return input.role == role; });
 }
 
+inline bool runs_on_cuda(const RoideployDescription& description) {
+  return description.output_role != ROIDEPLOY_ROLE_QUANTIZED;
+}
+
 // The type of a tensor in a graph whose features have the type `element`, and its photos `sample`.
 inline int role_type(int role, int element, int sample = ROIDEPLOY_FLOAT32) {
   if (role == ROIDEPLOY_ROLE_INDICES) return ROIDEPLOY_INT32;
   if (role == ROIDEPLOY_ROLE_PIXELS) return sample;
+  if (role == ROIDEPLOY_ROLE_QUANTIZED) return ROIDEPLOY_UINT8;
   return role == ROIDEPLOY_ROLE_COORDINATES ? ROIDEPLOY_FLOAT32 : element;
 }
 

@@ -74,7 +74,8 @@ OrtCustomOpDomain* make_domain() {
   for (size_t i = 0; const RoideployDescription* description = roideploy_describe(i); ++i) {
     for (const int device : {ROIDEPLOY_CPU, ROIDEPLOY_CUDA}) {
       // In a build without CUDA, the nodes of a CUDA session fall back to the CPU.
-      if (device == ROIDEPLOY_CUDA && !*info.cuda_architectures) continue;
+      if (device == ROIDEPLOY_CUDA && !(*info.cuda_architectures && runs_on_cuda(*description)))
+        continue;
       for (const int element : {ROIDEPLOY_FLOAT32, ROIDEPLOY_FLOAT16, ROIDEPLOY_BFLOAT16}) {
         if (element != ROIDEPLOY_FLOAT32 && !has_input(*description, ROIDEPLOY_ROLE_FEATURES))
           continue;

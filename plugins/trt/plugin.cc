@@ -287,8 +287,8 @@ class Creator final : public IPluginCreatorV3One {
 const std::vector<IPluginCreatorInterface*>& creators() {
   static const auto& all = *[] {
     auto* made = new std::vector<IPluginCreatorInterface*>;
-    while (const RoideployDescription* description = roideploy_describe(made->size())) {
-      made->push_back(new Creator(*description));
+    for (size_t i = 0; const RoideployDescription* description = roideploy_describe(i); ++i) {
+      if (runs_on_cuda(*description)) made->push_back(new Creator(*description));
     }
     return made;
   }();

@@ -93,8 +93,26 @@ def test_all_but_the_box_predictor_runs_in_integer_kernels(int8):
     assert kernels["Gemm"] == 2
     assert not kernels.keys() & {"Conv", "FusedConv", "ConvTranspose", "FusedGemm", "Relu"}
     assert kernels["QLinearAdd"] == 2
-    assert kernels["QuantizeLinear"] == 3  # the picture, and what each pooling gives
-    assert kernels["DequantizeLinear"] <= 9  # three levels for each pooling, and the last layers
+    assert kernels["QuantizeLinear"] == 1  # of the picture
+    assert kernels["DequantizeLinear"] <= 3  # for the last layers
+
+
+def test_no_map_is_turned_to_floats_or_transposed_for_a_pooling(int8):
+    assert kernels_of(int8)["QuantizedMultiScaleRoIAlign"] == 2
+    nodes = onnx.load("optimised.onnx").graph.node
+    for pooling in (node for node in nodes if "RoIAlign" in node.op_type):
+        before = {node.op_type for node in nodes if node.output[0] in pooling.input[1:]}
+        after = {node.op_type for node in nodes if pooling.output[0] in node.input}
+        assert before == {"QLinearConv"}
+        assert after <= {"QLinearConv", "Reshape", "Shape"}
+
+
+def test_an_int8_file_becomes_portable_and_runs_in_openvino(trained, int8):
+    convert(int8, "portable.onnx", portable=True, verify=False)
+    expected = evaluate(int8, trained.truth, trained.photos)["segm"]["AP"]
+    for path, runtime in (("portable.onnx", None), (int8, "openvino")):
+        found = evaluate(path, trained.truth, trained.photos, runtime=runtime)["segm"]["AP"]
+        assert found == pytest.approx(expected, abs=0.015)
 
 
 def test_boxes_and_scores_are_never_rounded(int8):
@@ -231,7 +249,9 @@ def test_the_layers_of_other_frameworks_files_are_ranked(trained, stored):
     model, photo = load_model(DATA / stored / "model.onnx"), min(trained.photos.iterdir())
     examples = list(read_examples(model, [photo]))
     int8 = to_int8(model, examples, for_cpu=True, keep=(), threads=1)
-    assert sorted(group[0] for group in int8.by_sensitivity(examples, 1)) == sorted(int8.layers)
+    none, *more = int8.layers_to_keep(examples, 1)
+    assert not none
+    assert {*more[0]} < {*more[-1]} < {*int8.layers}
 
 
 def test_a_rotated_detector_is_checked(trained):

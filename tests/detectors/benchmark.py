@@ -39,13 +39,16 @@ MODELS = {
 }
 
 
-def write_files(model, photo, folder):
+def export_stock(model, photo, path):
     options = {"opset_version": 17, "input_names": ["image"], "dynamic_axes": {"image": [1, 2]}}
-    example = ([detectors.to_tensor(photo)],)
-    torch.onnx.export(model, example, folder / "stock", dynamo=False, **options)
+    torch.onnx.export(model, ([detectors.to_tensor(photo)],), path, dynamo=False, **options)
+
+
+def write_files(model, photo, folder):
+    export_stock(model, photo, folder / "stock")
     roideploy_export.export(model, None, folder / "ours", exporter="torchscript", check=False)
     Image.fromarray(photo).save(folder / "photo.png")
-    np.savez(folder / "photo.npz", image=example[0][0].numpy())
+    np.savez(folder / "photo.npz", image=detectors.to_tensor(photo).numpy())
     for name, given in {"stock": "photo.npz", "ours": "photo.png"}.items():
         calibration = ("--images", folder / given, "--no-check")
         cli.succeeds("quantize", folder / name, "-o", folder / f"{name}, int8", *calibration)

@@ -132,10 +132,12 @@ float feature(size_t at) { return float(at * 7 % 13) / 8 - 0.75f; }
 
 std::vector<Owned> make_inputs(Bytes& bytes, const RoideployDescription& description,
                                const RoideployShape& rule, int levels) {
-  const bool pooling = has_input(description, ROIDEPLOY_ROLE_FEATURES), hwc = bytes.below(2);
-  const int element = pooling ? kElements[bytes.below(5)] : ROIDEPLOY_FLOAT32;
+  const bool quantized = has_input(description, ROIDEPLOY_ROLE_QUANTIZED);
+  const bool pooling = quantized || has_input(description, ROIDEPLOY_ROLE_FEATURES);
+  const bool hwc = bytes.below(2);
+  const int element = pooling && !quantized ? kElements[bytes.below(5)] : ROIDEPLOY_FLOAT32;
   const int64_t images = 1 + bytes.below(2), boxes = bytes.below(pooling ? 6 : 70);
-  const int64_t channels = (1 + bytes.below(20)) * (pooling ? rule.axes[1].value : 1);
+  const int64_t channels = (1 + bytes.below(20)) * (pooling && !quantized ? rule.axes[1].value : 1);
   const std::string name = description.name;
   const bool rotated = name.find("Rotated") != std::string::npos;
   const int columns = (pooling && name != "CropAndResize" ? 5 : 4) + rotated;
@@ -162,6 +164,8 @@ std::vector<Owned> make_inputs(Bytes& bytes, const RoideployDescription& descrip
       i == 0 ? shape({images, boxes, columns}) : shape({images, boxes});
     else if (role == ROIDEPLOY_ROLE_FEATURES)
       shape({images, channels, 1 + bytes.below(24), 1 + bytes.below(70)});
+    else if (role == ROIDEPLOY_ROLE_QUANTIZED)
+      shape({images, 1 + bytes.below(9), 1 + bytes.below(9), 5 * channels});
     else if (role == ROIDEPLOY_ROLE_VALUES)
       shape(
           {boxes + bytes.below(2), 2 + 2 * bytes.below(2), 1 + bytes.below(4), 1 + bytes.below(4)});
@@ -173,7 +177,7 @@ std::vector<Owned> make_inputs(Bytes& bytes, const RoideployDescription& descrip
       const bool index =
           role == ROIDEPLOY_ROLE_INDICES || (pooling && role == ROIDEPLOY_ROLE_COORDINATES &&
                                              columns > 4 && at % size_t(columns) == 0);
-      if (role == ROIDEPLOY_ROLE_FEATURES)
+      if (role == ROIDEPLOY_ROLE_FEATURES || role == ROIDEPLOY_ROLE_QUANTIZED)
         tensor.set(at, feature(at));
       else
         tensor.set(at, index && !bytes.rarely() ? float((bytes.below(8) + 1) % int(images + 1) - 1)

@@ -68,6 +68,7 @@ inline Tensors read_tensors() {
 // Filled with a value that no test expects, so that a cell left unwritten shows.
 inline Tensors allocate(RoideployTensor view) {
   size_t bytes = view.type == ROIDEPLOY_FLOAT64 ? 8 : view.type >= ROIDEPLOY_FLOAT16 ? 2 : 4;
+  if (view.type == ROIDEPLOY_UINT8) bytes = 1;
   for (int axis = 0; axis < view.rank; ++axis) bytes *= size_t(view.shape[axis]);
   Tensors tensors;
   view.data = tensors.memory.emplace_back(bytes, char(0x77)).data();

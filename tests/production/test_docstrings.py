@@ -124,9 +124,11 @@ def example_files(tmp_path_factory):
         exporter="torchscript",
         check=False,
     )
-    pictures = [shapes.picture(seed) for seed in range(1000, 1020)]
+    pictures = [shapes.picture(seed) for seed in range(1000, 1040)]
     coco.write_data_set(folder / "shapes", pictures, shapes.CLASS_NAMES)
     (folder / "shapes/truth.json").rename(folder / "shapes/annotations.json")
+    for name in ("model.py", "weights.safetensors"):
+        shutil.copy(shapes.FOLDER / name, folder / "shapes")
     options = {"exporter": "torchscript", "check": False, "class_names": shapes.CLASS_NAMES}
     roideploy_export.export(shapes.trained(), None, folder / "shapes.onnx", **options)
     return folder

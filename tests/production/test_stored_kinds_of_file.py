@@ -74,12 +74,17 @@ def test_a_stored_detector_finds_what_torchvision_found(name):
     assert_partners(detector(photo), expected, **stored.DETECTIONS)
 
 
-def test_a_stored_int8_detector_finds_what_torchvision_found():
+@pytest.mark.parametrize(
+    ("name", "runtime"), [("int8", None), ("tuned", None), ("tuned", "onnxruntime")]
+)
+def test_a_stored_int8_detector_finds_what_torchvision_found(name, runtime):
     photo, expected = stored.results(TRAINED)
-    detector = roideploy.Detector(TRAINED / "int8.onnx")
+    detector = roideploy.Detector(TRAINED / f"{name}.onnx", runtime=runtime)
     assert detector.class_names == ["__background__", "disc", "square", "triangle"]
     assert len(expected["boxes"]) == 4
-    assert_partners(detector(photo), expected, **stored.INT8_DETECTIONS)
+    # Pasting cuts a box to whole pixels, and one of the tuned file's lies on the edge of two.
+    limits = stored.INT8_DETECTIONS | ({"mask_iou": 0.85} if name == "tuned" else {})
+    assert_partners(detector(photo), expected, **limits)
 
 
 def test_a_portable_detector_runs_without_our_library():

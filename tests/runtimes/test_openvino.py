@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import roideploy
+from roideploy._runtime import openvino, tuned
 from roideploy._runtime.openvino import OpenVinoRunner
 from support import cases, cli, graphs, live_rows, specs, stored
 from support.end_to_end import wrapped
@@ -149,3 +150,59 @@ def test_a_file_that_it_cannot_load(tmp_path):
     (tmp_path / "m.onnx").write_text("text")
     with pytest.raises(ValueError, match="OpenVINO cannot load"):
         in_openvino(tmp_path / "m.onnx")
+
+
+TUNED = DATA / "release-0.1/trained/tuned.onnx"
+
+
+def runs_in_openvino(*arguments, **options):
+    return isinstance(roideploy.Detector(*arguments, **options)._pipeline.runner, OpenVinoRunner)
+
+
+def test_a_tuned_file_names_its_runtime_unless_the_caller_does(monkeypatch):
+    assert runs_in_openvino(TUNED)
+    assert not runs_in_openvino(TUNED, runtime="onnxruntime")
+    assert not runs_in_openvino(TUNED, ["CPUExecutionProvider"])
+    assert "openvino" in cli.succeeds("bench", TUNED, "--seconds", 0, "--device", "cpu").out
+    monkeypatch.setattr(tuned, "is_installed", lambda _: False)
+    with pytest.warns(RuntimeWarning, match="tuned for openvino, which is not installed"):
+        assert not runs_in_openvino(TUNED)
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "hint"),
+    [
+        (None, None, "f32"),
+        (None, "bfloat16", "bf16"),
+        ("bfloat16", None, "bf16"),
+        ("bfloat16", "float32", "f32"),
+    ],
+)
+def test_openvino_is_asked_for_bfloat16_only_by_choice(own, given, hint, tmp_path, monkeypatch):
+    model = onnx.load(FIRST / "model.onnx")
+    for key, value in tuned.Tuned("openvino", own).to_metadata().items():
+        model.metadata_props.add(key=key, value=value)
+    onnx.save(model, tmp_path / "m.onnx")
+    core, hints = openvino.load().Core, []
+    compile_model = core.compile_model
+
+    def noting(self, graph, device, settings):
+        hints.append(settings["INFERENCE_PRECISION_HINT"])
+        return compile_model(self, graph, device, settings | {"INFERENCE_PRECISION_HINT": "f32"})
+
+    monkeypatch.setattr(core, "compile_model", noting)
+    monkeypatch.setattr(openvino, "has_bfloat16", lambda: True)
+    roideploy.Detector(tmp_path / "m.onnx", precision=given)
+    assert hints == [hint]
+
+
+def test_a_precision_that_cannot_be_had(monkeypatch):
+    with pytest.raises(ValueError, match="only in the runtime openvino"):
+        roideploy.Detector(FIRST / "model.onnx", precision="bfloat16")
+    with pytest.raises(ValueError, match="precision is 'float16'"):
+        in_openvino(FIRST / "model.onnx", precision="float16")
+    monkeypatch.setattr(openvino, "has_bfloat16", lambda: False)
+    with pytest.warns(RuntimeWarning, match="no bfloat16"):
+        detector = in_openvino(FIRST / "model.onnx", precision="bfloat16")
+    photo, expected = stored.results(FIRST)
+    assert_partners(detector(photo), expected, **stored.DETECTIONS)

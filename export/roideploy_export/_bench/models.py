@@ -15,12 +15,12 @@ from roideploy._detector.settings import Settings
 from roideploy._runtime.runner import (
     FileRunner,
     Runner,
-    Runtime,
     cast_feeds,
     open_model,
     runtime_of,
 )
 from roideploy._runtime.session import CPU, CUDA, Provider
+from roideploy._runtime.tuned import Tuned, as_tuned
 from roideploy_export._bench.stages import stage_shares
 from roideploy_export._check.examples import read_examples
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
@@ -58,7 +58,7 @@ class Timing:
 @dataclass
 class _Subject:
     path: str
-    runtime: Runtime
+    runtime: str
     runner: FileRunner
     examples: Sequence[Any]
     steps: Sequence[Step]
@@ -108,28 +108,30 @@ def _arrays_for_engine(path: str, runner: Runner, files: Sequence[Path]) -> list
 
 def _open(
     path: str,
-    runtime: Runtime,
+    running: Tuned,
     files: Sequence[Path],
     providers: Sequence[Provider] | None,
     threads: int | None,
 ) -> _Subject:
+    runtime = runtime_of(path, running.runtime)
+    label = runtime.name + (" in bfloat16" if running.precision == "bfloat16" else "")
     model = load_model(path) if runtime.reads_onnx else None
     on_photos = not any(map(is_archive, files))
     resizes = bool(on_photos and model and Settings.from_metadata(model.metadata_props))
     runner = (open_detector if resizes else open_model)(
-        path, providers, threads=threads, runtime=runtime.name
+        path, providers, threads=threads, runtime=runtime.name, precision=running.precision
     )
     if on_photos and (settings := Settings.from_metadata(runner.metadata)):
         pipeline = Pipeline(path, runner, threads=threads, exif=settings.loading.with_any_turn.exif)
         photos: Sequence[Any] = files or [synthetic_photo_for(settings, 480, 640)]
-        return _Subject(path, runtime, runner, photos, _detector_steps(pipeline, bool(files)))
+        return _Subject(path, label, runner, photos, _detector_steps(pipeline, bool(files)))
     if model is None:
         examples = _arrays_for_engine(path, runner, files)
     else:
         examples = [arrays for _, arrays in read_examples(model, list(map(str, files)))]
         examples = examples or [synthetic_inputs(model)]
     return _Subject(
-        path, runtime, runner, [cast_feeds(runner, e) for e in examples], [(GRAPH, runner)]
+        path, label, runner, [cast_feeds(runner, e) for e in examples], [(GRAPH, runner)]
     )
 
 
@@ -147,7 +149,7 @@ def _timing(subject: _Subject, threads: int | None) -> Timing:
     detections = float(np.mean(subject.counts)) if subject.counts else None
     return Timing(
         subject.path,
-        subject.runtime.name,
+        subject.runtime,
         device,
         threads,
         len(seconds),
@@ -158,9 +160,25 @@ def _timing(subject: _Subject, threads: int | None) -> Timing:
     )
 
 
+def _ways_to_run(
+    path: str, runtimes: Sequence[str | None], precision: str | None, device: str | None
+) -> list[Tuned]:
+    if not runtime_of(path).reads_onnx:
+        return [Tuned()]
+    names = dict.fromkeys(
+        name or ("onnxruntime" if device == "cuda" else None) for name in runtimes
+    )
+    # Beside OpenVINO, ONNX Runtime keeps the file's own precision.
+    return [
+        as_tuned(path, name, precision if name == "openvino" or len(names) == 1 else None)
+        for name in names
+    ]
+
+
 def time_models(
     paths: Sequence[str],
     runtimes: Sequence[str | None],
+    precision: str | None,
     examples: Sequence[str],
     device: str | None,
     threads: int | None,
@@ -173,9 +191,9 @@ def time_models(
     files = spread(examples_at(examples), _MAX_EXAMPLES)
     providers = {"cpu": [CPU], "cuda": [CUDA]}[device] if device else None
     subjects = [
-        _open(path, runtime_of(path, name), files, providers, threads)
+        _open(path, running, files, providers, threads)
         for path in paths
-        for name in (dict.fromkeys(runtimes) if runtime_of(path).reads_onnx else [None])
+        for running in _ways_to_run(path, runtimes, precision, device)
     ]
     for subject in subjects:
         subject.run(subject.examples[0])

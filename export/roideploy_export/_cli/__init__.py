@@ -20,12 +20,13 @@ from roideploy_export._cli import (
     info,
     quantize,
     triton,
+    tune,
     verify,
 )
 from roideploy_export._io.addresses import without_secrets
 from roideploy_export._io.text import escaped
 
-_COMMANDS = (export, engine, detect, eval, quantize, convert, verify, triton, bench, info)
+_COMMANDS = (export, engine, detect, eval, quantize, tune, convert, verify, triton, bench, info)
 
 
 class _Parser(argparse.ArgumentParser):

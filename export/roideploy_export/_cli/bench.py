@@ -41,8 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--runtime",
         choices=options.RUNTIMES,
         nargs="+",
-        help="for a model: what runs an ONNX file; with both, they take turns (default: the first)",
+        help="for a model: what runs an ONNX file; with both, they take turns",
     )
+    options.add_precision(parser)
     add("--json", type=Path, metavar="FILE", help="also write the results as JSON")
     add("--plot", type=Path, metavar="FILE", help="also draw them, as .png or .svg")
     add = parser.add_mutually_exclusive_group().add_argument
@@ -95,6 +96,7 @@ def _time_models(arguments: argparse.Namespace) -> None:
         for timing in time_models(
             paths,
             arguments.runtime or [None],
+            arguments.precision,
             arguments.example,
             arguments.device,
             threads,
@@ -111,7 +113,7 @@ def _time_models(arguments: argparse.Namespace) -> None:
 def _time_workloads(arguments: argparse.Namespace) -> None:
     from roideploy_export._bench.command import Mode, bench, choose_workloads
 
-    for name in ("example", "runtime"):
+    for name in ("example", "runtime", "precision"):
         if getattr(arguments, name):
             raise ValueError(f"--{name} is for a model, and not for a workload")
     flags: dict[Mode, bool] = {

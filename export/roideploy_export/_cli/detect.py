@@ -99,6 +99,7 @@ def run(arguments: argparse.Namespace) -> int:
         tf32=not arguments.no_tf32,
         threads=arguments.threads,
         runtime=arguments.runtime,
+        precision=arguments.precision,
     )
     bars.update(printer.inputs, total=len(job.inputs))
     try:

@@ -61,9 +61,8 @@ def _open(arguments: argparse.Namespace, model: str) -> AbstractContextManager["
     from roideploy_export._commands.evaluate import file_candidate
 
     if not _is_pytorch(model):
-        return file_candidate(
-            model, threads=arguments.threads, exif=arguments.exif, runtime=arguments.runtime
-        )
+        names = ("threads", "exif", "runtime", "precision")
+        return file_candidate(model, **{name: getattr(arguments, name) for name in names})
     built, _ = source.load(arguments, model)  # which says if PyTorch is missing
     from roideploy_export._commands.evaluate_pytorch import source_candidate
 
@@ -77,8 +76,9 @@ def _expect_sense(arguments: argparse.Namespace) -> None:
             f"{flags[0]} is for one PyTorch model, such as torchvision:NAME, "
             f"and there are {len(modules)}"
         )
-    if arguments.runtime and modules == arguments.models:
-        raise ValueError("--runtime is for a file, since a PyTorch model runs in PyTorch")
+    for name in ("runtime", "precision"):
+        if getattr(arguments, name) and modules == arguments.models:
+            raise ValueError(f"--{name} is for a file, since a PyTorch model runs in PyTorch")
 
 
 def _text(figure: float | None) -> str:

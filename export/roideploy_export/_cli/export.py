@@ -21,7 +21,7 @@ def _dynamic(text: str) -> tuple[str, list[int]]:
     raise argparse.ArgumentTypeError(f"{text!r} is not an input and its axes, such as image:0,2,3")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_source_and_output(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "model",
@@ -31,11 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "package.module:name, a callable that returns a module, or a module and example inputs",
     )
     add("-o", "--output", required=True, metavar="OUT.onnx", help="the file to write")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_and_output(parser)
     options.add_examples(
         parser,
         "an .npz file of inputs, named as forward's parameters; for a detector, photos",
     )
-    add(
+    parser.add_argument(
         "--dynamic",
         type=_dynamic,
         action="extend",
@@ -44,6 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT:AXES",
         help="axes that may vary, such as rois:0 or image:0,2,3",
     )
+    add_options(parser)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add(
         "--exporter",
         choices=("dynamo", "torchscript"),
@@ -79,7 +88,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_arguments(parser)
 
 
-def _options(arguments: argparse.Namespace) -> "Options":
+def options_of(arguments: argparse.Namespace) -> "Options":
     from roideploy_export._commands.export import Options
 
     dynamic: dict[str, list[int]] = {}
@@ -107,7 +116,7 @@ def _export(arguments: argparse.Namespace, progress: Callable[[str], None]) -> "
     from roideploy_export._detectors.wrappers import named_inside
 
     built, inputs = source.load(arguments, arguments.model)
-    example, chosen = example_for(built, inputs, arguments.example), _options(arguments)
+    example, chosen = example_for(built, inputs, arguments.example), options_of(arguments)
     built.model = named_inside(built.model, chosen.dynamic or ())
     with contextlib.ExitStack() as stack:
         if not arguments.debug:  # a failing exporter prints whole graphs

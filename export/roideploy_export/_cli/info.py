@@ -64,6 +64,15 @@ def _selection(rules: dict[str, Any]) -> str:
     return f"up to {rules['most']}{levels}{scores}, after NMS at IoU {rules['nms_threshold']:g}"
 
 
+def _tuning_rows(tuning: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    costs = f"from {tuning['original_cost']:.4g} to {tuning['cost']:.4g} {tuning['unit']}"
+    yield "tuned for", f"{tuning['target']}, {costs} a photo"
+    yield from (("  change", change) for change in tuning["changes"] or ["none"])
+    for loss in tuning["losses"]:
+        figure = f"{loss['loss']:.4f} ± {loss['error']:.4f} of {loss['name']}"
+        yield "  loss", f"{figure}, on {tuning['checked_on']} other photos"
+
+
 def _provenance_rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name in ("proposals", "detections"):
         if name in facts:
@@ -83,6 +92,8 @@ def _provenance_rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "export's check", f"passed, with a tolerance of {check['tolerance']:g}{largest}"
         yield from (("  compared", f"{name}: {text}") for name, text in check["compared"].items())
     yield "changed later by", ", ".join(facts.get("later_steps", ()))
+    if tuning := facts.get("tuning"):
+        yield from _tuning_rows(tuning)
 
 
 def _model_rows(facts: dict[str, Any], settings: "Settings | None") -> Iterator[tuple[str, str]]:

@@ -65,7 +65,16 @@ def add_runtime(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--runtime",
         choices=RUNTIMES,
-        help="what runs an ONNX file (default: onnxruntime)",
+        help="what runs an ONNX file (default: onnxruntime, or what `tune` chose)",
+    )
+    add_precision(parser)
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "bfloat16"),
+        help="in which OpenVINO computes (default: float32, or what `tune` chose)",
     )
 
 

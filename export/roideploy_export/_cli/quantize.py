@@ -1,11 +1,10 @@
 """Write a model in int8, and measure what that loses."""
 
 import argparse
-import contextlib
 from typing import TYPE_CHECKING
 
 from roideploy_export._cli import options
-from roideploy_export._io.text import counted, say
+from roideploy_export._io.text import counted, say, say_while_read
 
 if TYPE_CHECKING:
     from roideploy_export._commands.quantize import QuantizeReport
@@ -77,12 +76,6 @@ def _print(report: "QuantizeReport") -> None:
     print_rows([title, "float32", "int8", "loss", "limit"], rows, numeric=True)
 
 
-def _say_while_read(line: str) -> None:
-    """The file is written even if nobody reads on, as after `| head`."""
-    with contextlib.suppress(BrokenPipeError):
-        say(line)
-
-
 def run(arguments: argparse.Namespace) -> None:
     from roideploy_export._commands.quantize import quantize
     from roideploy_export._io.files import expect_distinct_model
@@ -105,7 +98,7 @@ def run(arguments: argparse.Namespace) -> None:
         angles=arguments.angles,
         exif=arguments.exif,
         threads=arguments.threads,
-        progress=_say_while_read,
+        progress=say_while_read,
     )
     if arguments.no_check:
         say(f"Wrote {arguments.output}, without measuring its loss")

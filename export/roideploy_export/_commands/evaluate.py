@@ -96,6 +96,7 @@ def evaluate(
     exif: str | None = None,
     threads: int | None = None,
     runtime: str | None = None,
+    precision: str | None = None,
     config: Any = None,
     plot: files.StrPath | None = None,
 ) -> dict[str, Any]:
@@ -120,6 +121,7 @@ def evaluate(
         exif: `"apply"` or `"ignore"`, in place of the model's rule for a photo's EXIF turn.
         threads: The number of CPU threads. The default is one for each core.
         runtime: What runs a file, as for `roideploy.Detector`.
+        precision: In which OpenVINO computes, as for `roideploy.Detector`.
         config (object): For a PyTorch model of detectron2 or mmdetection, as for `export`.
         plot: A PNG, JPEG, SVG or PDF file to write, with the curves and the confusions.
 
@@ -142,12 +144,14 @@ def evaluate(
     is_file = isinstance(model, str | os.PathLike)
     if is_file and config is not None:
         raise ValueError("config is only for a PyTorch model, since a file holds its own")
-    if not is_file and runtime is not None:
-        raise ValueError("runtime is only for a file, since a PyTorch model runs in PyTorch")
+    running = {"runtime": runtime, "precision": precision}
+    for name, given in running.items():
+        if given is not None and not is_file:
+            raise ValueError(f"{name} is only for a file, since a PyTorch model runs in PyTorch")
 
     def opened() -> AbstractContextManager[Candidate]:
         if is_file:
-            return file_candidate(model, threads=threads, exif=exif, runtime=runtime)
+            return file_candidate(model, threads=threads, exif=exif, **running)
         from roideploy_export._commands.evaluate_pytorch import module_candidate
 
         return module_candidate(model, config, exif, threads)

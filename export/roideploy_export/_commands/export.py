@@ -1,7 +1,7 @@
 """Exports a PyTorch model, and proves the written file against it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from roideploy_export._check.progress import Progress, silent
-from roideploy_export._check.tensors import advising_on_half, tolerance_for
+from roideploy_export._check.tensors import Arrays, advising_on_half, tolerance_for
 from roideploy_export._commands.export_provenance import provenance_of
 from roideploy_export._commands.export_tracing import (
     Traced,
@@ -98,7 +98,7 @@ def _expect_deployable(model: ir.Model) -> None:
             )
 
 
-def _trace_detector(adapter: Adapter, args: Any, options: Options) -> Traced:
+def trace_whole_detector(adapter: Adapter, args: Any, options: Options) -> Traced:
     if adapter.overrides and not options.allow_overrides:
         raise ValueError(
             f"the export would leave out {', and '.join(adapter.overrides)}: the file has its own "
@@ -126,10 +126,11 @@ def _trace_module(model: nn.Module, args: Any, options: Options) -> Traced:
     return traced_module(model, args, dynamic, names, options.exporter, options.opset)
 
 
-def _write(traced: Traced, draft: Path, options: Options) -> Report:
-    graph = traced.trace.model
-    _expect_deployable(graph)
-    halving = HalfPrecisionPass(traced.examples)
+def convert_as_asked(
+    graph: ir.Model, examples: Iterable[Arrays], options: Options
+) -> tuple[dict[str, int], dict[str, int]]:
+    """In place. Returns the counts of our nodes, and of the nodes that stay float32."""
+    halving = HalfPrecisionPass(examples)
     if options.fp16:
         halving(graph)
     if options.end_to_end:
@@ -137,12 +138,43 @@ def _write(traced: Traced, draft: Path, options: Options) -> Report:
     mapped = nodes.count_ours(graph)
     if options.portable:
         PortablePass()(graph)
+    return mapped, halving.float32_nodes
+
+
+def _write(traced: Traced, draft: Path, options: Options) -> Report:
+    graph = traced.trace.model
+    _expect_deployable(graph)
+    mapped, float32_nodes = convert_as_asked(graph, traced.examples, options)
     save_model(graph, draft)
     inputs, outputs = map(describe_tensors, (graph.graph.inputs, graph.graph.outputs))
     settings = describe_settings(traced.description.settings) if traced.description else {}
-    return Report(
-        mapped, None, inputs, outputs, settings=settings, float32_nodes=halving.float32_nodes
-    )
+    return Report(mapped, None, inputs, outputs, settings=settings, float32_nodes=float32_nodes)
+
+
+def usable_options(source: Source, options: Options) -> Options:
+    if options.check:
+        require("onnxruntime")
+        expect_no_nan(source.model)
+    return replace(options, exporter=usable_exporter(options.exporter, source.model))
+
+
+def write_and_check(
+    source: Source, traced: Traced, draft: Path, options: Options, progress: Progress
+) -> tuple[Report, dict[str, Any]]:
+    """Also returns the file's provenance."""
+    progress("writing the file")
+    report, check = _write(traced, draft, options), None
+    if options.check:
+        tolerance = tolerance_for(options.tolerance, nodes.has_halves(traced.trace.model))
+        with advising_on_half(options.fp16):
+            tally, difference = traced.check(draft, tolerance, progress)
+        report = replace(report, difference=difference, checked=tally.summary())
+        check = {"tolerance": tolerance, "difference": difference, "compared": report.checked}
+    if not options.allow_fixed_branches:
+        expect_no_fixed_branch(traced, options.exporter, options.check)
+    chosen = [name for name in _RECORDED if getattr(options, name)]
+    facts = {"exporter": options.exporter, "options": chosen, "check": check}
+    return report, provenance_of(source, traced.description) | facts
 
 
 def export_source(
@@ -152,35 +184,48 @@ def export_source(
     options: Options,
     progress: Progress = silent,
 ) -> Report:
-    options = replace(options, exporter=usable_exporter(options.exporter, source.model))
-    if options.check:
-        require("onnxruntime")
-        expect_no_nan(source.model)
+    options = usable_options(source, options)
     with files.staged(path, made_from=source.origin.paths) as draft, borrowed(source.model):
         progress("tracing the model")
         if isinstance(source, Adapter):
-            traced = _trace_detector(source, args, options)
+            traced = trace_whole_detector(source, args, options)
         else:
             traced = _trace_module(source.model, args, options)
-        progress("writing the file")
-        report, check = _write(traced, draft, options), None
-        if options.check:
-            tolerance = tolerance_for(options.tolerance, nodes.has_halves(traced.trace.model))
-            with advising_on_half(options.fp16):
-                tally, difference = traced.check(draft, tolerance, progress)
-            report = replace(report, difference=difference, checked=tally.summary())
-            check = {"tolerance": tolerance, "difference": difference, "compared": report.checked}
-        if not options.allow_fixed_branches:
-            expect_no_fixed_branch(traced, options.exporter, options.check)
-        chosen = [name for name in _RECORDED if getattr(options, name)]
-        facts = {"exporter": options.exporter, "options": chosen, "check": check}
-        append_provenance(draft, provenance_of(source, traced.description) | facts)
+        report, provenance = write_and_check(source, traced, draft, options, progress)
+        append_provenance(draft, provenance)
     return report
 
 
 def _numbers(values: Any) -> list[float] | None:
     """From a number, a list, an array or a tensor."""
     return None if values is None else torch.as_tensor(values, dtype=torch.float64).ravel().tolist()
+
+
+def source_and_options(
+    model: nn.Module,
+    *,
+    config: Any = None,
+    class_names: Sequence[str] | None = None,
+    input_mean: Sequence[float] | None = None,
+    input_std: Sequence[float] | None = None,
+    exif: str | None = None,
+    samples: str | None = None,
+    **others: Any,
+) -> tuple[Source, Options]:
+    """From the keywords of `export`."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
+    options = Options(**others)
+    if not (options.dynamic or options.output_names):
+        model = unwrap(model)
+    request = Request(
+        class_names=None if class_names is None else [str(name) for name in class_names],
+        input_mean=_numbers(input_mean),
+        input_std=_numbers(input_std),
+        exif=exif,
+        samples=samples,
+    )
+    return source_of(named_inside(model, options.dynamic or ()), config, request), options
 
 
 def export(
@@ -284,18 +329,14 @@ def export(
         >>> report.inputs
         {'input': 'float32 [1, 8, 32, 32]', 'rois': 'float32 [rois_0, 5]'}
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
-    if not (dynamic or output_names):
-        model = unwrap(model)
-    request = Request(
-        class_names=None if class_names is None else [str(name) for name in class_names],
-        input_mean=_numbers(input_mean),
-        input_std=_numbers(input_std),
+    source, options = source_and_options(
+        model,
+        config=config,
+        class_names=class_names,
+        input_mean=input_mean,
+        input_std=input_std,
         exif=exif,
         samples=samples,
-    )
-    options = Options(
         exporter=exporter,
         dynamic=dynamic,
         output_names=output_names,
@@ -309,5 +350,4 @@ def export(
         allow_overrides=allow_overrides,
         allow_fixed_branches=allow_fixed_branches,
     )
-    source = source_of(named_inside(model, dynamic or ()), config, request)
     return export_source(source, args, path, options, progress or silent)

@@ -78,7 +78,7 @@ def gather_facts() -> dict[str, Any]:
         "cuda": _cuda_facts(),
         "onnxruntime_tensorrt": _provider_facts(),
         "onnxruntime_cuda": {"usable": obstacle is None, "reason": obstacle},
-        "operators": list(native.operators()),
+        "operators": list(native.all_operators()),
         "library": library_path("roideploy"),
         "ort_library": ort_library_path(),
         "tensorrt": _tensorrt_facts(),

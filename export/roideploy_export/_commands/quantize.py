@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import onnx_ir as ir
 from roideploy._core.extras import require
 from roideploy._detector.pipeline import expect_count
 from roideploy._detector.settings import Settings
+from roideploy._runtime import tuned
 from roideploy._runtime.runner import open_model, runtime_of
 from roideploy._runtime.session import CPU
 from roideploy_export._check.progress import Progress, silent
@@ -34,11 +35,10 @@ from roideploy_export._io.files import StrPath, expect_distinct_model, expect_wr
 from roideploy_export._io.photos import as_paths, spread
 from roideploy_export._io.provenance import note_later_step
 from roideploy_export._io.text import counted
-from roideploy_export._passes.int8 import Int8, to_int8
+from roideploy_export._passes.int8 import PROBED, to_int8
 
 _INTEGER_NODES = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _FEW = 10
-_PROBED = 3  # examples, on which the layers' errors are measured
 
 
 @dataclass(frozen=True)
@@ -128,24 +128,6 @@ def _open_check(
         evaluation = Evaluation(truth.data, photos, source.path, source.settings, truth.options)
         return PhotoCheck(source.path, evaluation.pixels, evaluation, source.threads)
     return PhotoCheck(source.path, examples.pixels, None, source.threads)
-
-
-def _layers_to_keep(int8: Int8, source: _Source, files: Sequence[Path]) -> Iterator[list[str]]:
-    """None at first, and then ever more of the most sensitive ones, up to half of all."""
-    yield []
-    examples = list(source.examples(spread(files, _PROBED)).feeds("Reading"))
-    groups = int8.by_sensitivity(examples, source.threads)
-    kept: dict[str, None] = {}
-    tried, most = 0, len(int8.layers) // 2
-    for group in groups:
-        if len(kept | dict.fromkeys(group)) > most:
-            break
-        kept |= dict.fromkeys(group)
-        if len(kept) >= 2 * tried:
-            tried = len(kept)
-            yield list(kept)
-    if len(kept) > tried:
-        yield list(kept)
 
 
 def _fault(figures: Sequence[Figure]) -> str | None:
@@ -266,6 +248,7 @@ def quantize(
 
         def write(in_float32: Sequence[str]) -> None:
             rounded = int8.model(in_float32)
+            rounded.metadata_props.pop(tuned.KEY, None)  # which was the fastest for another file
             note_later_step(rounded.metadata_props, "quantize")
             save_model(rounded, draft, external=bool(weights))
 
@@ -273,7 +256,8 @@ def quantize(
             write(())
             open_model(draft, [CPU])
             return QuantizeReport(layers, int8.all_layers, [], int8.examples, 0, [])
-        for kept in _layers_to_keep(int8, source, checked.files):
+        probed = source.examples(spread(checked.files, PROBED)).feeds("Reading")
+        for kept in int8.layers_to_keep(probed, threads):
             write(kept)
             figures = checker.figures(draft)
             if max_loss is not None:

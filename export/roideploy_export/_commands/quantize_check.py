@@ -16,6 +16,7 @@ from roideploy_export._check.outputs import split_detections
 from roideploy_export._check.pairing import Detections
 from roideploy_export._check.tensors import Arrays
 from roideploy_export._data_sets.agreement import (
+    STEADY,
     OutputAgreement,
     SecondViews,
     score_agreement,
@@ -30,7 +31,6 @@ _MAX_AP_LOSS, _MAX_SHARE_OF_AP = 0.02, 0.1
 _MAX_DISAGREEMENT = 0.15  # as a share of the original's own figure
 # Of the original's own disagreement with the second view. docs/int8.md has the measurements.
 _MAX_ADDED_DISAGREEMENT, _LEAST_LIMIT = 0.22, 0.015
-_STEADY = 0.2  # the least AP of an original whose second views can stand for the truth
 _MARGIN = 0.1  # of a second view, as a share of the picture's sides
 
 
@@ -70,7 +70,7 @@ class _Agreement:
         self._original, self._views = original, SecondViews(views)
         self._own = self._views.precisions(original, outputs)
         self._least_limit = _LEAST_LIMIT
-        is_steady = len(self._own) == len(outputs) and min(self._own.values(), default=1) >= _STEADY
+        is_steady = len(self._own) == len(outputs) and min(self._own.values(), default=1) >= STEADY
         if not is_steady:  # no loss could show, so the original's own detections are the truth
             self._views, self._least_limit = SecondViews(original), _MAX_DISAGREEMENT
             self._own = self._views.precisions(original, outputs)

@@ -45,6 +45,10 @@ def without(files: Iterable[Path], others: Sequence[Path]) -> list[Path]:
     return [f for f in files if f.stat().st_size not in sizes or _digest(f) not in barred]
 
 
+def without_copies(files: Iterable[Path]) -> list[Path]:
+    return list({_digest(file): file for file in files}.values())
+
+
 def held_out(files: Sequence[Path], candidates: Sequence[Path]) -> Sequence[Path]:
     """Every second candidate, or all of them if that leaves the calibration as many files."""
     return candidates if len(files) >= 2 * len(candidates) else candidates[1::2]

@@ -28,7 +28,8 @@ from roideploy_export._data_sets.average_precision import (
 )
 from roideploy_export._data_sets.data_set import Record
 
-_SURE = 0.5  # the score from which a detection stands for an object. If none has it, all do
+STEADY = 0.2  # the least AP of an original whose second views can stand for the truth
+SURE = 0.5  # the score from which a detection stands for an object. If none has it, all do
 _SIGMA = 0.07  # about the mean of those of COCO's keypoints
 
 
@@ -78,12 +79,26 @@ class SecondViews:
     """`found` has the original's detections in each, moved back into the photo."""
 
     def __init__(self, found: Sequence[Detections]) -> None:
-        least = _SURE if any((rows["scores"] >= _SURE).any() for rows in found) else -math.inf
+        least = SURE if any((rows["scores"] >= SURE).any() for rows in found) else -math.inf
         self._labels = {n: n for rows in found for n in rows["labels"].tolist()}
         self._objects = [
             [_as_object(each) for each in as_records(rows, self._labels) if each["score"] >= least]
             for rows in found
         ]
+
+    def objects(self, output: str) -> list[list[Record]]:
+        """For each photo, those that can be found in that output."""
+        if output != "masks":
+            return self._objects
+        return [[e for e in each if rle.area(e["segmentation"])] for each in self._objects]
+
+    def detections(self, found: Detections) -> list[Record]:
+        return list(as_records(found, self._labels))
+
+    def scorer(self, output: str, like: Detections) -> Scorer:
+        kind = ROTATED if KINDS[output] == BOXES and "corners" in like else KINDS[output]
+        sigmas = [_SIGMA] * like["keypoints"].shape[1] if output == "keypoints" else None
+        return Scorer(kind, self._labels, limit=NO_LIMIT, sigmas=sigmas)
 
     def precisions(self, found: Sequence[Detections], outputs: Collection[str]) -> dict[str, float]:
         """The AP of each of those outputs that has anything to compare."""
@@ -91,15 +106,9 @@ class SecondViews:
         if not self._labels:
             return figures
         for output in outputs:
-            kind, objects = KINDS[output], self._objects
-            if kind == BOXES and "corners" in found[0]:
-                kind = ROTATED
-            if output == "masks":
-                objects = [[e for e in each if rle.area(e["segmentation"])] for each in objects]
-            sigmas = [_SIGMA] * found[0]["keypoints"].shape[1] if output == "keypoints" else None
-            scorer = Scorer(kind, self._labels, limit=NO_LIMIT, sigmas=sigmas)
-            for own, rows in zip(objects, found, strict=True):
-                scorer.add(own, list(as_records(rows, self._labels)))
+            scorer = self.scorer(output, found[0])
+            for own, rows in zip(self.objects(output), found, strict=True):
+                scorer.add(own, self.detections(rows))
             if (figure := scorer.precision().figures["AP"]) is not None:
                 figures[output] = figure
         return figures
@@ -110,7 +119,7 @@ def score_agreement(original: Sequence[Detections], found: Sequence[Detections])
     sums = np.zeros(2)
     for expected, rows in zip(original, found, strict=True):
         wanted = expected["scores"].astype(np.float64)
-        sure = wanted[wanted >= min(_SURE, wanted.max(initial=-math.inf))]
+        sure = wanted[wanted >= min(SURE, wanted.max(initial=-math.inf))]
         sums += sure.sum(), np.sort(rows["scores"])[::-1][: len(sure)].sum()
     return float(sums.min() / sums.max()) if sums[0] > 0 else None
 

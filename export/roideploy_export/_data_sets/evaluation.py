@@ -30,7 +30,7 @@ from roideploy_export._data_sets.average_precision import (
     box_of,
 )
 from roideploy_export._data_sets.classes import match_classes
-from roideploy_export._data_sets.data_set import DataSet, Key, Record
+from roideploy_export._data_sets.data_set import DataSet, Image, Key, Record
 from roideploy_export._data_sets.outcomes import Outcomes
 from roideploy_export._data_sets.photos import expect_stated_size
 from roideploy_export._data_sets.score import Score
@@ -136,7 +136,7 @@ class Evaluation:
                 ) from None
         return [thing for thing in things if thing.category in self._classes.names]
 
-    def _truth(self, thing: Annotation, kinds: Sequence[str]) -> Record:
+    def _record(self, thing: Annotation, kinds: Sequence[str]) -> Record:
         record: Record = {"category_id": thing.category, "iscrowd": int(thing.is_crowd)}
         if self._settings.is_rotated:
             record[ROTATED] = thing.rotated_box(self._in_degrees)
@@ -156,6 +156,10 @@ class Evaluation:
             record["keypoints"] = thing.keypoints.ravel().tolist() or [0] * 3 * count
             record["num_keypoints"] = int((thing.keypoints[:, 2] > 0).sum())
         return record
+
+    def truth(self, key: Key, size: Size, kinds: Sequence[str]) -> tuple[Image, list[Record]]:
+        objects = [self._record(each, kinds) for each in self._annotations(key, size)]
+        return dataclasses.replace(self._data.images[key], size=size), objects
 
     def _why_not_scored(self, kind: str, found: Detections) -> str | None:
         survey, sigmas = self._survey, self._options.sigmas
@@ -193,7 +197,7 @@ class Evaluation:
         )
         return NO_LIMIT
 
-    def _scorers(self, found: Detections) -> dict[str, Scorer]:
+    def scorers(self, found: Detections) -> dict[str, Scorer]:
         """For the outputs that have a truth, which a first result shows."""
         data = self._data
         if self._limits is None:
@@ -216,7 +220,7 @@ class Evaluation:
             for kind, limit in self._limits.items()
         }
 
-    def _detections(self, found: Detections) -> list[Record]:
+    def detections(self, found: Detections) -> list[Record]:
         self._classes.expect_known(found["labels"])
         if not all(np.isfinite(found[name]).all() for name in ("boxes", "scores")):
             raise ValueError(f"{self._model} gives a box or a score that is NaN or infinite")
@@ -250,9 +254,8 @@ class Evaluation:
             start = time.perf_counter()
             found = detect(pixels)
             seconds.append(time.perf_counter() - start)
-            detections, scorers = self._detections(found), scorers or self._scorers(found)
-            objects = [self._truth(each, list(scorers)) for each in self._annotations(key, size)]
-            image = dataclasses.replace(data.images[key], size=size)
+            detections, scorers = self.detections(found), scorers or self.scorers(found)
+            image, objects = self.truth(key, size, list(scorers))
             for scorer in scorers.values():
                 scorer.add(objects, detections, image)
             outcomes.add(objects, detections, image if data.format == "LVIS" else None)

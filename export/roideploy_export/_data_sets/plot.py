@@ -1,8 +1,9 @@
 """Draws each model's curves of precision and recall, and which classes it confuses."""
 
+import contextlib
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,14 +68,21 @@ def _draw_confusions(axes: Any, score: Score) -> None:
     axes.set(xlabel="detected as", ylabel="annotated as", title="at each class's best threshold")
 
 
-def save_plot(scores: Sequence[Score], path: Path) -> None:
+@contextlib.contextmanager
+def drawing(path: Path, width: float, height: float) -> Iterator[Any]:
+    """Yields a figure of so many inches, and then writes it."""
     content = io.BytesIO()
     # A class's name is never a formula, and may have letters that the font lacks.
     with require("matplotlib").rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure = require("matplotlib.figure").Figure((12, 5.5 * len(scores)), layout="constrained")
+        figure = require("matplotlib.figure").Figure((width, height), layout="constrained")
+        yield figure
+        figure.savefig(content, dpi=110, format=path.suffix[1:].lower())
+    write_file(path, content.getvalue())
+
+
+def save_plot(scores: Sequence[Score], path: Path) -> None:
+    with drawing(path, 12, 5.5 * len(scores)) as figure:
         for score, row in zip(scores, figure.subplots(len(scores), 2, squeeze=False), strict=True):
             _draw_curves(row[0], score)
             _draw_confusions(row[1], score)
-        figure.savefig(content, dpi=110, format=path.suffix[1:].lower())
-    write_file(path, content.getvalue())

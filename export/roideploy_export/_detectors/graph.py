@@ -92,15 +92,13 @@ class DetectorGraph(nn.Module):
         labels = self.description.class_scores([logits]).argmax(2)
         return deltas.gather(2, labels[..., None, None].expand(-1, -1, 1, deltas.shape[3]))[:, :, 0]
 
-    def detect(
-        self,
-        logits: Sequence[Tensor],
-        boxes: Tensor,
-        live: Tensor,
-        sizes: Tensor,
-        photo_ratios: Tensor | None,
+    def candidates(
+        self, logits: Sequence[Tensor], boxes: Tensor, live: Tensor, sizes: Tensor
     ) -> Rows:
-        """From every head's logits, and the last one's boxes [B,R,C or 1,columns]."""
+        """Each class of each proposal, from every head's logits and the last one's boxes.
+
+        Those are [B,R,C or 1,columns].
+        """
         description, kind = self.description, self.description.box_heads[-1].kind
         scores = description.class_scores(logits)
         if description.selection.finite_only:
@@ -109,12 +107,11 @@ class DetectorGraph(nn.Module):
         labels = (
             torch.arange(classes, device=scores.device).int() + description.settings.first_label
         )
-        candidates = Rows(
+        return Rows(
             kind.clip(boxes.expand(-1, -1, classes, -1).flatten(1, 2), sizes),
             scores.flatten(1),
             torch.where(live[..., None], labels, -1).flatten(1),
         )
-        return select(kind, description.selection, candidates, photo_ratios)
 
     def run_branch(self, branch: Branch, maps: list[Tensor], detections: Rows) -> Tensor:
         (result,) = for_each_box(
@@ -147,7 +144,8 @@ class DetectorGraph(nn.Module):
         logits, deltas = self.run_box_head(len(earlier_heads), maps, rows)
         all_logits.append(logits)
         boxes = last_head.kind.decode(deltas, rows.boxes[:, :, None])
-        detections = self.detect(all_logits, boxes, rows.live, sizes, photo_ratios)
+        candidates = self.candidates(all_logits, boxes, rows.live, sizes)
+        detections = select(last_head.kind, description.selection, candidates, photo_ratios)
         detections = _marked("detections", detections)
 
         outputs = [zero_padding(values, detections.live) for values in detections]

@@ -28,7 +28,7 @@ ROLE_TYPES = {Role.COORDINATES: ir.DataType.FLOAT, Role.INDICES: ir.DataType.INT
 def complete_attributes(op: str, given: Mapping[str, Value]) -> list[tuple[str, Kind, Any]]:
     """Every attribute that a node is written with, checked, with defaults for those not given."""
     casts = {Kind.INT: int, Kind.FLOAT: float, Kind.STRING: str, Kind.FLOATS: list}
-    parameters = native.operators()[op].parameters
+    parameters = native.all_operators()[op].parameters
     values: dict[str, Any] = {p.name: p.default for p in parameters if p.default is not None}
     values |= given
     values |= {p.name: casts[p.kind](values[p.name]) for p in parameters if p.name in values}

@@ -8,6 +8,8 @@ import onnx_ir as ir
 from roideploy._core.arrays import Array
 from roideploy_export._graph.nodes import remove_if_unused
 
+TO_CHANNELS_LAST, TO_CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
+
 
 def add_constant(owner: ir.Node, array: Array, suffix: str) -> ir.Value:
     """An initializer that is named after a node."""
@@ -27,17 +29,24 @@ class Rewrite:
 
     def __call__(self, op: str, *inputs: ir.Value | Array | None, **attributes: Any) -> ir.Value:
         step = f"{op}_{len(self._nodes)}"
-        name = f"{self._old.name}/{step}"
         values = [
             add_constant(self._old, given, f"{step}_input_{n}")
             if isinstance(given, np.ndarray)
             else given
             for n, given in enumerate(inputs)
         ]
-        self._nodes.append(ir.node(op, values, attributes, name=name))
-        (output,) = self._nodes[-1].outputs
-        output.name = f"{name}_output"
+        return self.add(ir.node(op, values, attributes))
+
+    def add(self, node: ir.Node) -> ir.Value:
+        node.name = f"{self._old.name}/{node.op_type}_{len(self._nodes)}"
+        self._nodes.append(node)
+        (output,) = node.outputs
+        output.name = f"{node.name}_output"
         return output
+
+    def prepend(self) -> None:
+        """In place of `finish`, if the old node is to stay."""
+        self._graph.insert_before(self._old, self._nodes)
 
     def finish(self, result: ir.Value) -> None:
         old, inputs = self._old, list(filter(None, self._old.inputs))

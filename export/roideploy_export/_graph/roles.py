@@ -10,6 +10,7 @@ from roideploy._core.native import DOMAIN, Role
 _STANDARD_SAMPLERS = ("RoiAlign", "MaxRoiPool", "CropAndResize", "GridSample", "DeformConv")
 _ENDS = ("PrepareImages", "FindKeypoints")  # which lie outside the network
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+RESHAPING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 SHAPE_ONLY = ("Shape", "Size")
 
 
@@ -30,11 +31,8 @@ def sources(node: ir.Node) -> list[ir.Value]:
 def feature_inputs(node: ir.Node) -> list[ir.Value]:
     """The maps that it samples at boxes or offsets, if it is such a node."""
     if node.domain == DOMAIN and node.op_type not in _ENDS:
-        operator = native.operators()[node.op_type]
-        inputs = enumerate(node.inputs)
-        return [
-            value for n, value in inputs if value and operator.input_at(n).role == Role.FEATURES
-        ]
+        operator, maps = native.all_operators()[node.op_type], (Role.FEATURES, Role.QUANTIZED)
+        return [v for n, v in enumerate(node.inputs) if v and operator.input_at(n).role in maps]
     return list(filter(None, node.inputs[:1])) if node.op_type in _STANDARD_SAMPLERS else []
 
 

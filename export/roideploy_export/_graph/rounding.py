@@ -24,7 +24,7 @@ def _type_our_outputs(model: ir.Model) -> bool:
     for node in all_nodes(model):
         if node.domain != DOMAIN or node.outputs[0].dtype is not None:
             continue
-        operator = native.operators()[node.op_type]
+        operator = native.all_operators()[node.op_type]
         if operator.output_role == Role.VALUES:
             features = node.inputs[operator.features_index() or 0]
             dtype = None if features is None else features.dtype

@@ -1,5 +1,7 @@
 """The values that pass between the stages of a detector. Each is the output of an Identity node."""
 
+import itertools
+
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
@@ -12,9 +14,18 @@ def _boundaries(model: ir.Model) -> list[ir.Value]:
     return [value for value in values if str(value.name).startswith(PREFIX)]
 
 
-def expose(model: ir.Model) -> None:
-    """Makes each of them an output, too."""
-    model.graph.outputs.extend(_boundaries(model))
+def proposal_suppression(model: ir.Model) -> ir.Node:
+    """The node that chooses the proposals. It takes each level's best anchors in turn."""
+    before = itertools.takewhile(
+        lambda node: node.outputs[0].name != f"{PREFIX}proposals.groups", model.graph
+    )
+    return [node for node in before if node.op_type.startswith("PaddedNMS")][-1]
+
+
+def expose(model: ir.Model, starts: tuple[str, ...] = ("",)) -> None:
+    """Makes each of them whose name starts so an output, too."""
+    names = tuple(PREFIX + start for start in starts)
+    model.graph.outputs.extend(v for v in _boundaries(model) if str(v.name).startswith(names))
 
 
 def randomise_logits(model: ir.Model, spread: float) -> bool:

@@ -1,6 +1,7 @@
 """Reads a user's text, and prints lines in which it stays text."""
 
 import codecs
+import contextlib
 import sys
 import unicodedata
 from collections.abc import Sequence
@@ -36,3 +37,9 @@ def counted(count: int, noun: str) -> str:
 
 def say(*lines: object, stream: TextIO | None = None) -> None:
     print(*map(escaped, lines), sep="\n", file=stream or sys.stdout, flush=True)
+
+
+def say_while_read(line: str) -> None:
+    """For progress: the work goes on even if nobody reads on, as after `| head`."""
+    with contextlib.suppress(BrokenPipeError):
+        say(line)

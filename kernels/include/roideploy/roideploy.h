@@ -20,7 +20,7 @@ extern "C" {
 /* ---- Versions ---- */
 
 /* Rises whenever the API changes. Compile a program against the header of its library. */
-#define ROIDEPLOY_API_VERSION 7
+#define ROIDEPLOY_API_VERSION 8
 
 /* That of the loaded library. */
 ROIDEPLOY_API uint32_t roideploy_api_version(void);
@@ -80,7 +80,8 @@ enum {
   ROIDEPLOY_ROLE_VALUES = 1,      /* of the features' type */
   ROIDEPLOY_ROLE_COORDINATES = 2, /* float32, or float64 beside float64 features */
   ROIDEPLOY_ROLE_INDICES = 3,     /* int32 */
-  ROIDEPLOY_ROLE_PIXELS = 4       /* uint8, uint16 or float32 */
+  ROIDEPLOY_ROLE_PIXELS = 4,      /* uint8, uint16 or float32 */
+  ROIDEPLOY_ROLE_QUANTIZED = 5 /* uint8 [N,H,W,C]. An operator that gives it runs only on a CPU */
 };
 
 /* Only an operator's last input is ever optional or variadic. */

@@ -18,6 +18,7 @@ class PoolingBase : public Operator {
 
  protected:
   PoolingBase(const RoideployInput* inputs, size_t count, int columns);
+  Problem bind(Inputs inputs) const;
 
   Problem unbound_{};  // all that the attributes decide
 
@@ -27,7 +28,6 @@ class PoolingBase : public Operator {
   void check_levels(Inputs inputs) const;
   void check_boxes(Inputs inputs) const;
   void check_offsets(Inputs inputs) const;
-  Problem bind(Inputs inputs) const;
 
   RoideployDescription signature_{};
   int columns_, features_, rois_;

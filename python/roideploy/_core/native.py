@@ -21,7 +21,7 @@ PLUGIN_ATTRIBUTES = {"plugin_namespace": DOMAIN, "plugin_version": str(VERSION)}
 
 Value = int | float | str | Sequence[float]
 
-Role = enum.IntEnum("Role", "FEATURES VALUES COORDINATES INDICES PIXELS", start=0)
+Role = enum.IntEnum("Role", "FEATURES VALUES COORDINATES INDICES PIXELS QUANTIZED", start=0)
 Arity = enum.IntEnum("Arity", "ONE OPTIONAL VARIADIC", start=0)
 Kind = enum.IntEnum("Kind", "INT FLOAT STRING FLOATS", start=0)
 Device = enum.IntEnum("Device", "CPU CUDA", start=0)
@@ -100,7 +100,7 @@ def _parameter(raw: abi.Parameter) -> Parameter:
 
 
 @functools.cache
-def operators() -> dict[str, Description]:
+def all_operators() -> dict[str, Description]:
     found = {}
     for pointer in itertools.takewhile(bool, map(library().roideploy_describe, itertools.count())):
         raw = pointer.contents
@@ -113,6 +113,12 @@ def operators() -> dict[str, Description]:
             bool(raw.may_be_cut),
         )
     return found
+
+
+@functools.cache
+def operators() -> dict[str, Description]:
+    """Those that every host has. The others run only on a CPU, and only in ONNX files."""
+    return {n: op for n, op in all_operators().items() if op.output_role != Role.QUANTIZED}
 
 
 def _attribute(name: str, value: Value) -> abi.Attribute:
@@ -151,7 +157,7 @@ class Operator:
         array = (abi.Attribute * len(given))(*given)
         call(self._kernels.roideploy_create, name.encode(), array, len(given), self._handle)
         weakref.finalize(self, self._kernels.roideploy_destroy, self._handle).atexit = False
-        self.description = operators()[name]
+        self.description = all_operators()[name]
         rule = abi.Shape()
         self._kernels.roideploy_output_shape(self._handle, rule)
         # For each axis of the output: an input and its axis and a divisor, or -1, 0 and a constant.

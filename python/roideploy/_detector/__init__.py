@@ -58,8 +58,11 @@ class Detector:
             int8 file for a CPU always stays. An engine ignores them, and runs on the first CUDA
             device.
         runtime: `"onnxruntime"`, `"openvino"` or `"tensorrt"`. The default is the first for an ONNX
-            file, and the last for an engine. OpenVINO runs any ONNX file of ours on the CPU, in
-            float32, and takes no providers.
+            file, and the last for an engine. A file from `tune` has its own, unless you give
+            `providers` or `sess_options`. OpenVINO runs any ONNX file of ours on the CPU, and takes
+            no providers.
+        precision: In OpenVINO, `"float32"` or `"bfloat16"`. The default is the first, unless `tune`
+            chose the second.
         tf32: Whether the CUDA provider may multiply float32 as TF32, as for `session`. With an
             engine, False is an error, since its build settles that.
         threads: The number of CPU threads that each step uses, from resizing to pasting masks. The
@@ -106,6 +109,7 @@ class Detector:
         providers: Sequence[Provider] | None = None,
         *,
         runtime: str | None = None,
+        precision: str | None = None,
         tf32: bool = True,
         threads: int | None = None,
         score_threshold: ScoreThreshold | None = None,
@@ -116,7 +120,7 @@ class Detector:
         sess_options: Any = None,
     ) -> None:
         expect_count("threads", threads)
-        running: dict[str, Any] = {"runtime": runtime, "threads": threads}
+        running: dict[str, Any] = {"runtime": runtime, "precision": precision, "threads": threads}
         steps: dict[str, Any] = {"score_threshold": score_threshold, "masks": masks, "exif": exif}
         steps |= {"min_size": min_size, "max_size": max_size}
         self._arguments = os.path.abspath(path), providers

@@ -21,6 +21,7 @@ from roideploy._runtime.runner import (
     runtime_of,
 )
 from roideploy._runtime.session import CUDA, Provider, default_providers, with_options
+from roideploy._runtime.tuned import as_tuned
 
 _CAPTURE = "enable_cuda_graph"
 
@@ -57,11 +58,15 @@ def open_detector(
     *,
     threads: int | None = None,
     runtime: str | None = None,
+    precision: str | None = None,
     keeps_sizes: bool = True,
 ) -> FileRunner:
     """`keeps_sizes` says that photos are resized as the file says."""
-    if runtime_of(path, runtime) is not ONNX_RUNTIME:
-        return open_model(path, providers, tf32, options, threads=threads, runtime=runtime)
+    if (runtime or not (providers or options)) and runtime_of(path).reads_onnx:
+        runtime, precision = as_tuned(path, runtime, precision)
+    if precision or runtime_of(path, runtime) is not ONNX_RUNTIME:
+        running: dict[str, Any] = {"threads": threads, "runtime": runtime, "precision": precision}
+        return open_model(path, providers, tf32, options, **running)
     (name, own), *others = with_options(providers or default_providers(path))
     # A graph is right only with the buffers that `_capture` binds, so the option never passes by.
     is_wanted, failure = _is_capture_wanted(own.pop(_CAPTURE, None)), ""

@@ -10,6 +10,7 @@ import math
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,10 @@ def load() -> Any:
     # Importing OpenVINO would otherwise report usage to its makers.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     return require("openvino")
+
+
+def has_bfloat16() -> bool:
+    return "BF16" in load().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def _cause(error: Exception) -> str:
@@ -79,8 +84,8 @@ def _operation() -> Any:
             if description.output_role == native.Role.VALUES:
                 element = self.get_input_element_type(description.features_index())
             else:
-                is_indices = description.output_role == native.Role.INDICES
-                element = ov.Type.i32 if is_indices else ov.Type.f32
+                fixed = {native.Role.INDICES: ov.Type.i32, native.Role.QUANTIZED: ov.Type.u8}
+                element = fixed.get(description.output_role, ov.Type.f32)
             self.set_output_type(
                 0, element, ov.PartialShape([-1 if n is None else n for n in axes])
             )
@@ -126,14 +131,16 @@ def _conversions(host: _Host) -> list[Any]:
 
     return [
         frontend.ConversionExtension(name, native.DOMAIN, functools.partial(convert, description))
-        for name, description in native.operators().items()
+        for name, description in native.all_operators().items()
     ]
 
 
 class OpenVinoRunner:
-    """It computes in float32 even where the CPU has bfloat16, which OpenVINO would prefer."""
+    """Unless it is told, it computes in float32 even where OpenVINO would prefer bfloat16."""
 
-    def __init__(self, path: str | os.PathLike[str], threads: int | None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], threads: int | None, bfloat16: bool = False
+    ) -> None:
         if not os.path.isfile(path):
             raise FileNotFoundError(f"there is no model file {os.fspath(path)}")
         core, model = load().Core(), outline(path)
@@ -150,8 +157,11 @@ class OpenVinoRunner:
             for name, kind in self._inputs.items()
         }
         self._outputs = [end.name for end in model.graph.output]
+        if bfloat16 and not (bfloat16 := has_bfloat16()):
+            message = "this CPU has no bfloat16, so OpenVINO computes in float32"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
         settings = {
-            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
             "INFERENCE_NUM_THREADS": int(threads or 0),
             "ENABLE_CPU_PINNING": False,  # or several detectors would share the first cores
         }

@@ -197,15 +197,22 @@ def open_model(
     threads: int | None = None,
     changing_shapes: bool = False,
     runtime: str | None = None,
+    precision: str | None = None,
 ) -> FileRunner:
     """An engine has no use for providers and threads."""
     chosen = runtime_of(path, runtime)
+    if precision not in (None, "float32", "bfloat16"):
+        raise ValueError(f"precision is {precision!r}, but must be float32 or bfloat16")
+    if precision and chosen is not _OPENVINO:
+        raise ValueError(
+            "a precision is chosen only in the runtime openvino. The others keep the file's own"
+        )
     if chosen is _OPENVINO:
         if options is not None or dict(with_options(providers or ())).keys() - {CPU}:
             raise ValueError(
                 "providers and sess_options are for ONNX Runtime, and not for OpenVINO"
             )
-        return OpenVinoRunner(path, threads)
+        return OpenVinoRunner(path, threads, precision == "bfloat16")
     if chosen is _TENSORRT:
         if not tf32:
             raise ValueError(

@@ -15,6 +15,7 @@ import triton_python_backend_utils as triton
 from roideploy._core.arrays import Array
 from roideploy._detector import Detector
 from roideploy._runtime.session import CPU, CUDA, Provider
+from roideploy._runtime.tuned import as_tuned
 from roideploy._serving.answers import BadRequestError, Request, answer
 
 
@@ -44,8 +45,10 @@ def _open_detector(arguments: Mapping[str, str], config: Mapping[str, Any]) -> D
         "CPU": [CPU],
         "GPU": [(CUDA, {"device_id": device}), CPU],
     }
+    path = folder / "model.onnx"
+    runtime = "onnxruntime" if kind == "GPU" else as_tuned(path, None, None).runtime
     return Detector(
-        folder / "model.onnx", providers.get(kind), threads=threads and int(threads), masks="rle"
+        path, providers.get(kind), runtime=runtime, threads=threads and int(threads), masks="rle"
     )
 
 

@@ -18,6 +18,7 @@ from roideploy._detector.rotated import in_degrees
 from support.detectors import TALL
 from support.made_up import SIZE, as_data_set, made_up, replayed, rotated_scene
 from support.scored import assert_scored_and_quantized, evaluated, with_errors
+from support.tuning import assert_replay_follows_the_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -88,3 +89,8 @@ def test_a_model_and_its_files_are_scored_alike(name, kind, tmp_path):
     Path("truth.json").write_text(json.dumps(data))
     scores = evaluated(tmp_path, "model.onnx", "--annotations", "truth.json", "--images", "photos")
     assert_as_its_evaluator(scores, {1: predictor(model, config)(TALL)})
+
+
+def test_tuning():
+    config = narrow_config("Misc/cascade_mask_rcnn_R_50_FPN_1x.yaml")
+    assert_replay_follows_the_file(seeded(config), config)

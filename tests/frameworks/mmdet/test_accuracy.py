@@ -16,6 +16,7 @@ from roideploy._detector.rotated import corners
 from support.detectors import TALL
 from support.made_up import SIZE, made_up, replayed, rotated_scene
 from support.scored import assert_scored_and_quantized, evaluated, with_errors
+from support.tuning import assert_replay_follows_the_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -150,3 +151,9 @@ def test_a_model_and_its_files_are_scored_alike(framework, tmp_path):
         options = ("--annotations", "truth.json", "--images", "photos")
         found = {1: predictor(model, config)(TALL)}
         assert_as_coco_metric(evaluated(tmp_path, "model.onnx", *options), found)
+
+
+@pytest.mark.parametrize("framework", MODELS)
+def test_tuning(framework):
+    config = narrow_config(MODELS[framework][0], {"model.test_cfg.rpn.nms_pre": 300}, framework)
+    assert_replay_follows_the_file(seeded(config), config)

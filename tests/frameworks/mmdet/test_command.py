@@ -135,6 +135,7 @@ def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
     del config.model.roi_head.bbox_head["fc_out_channels"]
     config.dump("own.py")
     command = ("export", "mmdet:own.py", "-o", "model.onnx", "--random-weights")
+    command += ("--exporter", "torchscript")
     assert "Tiny is not in the" in cli.fails(*command)
     config.custom_imports = {"imports": ["own_parts"]}
     config.dump("own.py")

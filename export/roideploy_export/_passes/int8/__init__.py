@@ -6,13 +6,13 @@ gets our nodes back for those steps, and is lowered again after them, so it keep
 """
 
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from roideploy._core.arrays import Array
-from roideploy_export._graph import plain
+from roideploy_export._graph import plain, stages
 from roideploy_export._passes.int8.calibration import Calibration, Measurements
 from roideploy_export._passes.int8.folding import FoldingPass
 from roideploy_export._passes.int8.forms import IntegerFormsPass
@@ -20,8 +20,10 @@ from roideploy_export._passes.int8.plan import Plan
 from roideploy_export._passes.int8.qdq import QuantizePass
 from roideploy_export._passes.int8.sensitivity import by_sensitivity
 from roideploy_export._passes.portable import PortablePass, RestorePass
+from roideploy_export._passes.quantized_pooling import join_poolings
 
 Examples = Iterable[tuple[object, Mapping[str, Array]]]  # each with what it is called
+PROBED = 3  # examples, which are enough to measure the layers' errors on
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,22 @@ class Int8:
     def all_layers(self) -> int:
         return len(self._plan.all_layers)
 
-    def by_sensitivity(self, examples: Examples, threads: int | None) -> list[list[str]]:
-        """Groups of layers that go back to float32 together, from those that lose most."""
-        feeds = (arrays for _, arrays in examples)
-        return by_sensitivity(self._folded, self._plan, self._measured.ranges, feeds, threads)
+    def layers_to_keep(self, examples: Examples, threads: int | None) -> Iterator[list[str]]:
+        """None at first, and then ever more of the most sensitive ones, up to half of all."""
+        yield []
+        feeds = [arrays for _, arrays in examples]
+        groups = by_sensitivity(self._folded, self._plan, self._measured.ranges, feeds, threads)
+        kept: dict[str, None] = {}
+        tried, most = 0, len(self.layers) // 2
+        for group in groups:
+            if len(kept | dict.fromkeys(group)) > most:
+                break
+            kept |= dict.fromkeys(group)
+            if len(kept) >= 2 * tried:
+                tried = len(kept)
+                yield list(kept)
+        if len(kept) > tried:
+            yield list(kept)
 
     def model(self, in_float32: Collection[str] = ()) -> ir.Model:
         model = self._folded.clone()
@@ -54,6 +68,8 @@ class Int8:
         model = QuantizePass(plan, self._measured.for_copy(model))(model).model
         if self._is_portable:
             PortablePass()(model)
+        else:
+            join_poolings(model.graph)
         return model
 
 
@@ -63,10 +79,15 @@ def to_int8(
     """`keep` has patterns of the names of layers that stay in float32."""
     model = given.clone()
     is_portable = RestorePass()(model).modified
+    # As outputs for a while, these keep the names by which a graph is made end to end.
+    outputs = len(model.graph.outputs)
+    stages.expose(model, ("detections.",))
     model = FoldingPass()(model).model
     ends = {str(node.name) for node in model.graph if plain.PREFIX in str(node.name)}
     if for_cpu:
         IntegerFormsPass(ends)(model)
+    while len(model.graph.outputs) > outputs:
+        model.graph.outputs.pop()
     plan = Plan(model, for_cpu, keep, ends)
     if not plan.layers:
         raise ValueError(

@@ -7,11 +7,16 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from roideploy._core.arrays import Array
+from roideploy_export._graph.nodes import remove_if_unused
+from roideploy_export._graph.rewrite import (
+    TO_CHANNELS_FIRST,
+    TO_CHANNELS_LAST,
+    Rewrite,
+    add_constant,
+)
 from roideploy_export._graph.roles import is_layer
 from roideploy_export._passes.int8.plan import last_layers
-from roideploy_export._passes.int8.rewrite import Rewrite
-
-_TO_CHANNELS_LAST, _TO_CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
+from roideploy_export._passes.quantized_pooling import as_pyramid
 
 
 def _constants(layer: ir.Node, channels_axis: int) -> tuple[Array, Array] | None:
@@ -57,10 +62,10 @@ def _as_product(layer: ir.Node, source: ir.Value, op: Rewrite) -> ir.Value | Non
         return None
     weights, bias = constants
     outputs, inputs = weights.shape[:2]
-    rows = op("Reshape", op("Transpose", source, perm=_TO_CHANNELS_LAST), np.array([-1, inputs]))
+    rows = op("Reshape", op("Transpose", source, perm=TO_CHANNELS_LAST), np.array([-1, inputs]))
     shape = op("Concat", np.array([-1]), _sides(source, op), np.array([outputs]), axis=0)
     product = op("Gemm", rows, weights[..., 0, 0], bias, transB=1)
-    return op("Transpose", op("Reshape", product, shape), perm=_TO_CHANNELS_FIRST)
+    return op("Transpose", op("Reshape", product, shape), perm=TO_CHANNELS_FIRST)
 
 
 def _as_convolution(layer: ir.Node, source: ir.Value, op: Rewrite) -> ir.Value | None:
@@ -81,7 +86,7 @@ def _as_convolution(layer: ir.Node, source: ir.Value, op: Rewrite) -> ir.Value |
         blocks, users[0].op_type = op("Relu", blocks), "Identity"
     rows = op(
         "Reshape",
-        op("Transpose", blocks, perm=_TO_CHANNELS_LAST),
+        op("Transpose", blocks, perm=TO_CHANNELS_LAST),
         np.array([-1, width, down, across * outputs]),
     )
     cells = op(
@@ -89,7 +94,7 @@ def _as_convolution(layer: ir.Node, source: ir.Value, op: Rewrite) -> ir.Value |
         op("Transpose", rows, perm=[0, 2, 1, 3]),
         np.array([-1, height * down, width * across, outputs]),
     )
-    return op("Transpose", cells, perm=_TO_CHANNELS_FIRST)
+    return op("Transpose", cells, perm=TO_CHANNELS_FIRST)
 
 
 def _as_gather(resize: ir.Node, source: ir.Value, op: Rewrite) -> ir.Value | None:
@@ -114,10 +119,44 @@ def _as_gather(resize: ir.Node, source: ir.Value, op: Rewrite) -> ir.Value | Non
     plane = op("Cast", plane, to=ir.DataType.INT32)
     nearest = op("Resize", plane, None, None if sizes else scales, sizes, **attributes)
     cells = op(
-        "Reshape", op("Transpose", source, perm=_TO_CHANNELS_LAST), np.array([0, -1, channels])
+        "Reshape", op("Transpose", source, perm=TO_CHANNELS_LAST), np.array([0, -1, channels])
     )
     copied = op("Gather", cells, op("Squeeze", nearest, np.array([0, 1])), axis=1)
-    return op("Transpose", copied, perm=_TO_CHANNELS_FIRST)
+    return op("Transpose", copied, perm=TO_CHANNELS_FIRST)
+
+
+def _read_channels_last(layer: ir.Node) -> None:
+    """A dense layer on pooled boxes gets its columns in the integer pooling's order."""
+    rows, weights = layer.inputs[:2]
+    flatten = rows.producer() if rows else None
+    pooled = flatten.inputs[0] if flatten and flatten.op_type in ("Flatten", "Reshape") else None
+    pooling = pooled.producer() if pooled else None
+    if not (rows and weights and flatten and pooling and (pyramid := as_pyramid(pooling))):
+        return
+    assert weights.const_value is not None
+    is_by_output = bool(layer.attributes.get_int("transB", 0))
+    matrix = weights.const_value.numpy() if is_by_output else weights.const_value.numpy().T
+    channels, bins = (
+        _channels(pyramid[1][0]),
+        pyramid[2]["output_height"] * pyramid[2]["output_width"],
+    )
+    if not channels or matrix.shape[1] != channels * bins or layer.attributes.get_int("transA", 0):
+        return
+    if layer.op_type != "Gemm" and (rows.shape is None or len(rows.shape) != 2):
+        return
+    matrix = matrix.reshape(-1, channels, bins).transpose(0, 2, 1).reshape(matrix.shape)
+    op = Rewrite(layer)
+    cells = op("Transpose", pooled, perm=TO_CHANNELS_LAST)
+    flat = op("Reshape", cells, np.array([-1, channels * bins]))
+    op.prepend()
+    layer.replace_input_with(0, flat)
+    reordered = add_constant(layer, matrix if is_by_output else matrix.T, "weights")
+    layer.replace_input_with(1, reordered)
+    name = weights.name
+    for value in (rows, weights):
+        remove_if_unused(value)
+    if not weights.uses():  # `keep` finds a layer by this name too
+        reordered.name = name
 
 
 Form = Callable[[ir.Node, ir.Value, Rewrite], ir.Value | None]
@@ -141,6 +180,8 @@ class IntegerFormsPass(ir.passes.InPlacePass):
             rewrite, source = Rewrite(node), next(iter(node.inputs), None)
             if form and source and not node.domain and (result := form(node, source, rewrite)):
                 rewrite.finish(result)
+            elif node.op_type in ("Gemm", "MatMul") and is_layer(node) and node not in last:
+                _read_channels_last(node)
         passes.IdentityEliminationPass()(model)
         passes.NameFixPass()(model)
         passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)

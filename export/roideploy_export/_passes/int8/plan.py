@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 import onnx_ir as ir
 
 from roideploy_export._graph.roles import (
+    RESHAPING,
     SHAPE_ONLY,
     feature_inputs,
     is_class_product,
@@ -20,8 +21,7 @@ from roideploy_export._graph.roles import (
 )
 
 # These have integer kernels in ONNX Runtime.
-_RESHAPING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-_MOVING = (*_RESHAPING, "Gather", "MaxPool", "Resize")
+_MOVING = (*RESHAPING, "Gather", "MaxPool", "Resize")
 _ARITHMETIC = ("Add", "Concat", "GlobalAveragePool", "HardSigmoid", "LeakyRelu", "Mul", "Sigmoid")
 CLAMPS = ("Clip", "Relu")  # whose work the range of the node before them does
 
@@ -49,7 +49,7 @@ def last_layers(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Node]:
 
 
 def _before_reshaping(value: ir.Value) -> ir.Value:
-    while (node := value.producer()) and node.op_type in _RESHAPING:
+    while (node := value.producer()) and node.op_type in RESHAPING:
         value = data_inputs(node)[0]
     return value
 

@@ -8,10 +8,10 @@ from onnx_ir.passes import common as passes
 
 from roideploy._core.extras import require
 from roideploy_export._graph.nodes import remove_if_unused
+from roideploy_export._graph.rewrite import Rewrite
 from roideploy_export._graph.roles import SHAPE_ONLY
 from roideploy_export._passes.int8.calibration import STEPS, Measurements, Range
 from roideploy_export._passes.int8.plan import Plan, data_inputs
-from roideploy_export._passes.int8.rewrite import Rewrite
 from roideploy_export._passes.int8.weights import Scales, round_weights
 
 _LEAST_RANGE = 1e-3

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from roideploy._core.arrays import Array
 from roideploy_export._graph.nodes import remove_if_unused
-from roideploy_export._passes.int8.rewrite import add_constant
+from roideploy_export._graph.rewrite import add_constant
 
 _GREATEST = 127
 _GREATEST_BIAS = 2**29  # in int32, with room for its correction and for the sum

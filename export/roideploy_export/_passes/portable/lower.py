@@ -11,6 +11,7 @@ from roideploy_export._graph.nodes import all_nodes, node_operator
 from roideploy_export._graph.splice import remove_unused, substitute
 from roideploy_export._passes.portable.opsets import raise_opset
 from roideploy_export._passes.portable.recipe import LOWERINGS, MARK, Recipe
+from roideploy_export._passes.quantized_pooling import part_poolings
 
 _STANDARD = ("", "ai.onnx.ml")
 
@@ -55,6 +56,7 @@ class PortablePass(ir.passes.InPlacePass):
         imports, had_functions = dict(model.opset_imports), bool(model.functions)
         if had_functions:
             passes.InlinePass()(model)
+        part_poolings(model.graph)
         ours = [node for node in all_nodes(model) if node.domain not in _STANDARD]
         for node in ours:
             _check(node)

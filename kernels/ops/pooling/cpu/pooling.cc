@@ -25,10 +25,6 @@ void expect_good_rows(const Problem& problem) {
   }
 }
 
-void expect_good_rows(const Problem& problem) {
-  with_type(problem.type, [&](auto tag) { expect_good_rows<Real<decltype(tag)>>(problem); });
-}
-
 // Adds one box's share to the offsets' gradient, given its bins' slopes along one axis.
 template <class T, class R = Real<T>>
 void add_slopes(const Problem& problem, int box, Slope slope, const R* slopes, const T* incoming,
@@ -80,6 +76,10 @@ void offsets_backward(const Problem& problem, const T* incoming, const View& gra
 }
 
 }  // namespace
+
+void expect_good_rows(const Problem& problem) {
+  with_type(problem.type, [&](auto tag) { expect_good_rows<Real<decltype(tag)>>(problem); });
+}
 
 void pool_forward(const Problem& problem, void* output, const RoideployContext& context) {
   expect_good_rows(problem);

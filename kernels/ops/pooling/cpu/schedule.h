@@ -9,4 +9,7 @@ namespace roideploy::cpu {
 // backward pass so is each channel of the gradient.
 void run(const Job& job, const RoideployContext& context);
 
+// Refuses the first box that is neither right nor padding.
+void expect_good_rows(const Problem& problem);
+
 }  // namespace roideploy::cpu

@@ -1,0 +1,172 @@
+"""Exports the model, searches from there, and writes what was found."""
+
+import contextlib
+import io
+import itertools
+import os
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from roideploy._detector.pipeline import expect_count
+from roideploy_export._check.progress import Progress, silent
+from roideploy_export._commands import export
+from roideploy_export._commands.export_provenance import provenance_of
+from roideploy_export._commands.sources import Source, only_for_detectors
+from roideploy_export._commands.tune.loss import Judge
+from roideploy_export._commands.tune.photos import (
+    LEAST_PHOTOS,
+    Half,
+    annotated_halves,
+    expect_enough,
+    plain_halves,
+)
+from roideploy_export._commands.tune.recipes import Graphs, Recipe, described
+from roideploy_export._commands.tune.report import TuneReport, record_of, save_plot
+from roideploy_export._commands.tune.search import STEPS, Search
+from roideploy_export._commands.tune.targets import Target, target_named
+from roideploy_export._data_sets import evaluation
+from roideploy_export._data_sets.formats import read_data_set
+from roideploy_export._data_sets.plot import expect_plottable
+from roideploy_export._detectors.adapters import Adapter
+from roideploy_export._detectors.description import Description
+from roideploy_export._detectors.export import trace_detector
+from roideploy_export._graph.model_file import save_model
+from roideploy_export._io import files
+from roideploy_export._io.provenance import append_provenance
+from roideploy_export._torch.borrow import borrowed
+
+_TIMED = 4  # photos
+
+
+@dataclass(frozen=True)
+class Options:
+    """As `tune` explains them."""
+
+    images: Sequence[str]
+    annotations: files.StrPath | None = None
+    max_loss: float = 0.01
+    target: str = "cpu"
+    skip: Collection[str] = ()
+    limit: int = 400
+    threads: int | None = None
+    plot: Path | None = None
+    scoring: evaluation.Options = field(default_factory=evaluation.Options)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.max_loss <= 1:
+            raise ValueError(f"max_loss is {self.max_loss!r}, but must be from 0 to 1")
+        if unknown := set(self.skip) - set(STEPS):
+            raise ValueError(
+                f"there is no step {min(unknown)!r} to skip: they are {', '.join(STEPS)}"
+            )
+        if self.annotations and len(self.images) > 1:
+            raise ValueError("--annotations needs the one folder of their photos")
+        if not (self.annotations or self.images):
+            raise ValueError("the loss is measured on photos: give --images DIR")
+        expect_count("limit", self.limit, LEAST_PHOTOS)
+        expect_count("threads", self.threads)
+        target_named(self.target)
+
+
+def _expect_sense(exporting: export.Options, options: Options) -> None:
+    if exporting.fp16 and options.target == "cpu":
+        raise ValueError("a CPU gains nothing from --fp16: leave it out, or add --target tensorrt")
+    if (exporting.trim or exporting.portable) and options.target == "tensorrt":
+        raise ValueError("a file for TensorRT takes neither --trim nor --portable")
+    if options.plot:
+        expect_plottable(options.plot)
+
+
+def _halves(
+    stack: contextlib.ExitStack, source: Adapter, output: files.StrPath, options: Options
+) -> list[Half]:
+    settings, read = source.describe().settings, list[Path]()
+    if options.annotations:
+        data = stack.enter_context(contextlib.closing(read_data_set(options.annotations)))
+        name, read = source.origin.source, list(data.files)
+        halves = annotated_halves(
+            data, options.images, options.limit, name, settings, options.scoring
+        )
+    else:
+        halves = plain_halves(options.images, options.limit, settings)
+    read += (file for half in halves for file in half.files)
+    files.expect_distinct_model(output, *read)
+    if options.plot:
+        files.expect_distinct(options.plot, *read)
+        if os.path.realpath(options.plot) == os.path.realpath(output):
+            raise ValueError(f"{options.plot} cannot be both the model and the plot")
+    return halves
+
+
+def _search(
+    graphs: Graphs, target: Target, halves: Sequence[Half], options: Options, progress: Progress
+) -> tuple[Recipe, TuneReport]:
+    choosing, checking = (Judge(target.open(Recipe()), h.pixels, h.evaluation) for h in halves)
+    expect_enough(choosing.photos + checking.photos)
+    progress(f"Choosing on {choosing.photos} photos, by {target.unit} for {target.name}")
+    search = Search(graphs, target, choosing, options.max_loss, options.threads, progress)
+    search.run(options.skip)
+    losses, recipe = search.check(checking), search.taken[-1]
+    costs = target.costs(list(dict.fromkeys([Recipe(), recipe])))
+    changes, counts = list(recipe.changes().values()), (choosing.photos, checking.photos)
+    return recipe, TuneReport(
+        changes, target.name, target.unit, costs[0], costs[-1], losses, *counts, search.trials
+    )
+
+
+def tune_source(
+    source: Source,
+    examples: Any,
+    output: files.StrPath,
+    exporting: export.Options,
+    options: Options,
+    progress: Progress = silent,
+    is_quiet: bool = False,
+) -> TuneReport:
+    """`examples` are for the export's check. `is_quiet` hides what a failing exporter prints."""
+    if not isinstance(source, Adapter):
+        raise only_for_detectors("tune is", source.model)
+    _expect_sense(exporting, options)
+    exporting = export.usable_options(source, exporting)
+    if exporting.fp16:
+        options = replace(options, skip=[*options.skip, "int8"])
+
+    def tracing() -> contextlib.AbstractContextManager[object]:
+        return contextlib.redirect_stderr(io.StringIO()) if is_quiet else contextlib.nullcontext()
+
+    def trace_again(description: Description) -> ir.Model:
+        progress("Tracing the model with other proposals")
+        how = exporting.exporter, exporting.opset, exporting.trim
+        with tracing():
+            return trace_detector(description, *how, source.patches).model
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(borrowed(source.model))
+        halves = _halves(stack, source, output, options)
+        draft = stack.enter_context(files.staged(output, made_from=source.origin.paths))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        timed = list(itertools.islice(halves[0].pixels("Reading"), _TIMED))
+
+        progress("Exporting the model as it is")
+        with tracing():
+            traced = export.trace_whole_detector(source, examples or timed[:1], exporting)
+        assert traced.description is not None
+        plain = traced.trace.model.clone()
+        _, facts = export.write_and_check(source, traced, folder / "export.onnx", exporting, silent)
+
+        for_cpu, threads = options.target == "cpu", options.threads
+        graphs = Graphs(traced.description, plain, trace_again, halves[0].pixels, for_cpu, threads)
+        target = target_named(options.target)(graphs, exporting, timed, folder, threads)
+        recipe, report = _search(graphs, target, halves, options, progress)
+        facts |= provenance_of(source, described(traced.description, recipe))
+        facts |= {"tuning": record_of(report), "later_steps": ["tune"] if report.changes else []}
+        save_model(target.model(recipe), draft)
+        append_provenance(draft, facts)
+    if options.plot:
+        save_plot(report, options.max_loss, options.plot)
+    return report
