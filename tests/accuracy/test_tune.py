@@ -1,5 +1,6 @@
 """`roideploy tune`. No test goes by a time: each counts multiply-adds, or is told the costs."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -199,17 +200,21 @@ def test_a_change_that_loses_too_much_on_the_other_photos_is_taken_back(trained)
         mock.patch.object(search, "risk", return_value=0),
     ):
         report = tune(shapes.trained(), "m.onnx", trained.photos, limit=40, skip=skip, **QUICK)
-    assert [trial.outcome for trial in report.trials] == [search.TAKEN_BACK] * 2
+    reasons = [trial.outcome.partition(" lose 0.")[0] for trial in report.trials]
+    assert reasons == ["taken back: the other photos"] * 2
     assert not report.changes
     assert roideploy.Detector("m.onnx").settings.min_size == 128
 
 
 def test_if_nothing_is_faster_it_says_so(trained):
-    source = (*SOURCE, "--exporter", "torchscript", "--no-check", "--limit", 40)
+    """The one step that seems faster was timed on a busy machine."""
+    source = (*SOURCE, "--exporter", "torchscript", "--no-check", "--limit", 40, "--max-loss", 1)
+    times = itertools.chain([2.0], itertools.repeat(1.0))
     skipped = [word for step in search.STEPS[:-1] for word in ("--skip", step)]
-    with told_costs(lambda _: 1.0):
+    with told_costs(lambda _: next(times)):
         result = cli.succeeds("tune", *source, "-o", "m.onnx", "--images", trained.photos, *skipped)
-    assert "Nothing is faster within a loss of 0.01" in result.out
+    assert "Nothing is faster within a loss of 1" in result.out
+    assert "all together are no faster" in result.out
     found, expected = (roideploy.Detector(p)(trained.pixels[0]) for p in ("m.onnx", trained.model))
     detectors.assert_same(found, expected, pixels=1e-4)
 
@@ -219,11 +224,17 @@ def test_what_cannot_be_tuned_is_refused_and_nothing_is_lost(trained):
     for n, photo in enumerate(sorted(trained.photos.iterdir())[:39] * 2):
         shutil.copy(photo, f"copies/{n}{photo.suffix}")
     Path("m.onnx").write_text("earlier")
+    astray = [
+        each | {"image_id": (each["image_id"] + 1) % 60} for each in trained.data["annotations"]
+    ]
+    astray = [each | {"segmentation": []} for each in astray]
+    Path("astray.json").write_text(json.dumps(trained.data | {"annotations": astray}))
     photos, photo = ("--images", trained.photos), next(trained.photos.iterdir())
     for options, message in [
         (("--images", "copies"), "got 39 different photos"),
         ((), "give --images DIR"),
         ((*photos, "--skip", "sise"), "no step 'sise'"),
+        ((*photos, "--annotations", "astray.json", "--no-check"), "so no loss could show"),
         ((*photos, "--fp16"), "--target tensorrt"),
         ((*photos, "--plot", photo), "is also an input"),
         ((*photos, "--score-threshold", 1, "--no-check"), "finds nothing in these photos"),

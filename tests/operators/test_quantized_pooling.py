@@ -34,7 +34,7 @@ def assert_right(host):
         case, exact = make(seed, channels=channels, sampling_ratio=ratio, aligned=seed % 2)
         found = host.forward(*case)
         assert (found.dtype, found.shape) == (np.uint8, exact.shape)
-        assert np.abs(found - exact).max() < 0.6
+        assert np.abs(found - exact).max() < 0.502
         assert seed != 1 or (found.min(), found.max()) == (0, 255)  # so it saturates
 
 

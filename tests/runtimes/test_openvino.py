@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -206,3 +207,18 @@ def test_a_precision_that_cannot_be_had(monkeypatch):
         detector = in_openvino(FIRST / "model.onnx", precision="bfloat16")
     photo, expected = stored.results(FIRST)
     assert_partners(detector(photo), expected, **stored.DETECTIONS)
+
+
+def test_no_node_runs_where_a_signal_could_be_raised_in_it(monkeypatch):
+    """OpenVINO would ignore that exception, and go on with the node's old output."""
+    threads, node = set(), openvino._operation()
+    for name in ("evaluate", "validate_and_infer_types"):
+
+        def noting(*arguments, own=getattr(node, name)):  # noqa: B008
+            threads.add(threading.get_ident())
+            return own(*arguments)
+
+        monkeypatch.setattr(node, name, noting)
+    in_openvino(FIRST / "model.onnx")(stored.results(FIRST)[0])
+    assert threads
+    assert threading.get_ident() not in threads

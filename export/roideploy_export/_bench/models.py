@@ -12,6 +12,7 @@ import numpy as np
 from roideploy._detector.opening import open_detector
 from roideploy._detector.pipeline import Pipeline
 from roideploy._detector.settings import Settings
+from roideploy._runtime import openvino
 from roideploy._runtime.runner import (
     FileRunner,
     Runner,
@@ -114,13 +115,14 @@ def _open(
     threads: int | None,
 ) -> _Subject:
     runtime = runtime_of(path, running.runtime)
-    label = runtime.name + (" in bfloat16" if running.precision == "bfloat16" else "")
     model = load_model(path) if runtime.reads_onnx else None
     on_photos = not any(map(is_archive, files))
     resizes = bool(on_photos and model and Settings.from_metadata(model.metadata_props))
     runner = (open_detector if resizes else open_model)(
         path, providers, threads=threads, runtime=runtime.name, precision=running.precision
     )
+    is_bfloat16 = running.precision == "bfloat16" and openvino.has_bfloat16()
+    label = runtime.name + (" in bfloat16" if is_bfloat16 else "")
     if on_photos and (settings := Settings.from_metadata(runner.metadata)):
         pipeline = Pipeline(path, runner, threads=threads, exif=settings.loading.with_any_turn.exif)
         photos: Sequence[Any] = files or [synthetic_photo_for(settings, 480, 640)]

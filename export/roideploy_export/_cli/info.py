@@ -94,6 +94,8 @@ def _provenance_rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "changed later by", ", ".join(facts.get("later_steps", ()))
     if tuning := facts.get("tuning"):
         yield from _tuning_rows(tuning)
+        if "quantize" in facts["later_steps"]:
+            yield "  but", "that was before quantize, whose file runs in ONNX Runtime"
 
 
 def _model_rows(facts: dict[str, Any], settings: "Settings | None") -> Iterator[tuple[str, str]]:

@@ -59,17 +59,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(dynamic=[])
 
 
-def _loss(loss: "Loss | None") -> str:
-    return f"{loss.loss:.4f} ± {loss.error:.4f}" if loss else ""
+def _loss(loss: "Loss") -> str:
+    return f"{loss.loss:.4f} ± {loss.error:.4f}"
 
 
 def _row(trial: "Trial") -> list[str]:
+    from roideploy_export._commands.tune.loss import risk
+
     before, after = trial.before, trial.after
     costs = (
         [f"{before:.4g} to {after:.4g}", f"{before / after:.2f}×"] if before and after else ["", ""]
     )
-    name = trial.loss.name if trial.loss else ""
-    return [trial.step, trial.change, *costs, _loss(trial.loss), name, trial.outcome]
+    worst = max(trial.losses, key=risk, default=None)
+    loss = [_loss(worst), worst.name] if worst else ["", ""]
+    return [trial.step, trial.change, *costs, *loss, trial.outcome]
 
 
 def _print(report: "TuneReport", arguments: argparse.Namespace) -> None:

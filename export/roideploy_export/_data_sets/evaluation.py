@@ -37,7 +37,7 @@ from roideploy_export._data_sets.score import Score
 from roideploy_export._data_sets.survey import Survey
 from roideploy_export._io.table import tracked
 
-_SUSPICIOUS_AP = 0.05
+SUSPICIOUS_AP = 0.05
 _COCO_LIMITS = {BOXES: 100, MASKS: 100, KEYPOINTS: 20}  # on a photo's detections of one class
 _LVIS_LIMIT = 300  # on all of a photo's detections
 
@@ -117,7 +117,7 @@ class Evaluation:
         try:
             return as_pixels(self.photos[key], self._settings.loading)
         except ValueError as error:
-            if not self._options.skip_missing:
+            if not self._options.skip_missing or len(self.photos) == 1:
                 raise
             warnings.warn(f"{error}. It is left out", stacklevel=1)
             del self.photos[key]
@@ -282,5 +282,5 @@ class Evaluation:
             if not self._options.class_names:
                 raise ValueError(f"{message}: name them in its labels' order with --classes FILE")
             warnings.warn(f"{message} than --classes has them", stacklevel=1)
-        elif (score.precisions[BOXES].figures["AP"] or 0) < _SUSPICIOUS_AP:
+        elif (score.precisions[BOXES].figures["AP"] or 0) < SUSPICIOUS_AP:
             warnings.warn(f"{self._model} finds almost nothing of {data.name}", stacklevel=1)

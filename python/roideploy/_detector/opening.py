@@ -64,7 +64,7 @@ def open_detector(
     """`keeps_sizes` says that photos are resized as the file says."""
     if (runtime or not (providers or options)) and runtime_of(path).reads_onnx:
         runtime, precision = as_tuned(path, runtime, precision)
-    if precision or runtime_of(path, runtime) is not ONNX_RUNTIME:
+    if precision not in (None, "float32") or runtime_of(path, runtime) is not ONNX_RUNTIME:
         running: dict[str, Any] = {"threads": threads, "runtime": runtime, "precision": precision}
         return open_model(path, providers, tf32, options, **running)
     (name, own), *others = with_options(providers or default_providers(path))

@@ -12,6 +12,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -168,7 +169,9 @@ class OpenVinoRunner:
         self._host = _Host(Cpu(threads))
         core.add_extension(_conversions(self._host))
         try:
-            compiled = core.compile_model(core.read_model(os.fspath(path)), "CPU", settings)
+            with ThreadPoolExecutor(1) as thread:  # for the reason that `__call__` gives
+                graph = thread.submit(core.read_model, os.fspath(path)).result()
+                compiled = thread.submit(core.compile_model, graph, "CPU", settings).result()
         except RuntimeError as error:
             raise ValueError(f"OpenVINO cannot load {path}: {_cause(error)}") from None
         self._request, self._lock = compiled.create_infer_request(), threading.Lock()
@@ -178,14 +181,21 @@ class OpenVinoRunner:
         return [(a.dim_value,) * 2 if a.HasField("dim_value") else (0, math.inf) for a in axes]
 
     def __call__(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """Calls from several threads take turns."""
+        """Calls from several threads take turns.
+
+        The nodes run on OpenVINO's own thread. On the main one, a signal's exception could be
+        raised in a node before its `try`, where OpenVINO would ignore it.
+        """
         with self._lock:
             failures = self._host.failures
             failures.clear()
             try:
-                outputs = self._request.infer(dict(feeds), share_inputs=True)
+                try:
+                    self._request.start_async(dict(feeds), share_inputs=True)
+                finally:
+                    self._request.wait()
             except RuntimeError as error:
                 failures.append(RuntimeError(f"OpenVINO failed: {_cause(error)}"))
             if failures:
                 raise failures[0]
-        return dict(zip(self._outputs, outputs.to_tuple(), strict=True))
+            return dict(zip(self._outputs, self._request.results.to_tuple(), strict=True))

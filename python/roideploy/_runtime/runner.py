@@ -203,10 +203,8 @@ def open_model(
     chosen = runtime_of(path, runtime)
     if precision not in (None, "float32", "bfloat16"):
         raise ValueError(f"precision is {precision!r}, but must be float32 or bfloat16")
-    if precision and chosen is not _OPENVINO:
-        raise ValueError(
-            "a precision is chosen only in the runtime openvino. The others keep the file's own"
-        )
+    if precision == "bfloat16" and chosen is not _OPENVINO:
+        raise ValueError("bfloat16 is chosen only in the runtime openvino")
     if chosen is _OPENVINO:
         if options is not None or dict(with_options(providers or ())).keys() - {CPU}:
             raise ValueError(

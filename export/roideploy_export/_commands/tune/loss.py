@@ -18,7 +18,7 @@ from roideploy_export._data_sets.agreement import (
 )
 from roideploy_export._data_sets.average_precision import KINDS, Scorer
 from roideploy_export._data_sets.data_set import Image, Record
-from roideploy_export._data_sets.evaluation import Evaluation
+from roideploy_export._data_sets.evaluation import SUSPICIOUS_AP, Evaluation
 
 Pixels = Callable[[str], Iterable[Array]]  # the photos, anew for each task that it is told
 
@@ -145,8 +145,13 @@ class Judge:
             if kind in kinds:
                 scorer = functools.partial(new_scorer, kind)
                 measure = _Measure(f"{kind} AP", truths, evaluation.detections, scorer, found)
-                if measure.original:  # or else no loss could show
+                if measure.original >= SUSPICIOUS_AP:
                     self._measures[output] = measure
+                elif output == "boxes":
+                    raise ValueError(
+                        f"the model's AP is only {measure.original:.4f}, so no loss could show: "
+                        "give the annotations that fit it and these photos, or give none"
+                    )
 
     def losses(self, detector: Detector, task: str) -> list[Loss]:
         found = [detector(photo) for photo in self.pixels(task)]

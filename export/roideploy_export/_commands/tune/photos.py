@@ -12,6 +12,7 @@ from roideploy_export._data_sets.data_set import DataSet
 from roideploy_export._data_sets.photos import locate_photos
 from roideploy_export._io.arrays import is_archive
 from roideploy_export._io.photos import examples_at, spread
+from roideploy_export._io.text import counted
 
 LEAST_PHOTOS = 40
 
@@ -19,7 +20,7 @@ LEAST_PHOTOS = 40
 def expect_enough(count: int) -> None:
     if count < LEAST_PHOTOS:
         raise ValueError(
-            f"got {count} different photos, but a loss shows only on {LEAST_PHOTOS} or more: "
+            f"got {counted(count, 'different photo')}, but a loss shows only on {LEAST_PHOTOS}: "
             "half of them choose the changes, and the others check those"
         )
 

@@ -38,7 +38,8 @@ class Recipe:
         words = {}
         if self.idle_levels:
             unused = "no proposals" if self.pools_idle_levels else "no proposals or pooling"
-            words["levels"] = f"{unused} from the finest {counted(self.idle_levels, 'level')}"
+            finest = f"{self.idle_levels} finest levels" if self.idle_levels > 1 else "finest level"
+            words["levels"] = f"{unused} from the {finest}"
         if self.proposals:
             words["proposals"] = f"{self.proposals} proposals, of {self.each_level} on each level"
         if self.floor:

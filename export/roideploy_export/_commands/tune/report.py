@@ -42,33 +42,36 @@ def record_of(report: TuneReport) -> dict[str, Any]:
     return {name: value for name, value in dataclasses.asdict(report).items() if name != "trials"}
 
 
-def save_plot(report: TuneReport, max_loss: float, path: Path) -> None:
-    """Each trial shows its worst output, as a loss from the original's figure for boxes.
+def _draw(axes: Any, report: TuneReport, output: int, max_loss: float) -> None:
+    """A trial's time follows from the gains up to it, since a machine's speed drifts meanwhile."""
+    tried = [trial for trial in report.trials if trial.losses]
+    measure = (tried[0].losses if tried else report.losses)[output]
+    cost, taken = report.original_cost, [(report.original_cost, measure.original)]
+    axes.annotate("original", taken[0], (4, 6), textcoords="offset points", size=8)
+    for trial in tried:
+        assert trial.before
+        assert trial.after
+        loss = trial.losses[output]
+        point = cost * trial.after / trial.before, loss.original - loss.loss
+        axes.errorbar(*point, loss.error, fmt="x", color="grey")
+        axes.annotate(trial.step, point, (4, 6), textcoords="offset points", size=8)
+        if trial.outcome.startswith((TAKEN, TAKEN_BACK)):
+            cost = point[0]
+        if trial.outcome == TAKEN:
+            taken.append(point)
+    axes.plot(*zip(*taken, strict=True), "o-", label="taken", zorder=3)
+    limit = measure.original - max_loss * measure.scale
+    axes.axhline(limit, color="C3", linestyle="--", label="the limit")
+    axes.set(xlabel=f"{report.unit} a photo", ylabel=measure.name)
+    axes.set_xlim(0, 1.15 * report.original_cost)
+    photos = f"{report.chosen_on} photos that chose" if tried else "other photos"
+    axes.set_title(f"On the {photos}, with standard errors")
+    axes.legend()
+    axes.grid(alpha=0.3)
 
-    Its time follows from the gains up to it, since a machine's own speed drifts between trials.
-    """
-    tried = [(trial, trial.loss) for trial in report.trials if trial.loss]
-    named = (loss for _, loss in tried if loss.name == report.losses[0].name)
-    boxes = next(named, report.losses[0])
-    with drawing(path, 8, 5) as figure:
-        axes = figure.subplots()
-        cost, taken = report.original_cost, [(report.original_cost, boxes.original)]
-        axes.annotate("original", taken[0], (4, 6), textcoords="offset points", size=8)
-        for trial, loss in tried:
-            assert trial.before
-            assert trial.after
-            point = cost * trial.after / trial.before, boxes.original - loss.loss
-            axes.errorbar(*point, loss.error, fmt="x", color="grey")
-            axes.annotate(trial.step, point, (4, 6), textcoords="offset points", size=8)
-            if trial.outcome in (TAKEN, TAKEN_BACK):
-                cost = point[0]
-            if trial.outcome == TAKEN:
-                taken.append(point)
-        axes.plot(*zip(*taken, strict=True), "o-", label="taken", zorder=3)
-        limit = boxes.original - max_loss * boxes.scale
-        axes.axhline(limit, color="C3", linestyle="--", label="the limit")
-        axes.set(xlabel=f"{report.unit} a photo", ylabel=boxes.name)
-        axes.set_xlim(0, 1.15 * report.original_cost)
-        axes.set_title(f"On the {report.chosen_on} photos that chose, with standard errors")
-        axes.legend()
-        axes.grid(alpha=0.3)
+
+def save_plot(report: TuneReport, max_loss: float, path: Path) -> None:
+    with drawing(path, 7 * len(report.losses), 5) as figure:
+        (panels,) = figure.subplots(1, len(report.losses), squeeze=False)
+        for output, axes in enumerate(panels):
+            _draw(axes, report, output, max_loss)

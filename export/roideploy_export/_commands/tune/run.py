@@ -113,6 +113,10 @@ def _search(
     search.run(options.skip)
     losses, recipe = search.check(checking), search.taken[-1]
     costs = target.costs(list(dict.fromkeys([Recipe(), recipe])))
+    if search.taken[1:] and costs[-1] >= costs[0]:  # the gains were a busy machine's noise
+        while search.taken[1:]:
+            search.take_back("all together are no faster")
+        losses, recipe, costs = checking.no_losses(), Recipe(), costs[:1]
     changes, counts = list(recipe.changes().values()), (choosing.photos, checking.photos)
     return recipe, TuneReport(
         changes, target.name, target.unit, costs[0], costs[-1], losses, *counts, search.trials
@@ -150,7 +154,8 @@ def tune_source(
         halves = _halves(stack, source, output, options)
         draft = stack.enter_context(files.staged(output, made_from=source.origin.paths))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        timed = list(itertools.islice(halves[0].pixels("Reading"), _TIMED))
+        step = len(halves[0].files) // _TIMED
+        timed = list(itertools.islice(halves[0].pixels("Reading"), 0, step * _TIMED, step))
 
         progress("Exporting the model as it is")
         with tracing():

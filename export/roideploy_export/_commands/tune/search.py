@@ -19,7 +19,7 @@ from roideploy_export._passes.int8 import PROBED
 
 STEPS = ("levels", "proposals", "floor", "runtime", "int8", "size")
 TAKEN, NO_FASTER, TOO_LOSSY = "taken", "no faster", "loses too much"
-TAKEN_BACK = "taken back by the check"
+TAKEN_BACK = "taken back"
 
 _COUNTS = (2000, 1000, 500, 300, 200, 150, 100, 70, 50, 30, 20, 10)
 _FLOORS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5)
@@ -41,8 +41,8 @@ class Trial:
         outcome: `"taken"`, or why it was not.
         before: What a photo cost without it, in the report's unit. None if nothing was run.
         after: What it cost with it, in turns with that.
-        loss: What it and the earlier changes lose together, on the photos that choose. None if that
-            was not measured.
+        losses: What it and the earlier changes lose together in each output, on the photos that
+            choose. It is empty if that was not measured.
     """
 
     step: str
@@ -50,7 +50,7 @@ class Trial:
     outcome: str
     before: float | None = None
     after: float | None = None
-    loss: Loss | None = None
+    losses: Sequence[Loss] = ()
 
 
 class Search:
@@ -121,10 +121,12 @@ class Search:
             if self.taken[-1] != start or before < _LEAST_GAIN * after:
                 self._note(Trial(step, change, NO_FASTER, before, after))
                 continue
-            loss = max(self._judge.losses(self._target.open(recipe), f"Trying {change}"), key=risk)
-            is_within = risk(loss) <= self._max_loss
+            losses = self._judge.losses(self._target.open(recipe), f"Trying {change}")
+            is_within = max(map(risk, losses)) <= self._max_loss
             (self.taken if is_within else lossy).append(recipe)
-            self._note(Trial(step, change, TAKEN if is_within else TOO_LOSSY, before, after, loss))
+            self._note(
+                Trial(step, change, TAKEN if is_within else TOO_LOSSY, before, after, losses)
+            )
         return lossy
 
     def _leave(self, step: str, reason: str) -> None:
@@ -197,13 +199,18 @@ class Search:
             if name not in skip:
                 step()
 
+    def take_back(self, reason: str) -> None:
+        """The last change that still stands."""
+        self.taken.pop()
+        last = max(n for n, trial in enumerate(self.trials) if trial.outcome == TAKEN)
+        self.trials[last] = replace(self.trials[last], outcome=f"{TAKEN_BACK}: {reason}")
+
     def check(self, others: Judge) -> list[Loss]:
         """Takes back the last changes, for as long as they lose too much on those photos."""
         while len(self.taken) > 1:
             losses = others.losses(self._target.open(self.taken[-1]), "Checking the other photos")
-            if max(each.loss / each.scale for each in losses) <= self._max_loss:
+            worst = max(losses, key=lambda each: each.loss / each.scale)
+            if worst.loss / worst.scale <= self._max_loss:
                 return losses
-            self.taken.pop()
-            last = max(n for n, trial in enumerate(self.trials) if trial.outcome == TAKEN)
-            self.trials[last] = replace(self.trials[last], outcome=TAKEN_BACK)
+            self.take_back(f"the other photos lose {worst.loss:.4f} of {worst.name}")
         return others.no_losses()

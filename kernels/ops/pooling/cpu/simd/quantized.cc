@@ -16,10 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace roideploy::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kBytes = 4 * kLanes;  // the channels in a vector
-// With this few taps, weights of 14 bits are off by less than half a step in all.
-constexpr int kFewTaps = 49;
-constexpr float kWeightUnit = 1 << 14;
+constexpr int kVectors = 4;  // which share the work of a tap
 
 struct CellTap {
   int64_t offset;
@@ -45,7 +42,6 @@ struct AxisTaps {
   }
 
   const CellTap* begin(int bin) const { return taps.data() + starts[size_t(bin)]; }
-  size_t count(int bin) const { return size_t(begin(bin + 1) - begin(bin)); }
 };
 
 struct BinTaps {
@@ -66,65 +62,36 @@ struct Rescaling {
   float zero_point, factor, output_zero_point;
 };
 
-// Sums two taps at a time, in integers. Returns how many channels it took.
-HWY_INLINE int pool_whole_vectors(const uint8_t* cells, const BinTaps& bin, Rescaling to,
-                                  int channels, uint8_t* out) {
-  const hn::Repartition<uint8_t, Tag> bytes;
-  const hn::Repartition<int16_t, Tag> halves;
-  const hn::RebindToSigned<Tag> integers;
-  int64_t offsets[kFewTaps + 1];
-  int32_t weights[kFewTaps + 1];
-  int count = 0, total = 0;
-  bin.for_each_tap([&](int64_t offset, float weight) {
-    offsets[count] = offset;
-    total += weights[count++] = int32_t(weight * kWeightUnit + 0.5f);
-  });
-  offsets[count] = weights[count] = 0;
-  const Vector factor = hn::Set(Tag(), to.factor / kWeightUnit);
-  const Vector zero =
-      hn::Set(Tag(), to.output_zero_point - to.zero_point * float(total) * to.factor / kWeightUnit);
-  int c = 0;
-  for (; channels - c >= kBytes; c += kBytes) {
-    // Interleaving and packing both go by blocks of 128 bits, so they undo each other's order.
-    hn::Vec<decltype(integers)> sums[4];
-    for (auto& sum : sums) sum = hn::Zero(integers);
-    for (int t = 0; t < count; t += 2) {
-      const auto pair = hn::BitCast(halves, hn::Set(integers, weights[t] | weights[t + 1] << 16));
-      const auto a = hn::LoadU(bytes, cells + offsets[t] + c);
-      const auto b = hn::LoadU(bytes, cells + offsets[t + 1] + c);
-      const auto add = [&](int n, auto both) HWY_ATTR {
-        const auto none = hn::Zero(bytes);
-        const auto lower = hn::BitCast(halves, hn::InterleaveLower(bytes, both, none));
-        const auto upper = hn::BitCast(halves, hn::InterleaveUpper(bytes, both, none));
-        sums[n] = hn::Add(sums[n], hn::WidenMulPairwiseAdd(integers, lower, pair));
-        sums[n + 1] = hn::Add(sums[n + 1], hn::WidenMulPairwiseAdd(integers, upper, pair));
-      };
-      add(0, hn::InterleaveLower(bytes, a, b));
-      add(2, hn::InterleaveUpper(bytes, a, b));
-    }
-    for (auto& sum : sums)
-      sum = hn::NearestInt(hn::MulAdd(hn::ConvertTo(Tag(), sum), factor, zero));
-    hn::StoreU(hn::ReorderDemote2To(bytes, hn::ReorderDemote2To(halves, sums[0], sums[1]),
-                                    hn::ReorderDemote2To(halves, sums[2], sums[3])),
-               bytes, out + c);
-  }
-  return c;
-}
-
-// For any number of taps, and up to kLanes channels.
-HWY_INLINE void pool_lanes(const uint8_t* cells, const BinTaps& bin, Rescaling to, size_t lanes,
-                           uint8_t* out) {
+// kCount vectors of a bin's channels, or else `lanes` of a single one.
+template <int kCount>
+HWY_INLINE void pool_bin(const uint8_t* cells, const BinTaps& bin, Rescaling to, uint8_t* out,
+                         size_t lanes = kLanes) {
   const hn::RebindToSigned<Tag> integers;
   const hn::Rebind<uint8_t, Tag> bytes;
-  Vector sum = hn::Zero(Tag());
+  Vector sums[kCount];
+  for (Vector& sum : sums) sum = hn::Zero(Tag());
+  float total = 0;  // which is below 1 where the bin leaves the map
   bin.for_each_tap([&](int64_t offset, float weight) HWY_ATTR {
-    const auto raw = lanes == kLanes ? hn::LoadU(bytes, cells + offset)
-                                     : hn::LoadN(bytes, cells + offset, lanes);
-    const Vector cell = hn::ConvertTo(Tag(), hn::PromoteTo(integers, raw));
-    sum = hn::MulAdd(hn::Sub(cell, hn::Set(Tag(), to.zero_point)), hn::Set(Tag(), weight), sum);
+    total += weight;
+    HWY_UNROLL(4)
+    for (int n = 0; n < kCount; ++n) {
+      const uint8_t* const cell = cells + offset + n * kLanes;
+      const auto raw = lanes == kLanes ? hn::LoadU(bytes, cell) : hn::LoadN(bytes, cell, lanes);
+      const Vector value = hn::ConvertTo(Tag(), hn::PromoteTo(integers, raw));
+      sums[n] = hn::MulAdd(value, hn::Set(Tag(), weight), sums[n]);
+    }
   });
-  sum = hn::MulAdd(sum, hn::Set(Tag(), to.factor), hn::Set(Tag(), to.output_zero_point));
-  hn::StoreN(hn::DemoteTo(bytes, hn::NearestInt(sum)), bytes, out, lanes);
+  const Vector zero = hn::Set(Tag(), to.output_zero_point - to.zero_point * total * to.factor);
+  HWY_UNROLL(4)
+  for (int n = 0; n < kCount; ++n) {
+    const Vector result = hn::MulAdd(sums[n], hn::Set(Tag(), to.factor), zero);
+    const auto rounded = hn::DemoteTo(bytes, hn::NearestInt(result));
+    if (lanes == kLanes) {
+      hn::StoreU(rounded, bytes, out + n * kLanes);
+    } else {
+      hn::StoreN(rounded, bytes, out, lanes);
+    }
+  }
 }
 
 }  // namespace
@@ -150,10 +117,11 @@ void pool_boxes(const Problem& problem, const Quantization& grid, int first, int
       interrupt.poll();
       for (int j = 0; j < problem.output.width; ++j, out += channels) {
         const BinTaps bin{down, across, i, j};
-        const bool has_few = down.count(i) * across.count(j) <= kFewTaps;
-        int c = has_few ? pool_whole_vectors(cells, bin, to, channels, out) : 0;
+        int c = 0;
+        for (; channels - c >= kVectors * kLanes; c += kVectors * kLanes)
+          pool_bin<kVectors>(cells + c, bin, to, out + c);
         for (int lanes; (lanes = std::min(kLanes, channels - c)) > 0; c += lanes)
-          pool_lanes(cells + c, bin, to, size_t(lanes), out + c);
+          pool_bin<1>(cells + c, bin, to, out + c, size_t(lanes));
       }
     }
   }
