@@ -23,7 +23,7 @@ TAKEN_BACK = "taken back"
 
 _COUNTS = (2000, 1000, 500, 300, 200, 150, 100, 70, 50, 30, 20, 10)
 _FLOORS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5)
-_SCALES = (7 / 8, 3 / 4, 5 / 8, 1 / 2, 3 / 8, 1 / 4)
+_SCALES = (15 / 16, 7 / 8, 13 / 16, 3 / 4, 5 / 8, 1 / 2, 3 / 8, 1 / 4)
 _LEAST_GAIN = 1.03  # below which a step is worth no risk, and may be only noise
 _NEXT_TO_NOTHING = 0.1  # of the limit on the loss
 _WORTH_OF_THE_LIMIT = 2.0  # the gain that later steps may get from all of it
