@@ -49,6 +49,7 @@ MORE = [
     r"test_torchvisions_own_proposal_counts_and_91_classes",
     r"detectron2/test_rotated_detectors\.py::test_half_precision",
     r"frameworks/.*::test_tuning",
+    r"test_another_gcc_takes_the_sources",
     r"test_the_error_is_the_spread",
     r"test_stock_detectors\[faster",
 ]
