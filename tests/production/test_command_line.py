@@ -16,6 +16,7 @@ COMMANDS = [
     "detect",
     "eval",
     "quantize",
+    "tune",
     "convert",
     "verify",
     "triton",
