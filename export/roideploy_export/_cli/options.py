@@ -78,6 +78,15 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_target(parser: argparse.ArgumentParser, cpu: str) -> None:
+    parser.add_argument(
+        "--target",
+        choices=("cpu", "tensorrt"),
+        default="cpu",
+        help=f"{cpu} (the default), or `roideploy engine`",
+    )
+
+
 def add_annotations(parser: argparse.ArgumentParser, use: str, required: bool = False) -> None:
     parser.add_argument(
         "--annotations",

@@ -33,12 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_classes(parser)
     options.add_scoring(parser)
     options.add_exif(add)
-    add(
-        "--target",
-        choices=("cpu", "tensorrt"),
-        default="cpu",
-        help="ONNX Runtime on a CPU (the default), or `roideploy engine`",
-    )
+    options.add_target(parser, "ONNX Runtime on a CPU")
     add(
         "--keep-float",
         action="append",

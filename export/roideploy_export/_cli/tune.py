@@ -32,12 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LOSS",
         help="the limit on the loss of AP (default: 0.01)",
     )
-    add(
-        "--target",
-        choices=("cpu", "tensorrt"),
-        default="cpu",
-        help="a CPU like this one (the default), or `roideploy engine`",
-    )
+    options.add_target(parser, "a CPU like this one")
     add(
         "--skip",
         action="append",

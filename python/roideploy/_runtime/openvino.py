@@ -158,7 +158,8 @@ class OpenVinoRunner:
             for name, kind in self._inputs.items()
         }
         self._outputs = [end.name for end in model.graph.output]
-        if bfloat16 and not (bfloat16 := has_bfloat16()):
+        if bfloat16 and not has_bfloat16():
+            bfloat16 = False
             message = "this CPU has no bfloat16, so OpenVINO computes in float32"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         settings = {
