@@ -41,7 +41,7 @@ TWO_JOBS = --no-print-directory --jobs 2
 # The oldest PyTorch runs openssl all the same, and finds it in its own environment.
 in_environment = $(NO_SPINNING) PATH="$$PATH:$(CURDIR)/.venv/$(1)/bin" PYTHONPATH=tests .venv/$(1)/bin/python
 
-.PHONY: demo check test test-more test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-tuned bench-ends bench-rotated bench-triton shapes install native asan tsan lint site format clean $(SUITES)
+.PHONY: demo check test test-more test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-tuned bench-ends bench-rotated bench-tiles bench-triton shapes install native asan tsan lint site format clean $(SUITES)
 
 demo: install
 	@examples/demo.sh
@@ -129,6 +129,11 @@ bench-ends: install $(FRAMEWORKS)
 bench-rotated: install $(FRAMEWORKS)
 	.venv/frameworks/detectron2/bin/python -m frameworks.benchmark_rotated detectron2
 	.venv/frameworks/mmdet/bin/python -m frameworks.benchmark_rotated mmdet
+
+# The peers are kept apart, since OpenCV changes what other packages do.
+bench-tiles: install
+	python -m pip install --quiet --no-deps --upgrade --target .venv/slicers sahi==0.12.8 opencv-python-headless==5.1.0.95
+	PYTHONPATH=tests:.venv/slicers python -W ignore -m tiles.benchmark
 
 bench-triton: install .venv/runtimes/triton
 	python -W ignore -m serving.load

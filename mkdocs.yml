@@ -17,6 +17,8 @@ nav:
       - detectors.md
       - frameworks.md
       - running.md
+      - tiles.md
+      - box-head.md
       - gpu.md
       - photos.md
       - end-to-end.md

@@ -54,6 +54,11 @@ MORE = [
     r"test_another_gcc_takes_the_sources",
     r"test_the_error_is_the_spread",
     r"test_stock_detectors\[faster",
+    r"test_they_are_the_classifiers_own\[(plain|portable|dynamo)",
+    r"test_given_boxes\.py::test_other_kinds_of_file\[(portable|dynamo)",
+    r"test_class_scores_and_embeddings\[(c4|rotated|oriented)",
+    r"test_box_heads\.py::test_given_boxes\[(rotated|keypoints|roi-transformer)",
+    r"test_one_photo_is_enough_to_(tune|quantize\[False)",
 ]
 
 # They start first, so that no worker is left alone with one of them at the end.

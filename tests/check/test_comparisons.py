@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from shapely import affinity
 
+from roideploy._detector.overlap import intersections
 from roideploy_export._check.candidates import Candidates, find_breach
 from roideploy_export._check.outputs import compare_outputs
-from roideploy_export._check.overlap import intersections
 from roideploy_export._check.selection import Selection, Threshold
 from roideploy_export._check.tensors import difference
 

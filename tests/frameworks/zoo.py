@@ -14,6 +14,7 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
 
 from roideploy_export._cli.errors import one_line
@@ -22,6 +23,7 @@ from roideploy_export._commands.sources import load_source
 from roideploy_export._detectors.adapters import adapter_named
 from roideploy_export._io.table import print_rows
 from roideploy_export._torch.request import Limits, Request
+from support.box_heads import some_boxes
 from support.detectors import WIDE
 from support.frameworks import seed
 
@@ -65,7 +67,11 @@ def openmmlab_configs(framework, only):
 
 
 def try_config(framework, path, whole):
-    request = Request(random_weights=True, limits=SMALL if whole else Limits())
+    """A Fast R-CNN is exported for given boxes."""
+    takes_boxes = bool(re.search("fast[-_]rcnn", path.name))
+    small = Limits(SMALL.min_size, SMALL.max_size) if takes_boxes else SMALL
+    limits = small if whole else Limits()
+    request = Request(random_weights=True, limits=limits, given_boxes=takes_boxes)
     with contextlib.ExitStack() as stack:
         for name in () if whole else INITIALISERS:  # which take most of the time
             stack.enter_context(mock.patch.object(torch.nn.init, name, lambda x, *_, **__: x))
@@ -73,7 +79,9 @@ def try_config(framework, path, whole):
     adapter.model.eval()
     adapter.describe()
     if whole:
-        seed(adapter.model, lambda: adapter.run_reference([WIDE], {}))
+        boxes = {"proposals.boxes": some_boxes(WIDE[:192, :288])[None]}
+        given = boxes | {"proposals.groups": np.zeros((1, 9))} if takes_boxes else {}
+        seed(adapter.model, lambda: adapter.run_reference([WIDE], given))
         with tempfile.TemporaryDirectory() as folder:
             export_source(adapter, [WIDE], Path(folder, "model.onnx"), Options(exporter=whole))
 

@@ -20,6 +20,7 @@ from roideploy._core import native
 from roideploy._detector.settings import Settings
 from roideploy._runtime.tensorrt.metadata import unpack_metadata
 from support import cli, stored
+from support.box_heads import assert_labelled, assert_rows_in_order
 from support.frameworks import assert_partners
 from support.paths import DATA, ROOT
 from support.tensorrt import UNWRITTEN, CppPlugin, Origin, PythonPlugin, need_headers, stored_fields
@@ -184,12 +185,31 @@ def test_earlier_detectors_still_turn_photos_upright(name, loader):
     assert (settings.loader, settings.exif, settings.samples) == (loader, "apply", "uint8")
 
 
+def test_a_stored_detector_with_tiles_and_further_outputs():
+    photo, expected = stored.results(DATA / "version-5/tiles")
+    detector = roideploy.Detector(DATA / "version-5/tiles/model.onnx")
+    assert (detector.settings.tile, detector.settings.overlap) == ([64, 96], 16)
+    found = detector(photo)
+    assert_rows_in_order(found, expected.pop("class_scores"), expected.pop("embeddings"))
+    assert_partners({name: found[name] for name in expected}, expected, **stored.DETECTIONS)
+    assert detector(np.tile(photo, (2, 2, 1)))["boxes"][:, 2].max() > 96
+
+
+@pytest.mark.parametrize("name", ["model", "end-to-end"])
+def test_a_stored_detector_that_takes_boxes(name):
+    photo, expected = stored.results(DATA / "version-5/given-boxes")
+    found = roideploy.Detector(DATA / f"version-5/given-boxes/{name}.onnx")(
+        photo, expected["boxes"]
+    )
+    assert_labelled(found, **expected, first_label=1)
+
+
 def metadata_of(folder):
     return {entry.key: entry.value for entry in onnx.load(folder / "model.onnx").metadata_props}
 
 
 def test_metadata_is_written_as_the_newest_stored_file_has_it():
-    metadata = metadata_of(DATA / "version-4/bands")
+    metadata = metadata_of(DATA / "version-5/tiles")
     assert Settings.from_metadata(metadata).to_metadata().items() <= metadata.items()
 
 
@@ -200,19 +220,19 @@ def test_earlier_metadata_is_written_again_in_the_newest_format(name):
         json.loads(metadata[key])
         for metadata in (
             metadata_of(DATA / name),
-            metadata_of(DATA / "version-4/bands"),
+            metadata_of(DATA / "version-5/tiles"),
             settings.to_metadata(),
         )
     )
     assert written.keys() == newest.keys()
-    assert written.items() >= (earlier | {"format_version": 4, "end_to_end": False}).items()
+    assert written.items() >= (earlier | {"format_version": 5, "end_to_end": False}).items()
     assert Settings.from_metadata(settings.to_metadata()) == settings
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 5}, "reads up to 4; upgrade it"),
+        ({"format_version": 6}, "reads up to 5; upgrade it"),
         ({"resize": "lanczos"}, "damaged: resize is 'lanczos'"),
         ({"border": {"size": None}}, "damaged"),
     ],

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from tritonclient.utils import InferenceServerException
 
+import roideploy
 import roideploy_export
 from serving import load
 from support import cli, constant_detector, detectors, shapes, stored, triton
@@ -55,6 +56,8 @@ def server(tmp_path_factory, keypoint_rcnn):
     roideploy_export.export(keypoint_rcnn, None, path, exporter="torchscript", check=False)
     add(path)
     add(constant_detector.save(folder / "grey.onnx", channels=1), "--takes", "photos")
+    add(DATA / "version-5/tiles/model.onnx", "--name", "tiles", "--tile", "48x64")
+    add(DATA / "version-5/given-boxes/model.onnx", "--name", "boxes")
     shutil.copytree(Path(__file__).with_name("stored"), models / "stored")
     shutil.copy(DATA / "version-1/detector/model.onnx", models / "stored/1")
     # Completing a configuration only starts each model's Python once more.
@@ -104,6 +107,34 @@ def test_several_photos_with_their_own_thresholds(client, photos):
     padded = client.tensors("shapes", contents, thresholds)
     assert padded.pop("count")[2] == 0
     assert not any(value for values in padded.values() for value in values[2].ravel())
+
+
+def test_tiles_and_further_outputs(grpc):
+    photo, _ = stored.results(DATA / "version-5/tiles")
+    expected = roideploy.Detector(DATA / "version-5/tiles/model.onnx", tile=(48, 64))(photo)
+    outputs = grpc.tensors("tiles", [triton.encoded(photo)], [0])
+    assert outputs["count"] > 6  # which is the limit for one tile
+    for name in ("boxes", "class_scores", "embeddings"):
+        assert_allclose(outputs[name][0], expected[name], atol=1e-3)
+
+
+def test_given_boxes(server):
+    photo, expected = stored.results(DATA / "version-5/given-boxes")
+    content = base64.b64encode(triton.encoded(photo)).decode()
+    inputs = [
+        {"name": "photo", "shape": [1, 1], "datatype": "BYTES", "data": [content]},
+        {
+            "name": "given_boxes",
+            "shape": [1, 5, 4],
+            "datatype": "FP32",
+            "data": expected["boxes"].ravel().tolist(),
+        },
+    ]
+    address = f"http://127.0.0.1:{server.ports['http']}/v2/models/boxes/infer"
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(address, json.dumps({"inputs": inputs}).encode()) as reply:
+        outputs = {each["name"]: each["data"] for each in json.load(reply)["outputs"]}
+    assert_allclose(outputs["class_scores"], expected["scores"].ravel(), atol=1e-3)
 
 
 def test_a_photo_with_no_detections(client):

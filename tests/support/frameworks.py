@@ -124,12 +124,12 @@ def elsewhere(*arguments):
     return result.stdout
 
 
-def assert_builds(path):
+def assert_builds(path, plugin=b"PaddedNMS"):
     """In TensorRT, and on ONNX Runtime's CUDA provider with nothing left to the host."""
     stand_in_cuda.assert_stays_on_the_device(path)
     engine = path.with_suffix(".engine")
     elsewhere("engine", path, "-o", engine, "--max-batch", "2")
-    assert b"PaddedNMS" in engine.read_bytes()
+    assert plugin in engine.read_bytes()
 
 
 def maps_and_rois(half_turn=None):

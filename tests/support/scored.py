@@ -30,7 +30,7 @@ def make_shapes_folder(folder, count=60):
     )
 
 
-def by_pycocotools(data, results, kind, sigmas=None):
+def by_pycocotools(data, results, kind, sigmas=None, limit=None):
     """Its figures, and each class's AP, with None for its -1."""
     own = ("image_id", "category_id", "score", {"segm": "segmentation"}.get(kind, kind))
     with contextlib.redirect_stdout(io.StringIO()):
@@ -41,6 +41,8 @@ def by_pycocotools(data, results, kind, sigmas=None):
         evaluation = COCOeval(truth, found, kind)
         if sigmas is not None:
             evaluation.params.kpt_oks_sigmas = sigmas
+        if limit:
+            evaluation.params.maxDets[-1] = limit
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()

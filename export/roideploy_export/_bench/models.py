@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from roideploy._core.arrays import Array
+from roideploy._detector.given_boxes import box_feeds, example_boxes
 from roideploy._detector.opening import open_detector
-from roideploy._detector.pipeline import Pipeline
+from roideploy._detector.pipeline import Pipeline, Tensors
 from roideploy._detector.settings import Settings
 from roideploy._runtime import openvino
 from roideploy._runtime.runner import (
@@ -78,14 +80,24 @@ class _Subject:
     def feeds(self, example: Any) -> Arrays:
         for _, step in itertools.takewhile(lambda step: step[0] != GRAPH, self.steps):
             example = step(example)
-        feeds: Arrays = example[0] if isinstance(example, tuple) else example
-        return feeds
+        if not isinstance(example, Tensors):
+            return dict(example)
+        settings = Settings.from_metadata(self.runner.metadata)
+        if settings is None or example.boxes is None:
+            return example.arrays
+        return {**example.arrays, **box_feeds(settings, [example.boxes], [example.photo_size])}
 
 
 def _detector_steps(pipeline: Pipeline, reads: bool) -> list[Step]:
+    def prepare(pixels: Array) -> Tensors:
+        settings, size = pipeline.settings, pixels.shape[:2]
+        return pipeline.prepare(
+            pixels, example_boxes(settings, size) if settings.takes_boxes else None
+        )
+
     steps: list[Step] = [
         (READING, pipeline.read),
-        (PREPARING, pipeline.prepare),
+        (PREPARING, prepare),
         (GRAPH, lambda inputs: pipeline.run(pipeline.stack([inputs]))[0]),
         (FINISHING, pipeline.finish),
     ]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roideploy._core.arrays import Array
-from roideploy_export._check.overlap import areas, grown, intersections, is_rotated, sides
+from roideploy._detector.overlap import areas, grown, intersections, is_rotated, sides
 from roideploy_export._check.pairing import Detections, describe_row
 from roideploy_export._check.selection import Selection
 
@@ -49,7 +49,8 @@ def _admitted(candidates: Candidates, rules: Selection, sign: int) -> Array:
     return admitted
 
 
-def _resembling(candidates: Candidates, among: Array, selected: Detections, row: int) -> Array:
+def resembling(candidates: Candidates, among: Array, selected: Detections, row: int) -> Array:
+    """Those of the indices `among` that the selected row may be."""
     near = np.abs(candidates.boxes[among] - selected["boxes"][row]) <= candidates.box_slack[among]
     among = among[near.all(1)]
     if "labels" in selected:
@@ -72,7 +73,7 @@ def find_breach(candidates: Candidates, rules: Selection, selected: Detections) 
         return f"the box {box} with the score {candidates.scores[index]:.4g}"
 
     for row in range(len(selected["boxes"])):
-        options = _resembling(candidates, np.flatnonzero(may), selected, row)
+        options = resembling(candidates, np.flatnonzero(may), selected, row)
         if not options.size or row >= rules.max_output:
             return f"keeps {describe_row(selected, row)}, which the rules do not give"
         kept = options[candidates.scores[options].argmax()]

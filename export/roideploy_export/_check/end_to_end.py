@@ -15,7 +15,7 @@ from roideploy._detector.inputs import prepare
 from roideploy._detector.masks import Masks
 from roideploy._detector.results import boxes_in_photo, finish
 from roideploy._detector.rows import live_rows, padded
-from roideploy._detector.settings import PHOTO_INPUT, Settings, Size
+from roideploy._detector.settings import BOXES_INPUT, COUNT_INPUT, PHOTO_INPUT, Settings, Size
 from roideploy._runtime.runner import Runner, cast_feeds
 from roideploy_export._check.outputs import padding_fault
 from roideploy_export._check.pairing import pair
@@ -31,13 +31,19 @@ class PreparingRunner:
 
     def __init__(self, runner: Runner, settings: Settings) -> None:
         self._runner, self._settings = runner, settings
+        own = {
+            name: runner.dtypes[name] for name in (BOXES_INPUT, COUNT_INPUT) if settings.takes_boxes
+        }
         self.dtypes: Mapping[str, np.dtype[np.generic]] = {
-            PHOTO_INPUT: np.dtype(settings.photo_dtype)
+            PHOTO_INPUT: np.dtype(settings.photo_dtype),
+            **own,
         }
         self.metadata = runner.metadata
 
     def __call__(self, feeds: Arrays) -> dict[str, Array]:
-        prepared = prepare(self._settings, list(feeds[PHOTO_INPUT]), np.dtype(np.float32))
+        given = zip(feeds.get(BOXES_INPUT, ()), feeds.get(COUNT_INPUT, ()), strict=True)
+        boxes = [rows[:count] for rows, count in given]
+        prepared = prepare(self._settings, list(feeds[PHOTO_INPUT]), np.dtype(np.float32), boxes)
         return self._runner(cast_feeds(self._runner, prepared))
 
 

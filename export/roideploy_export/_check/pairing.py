@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from roideploy._core.arrays import Array
-from roideploy_export._check.overlap import sides
+from roideploy._detector.overlap import sides
 from roideploy_export._check.tensors import outliers, widened
 
 # The rows of one image: `boxes`, and any of `scores`, `labels` and further outputs such as masks.

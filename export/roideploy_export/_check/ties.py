@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roideploy._core.arrays import Array
-from roideploy_export._check.overlap import areas, intersections
+from roideploy._detector.overlap import areas, intersections
 from roideploy_export._check.pairing import Detections, distances, pair, unlike_partners
 from roideploy_export._check.tensors import Arrays, allowances, is_exact, outliers, widened
 

@@ -37,6 +37,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the least score that is drawn (default: 0.5); the JSON has every detection",
     )
     add("--no-draw", action="store_true", help="write the JSON alone")
+    add(
+        "--geojson",
+        action="store_true",
+        help="also write each picture's outlines as GeoJSON, in a GeoTIFF's own coordinates",
+    )
+    options.add_tiles(parser)
+    add(
+        "--boxes",
+        metavar="PATH",
+        help="for a model from `export --given-boxes`, annotations as for eval that have its boxes",
+    )
+    options.add_angles(parser)
     options.add_exif(add)
     options.add_annotations(parser, "whose ids the results get")
     options.add_classes(parser)
@@ -54,12 +66,11 @@ def _name_skipped(skipped: Mapping[Path, str], report: Path) -> None:
 
 class _Printer:
     def __init__(self, bars: "Progress", draws: bool) -> None:
+        from roideploy_export._io.table import StepBar
+
         self._bars, self._draws = bars, draws
         self.inputs = bars.add_task("Detecting")
-        self._frames = bars.add_task("Frames", total=None, visible=False)
-
-    def frame(self, done: int, total: int) -> None:
-        self._bars.update(self._frames, completed=done, total=total or None, visible=True)
+        self.frame, self.tile = StepBar(bars, "Frames"), StepBar(bars, "Tiles")
 
     def failed(self, given: "Input", error: Exception) -> None:
         if given.name in str(error) or str(given.drawing) in str(error):
@@ -95,6 +106,11 @@ def run(arguments: argparse.Namespace) -> int:
         annotations=arguments.annotations,
         class_names=options.class_names(arguments),
         shared_classes=arguments.shared_classes,
+        boxes=arguments.boxes,
+        angles=arguments.angles,
+        geojson=arguments.geojson,
+        tile=arguments.tile,
+        overlap=arguments.overlap,
         exif=arguments.exif,
         tf32=not arguments.no_tf32,
         threads=arguments.threads,

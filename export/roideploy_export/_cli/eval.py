@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of one class that count in a photo (default: 100, or all in a crowded set)",
     )
     options.add_scoring(parser)
+    options.add_tiles(parser)
     options.add_runtime(parser)
     options.add_threads(parser)
     source.add_arguments(parser)
@@ -61,12 +62,12 @@ def _open(arguments: argparse.Namespace, model: str) -> AbstractContextManager["
     from roideploy_export._commands.evaluate import file_candidate
 
     if not _is_pytorch(model):
-        names = ("threads", "exif", "runtime", "precision")
+        names = ("threads", "exif", "runtime", "precision", "tile", "overlap")
         return file_candidate(model, **{name: getattr(arguments, name) for name in names})
     built, _ = source.load(arguments, model)  # which says if PyTorch is missing
     from roideploy_export._commands.evaluate_pytorch import source_candidate
 
-    return source_candidate(model, built, arguments.threads)
+    return source_candidate(model, built, arguments.threads, arguments.tile, arguments.overlap)
 
 
 def _expect_sense(arguments: argparse.Namespace) -> None:

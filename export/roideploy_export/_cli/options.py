@@ -55,6 +55,23 @@ def add_exif(add_argument: Callable[..., object]) -> None:
     )
 
 
+def _tile(text: str) -> int | tuple[int, ...]:
+    sides = shape(text)
+    return sides if sides[1:] else sides[0]
+
+
+def add_tiles(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tile",
+        type=_tile,
+        metavar="PIXELS",
+        help="search a larger photo in tiles of this side, or of HxW; 0 takes it whole",
+    )
+    parser.add_argument(
+        "--overlap", type=int, metavar="PIXELS", help="between tiles (default: a fifth of one)"
+    )
+
+
 def add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threads", type=count, metavar="N", help="on a CPU (default: one for each core)"
@@ -123,6 +140,10 @@ def add_scoring(parser: argparse.ArgumentParser) -> None:
         metavar="SIGMA",
         help="one for each keypoint, if those are not COCO's 17",
     )
+    add_angles(parser)
+
+
+def add_angles(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--angles",
         choices=("degrees", "radians"),

@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_classes(parser)
     options.add_scoring(parser)
     options.add_exif(add)
+    options.add_tiles(parser)
     options.add_target(parser, "ONNX Runtime on a CPU")
     add(
         "--keep-float",
@@ -92,6 +93,8 @@ def run(arguments: argparse.Namespace) -> None:
         sigmas=arguments.sigmas,
         angles=arguments.angles,
         exif=arguments.exif,
+        tile=arguments.tile,
+        overlap=arguments.overlap,
         threads=arguments.threads,
         progress=say_while_read,
     )

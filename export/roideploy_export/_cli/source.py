@@ -97,8 +97,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fixed-size", type=_size, metavar="HxW", help="resize every image to this instead")
     add("--score-threshold", type=options.share, metavar="SCORE", help="that detections must pass")
     add("--nms-threshold", type=options.share, metavar="IOU", help="between detections")
+    add(
+        "--nms-across-classes",
+        action="store_true",
+        help="a detection also suppresses those of other classes",
+    )
     add("--proposals", type=options.count, metavar="N", help="how many reach the box head")
     add("--detections", type=options.count, metavar="N", help="the most for an image")
+    add(
+        "--outputs",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        action="extend",
+        default=[],
+        metavar="NAMES",
+        help="what each detection also gets: class_scores, embeddings, or both with a comma",
+    )
+    add(
+        "--given-boxes",
+        action="store_true",
+        help="take the caller's boxes in place of the proposal network, and give a row for each",
+    )
 
 
 def flags_given(arguments: argparse.Namespace) -> list[str]:
@@ -139,5 +157,8 @@ def load(arguments: argparse.Namespace, spec: str) -> tuple["Source", Any]:
         exif=arguments.exif,
         samples=arguments.samples,
         limits=Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)}),
+        outputs=arguments.outputs,
+        given_boxes=arguments.given_boxes,
+        nms_across_classes=arguments.nms_across_classes,
     )
     return load_source(spec, request, arguments.imports, arguments.config)

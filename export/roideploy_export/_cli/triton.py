@@ -4,6 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
+from roideploy_export._cli import options
 from roideploy_export._io.text import say
 
 
@@ -38,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="for an engine that roideploy did not build: the file from which it was built",
     )
+    options.add_tiles(parser)
     add(
         "--serve",
         nargs=argparse.REMAINDER,
@@ -62,6 +64,8 @@ def _write(arguments: argparse.Namespace) -> None:
         arguments.server_path,
         arguments.takes,
         arguments.onnx,
+        arguments.tile,
+        arguments.overlap,
     )
     if arguments.server_path:
         say("The server listens on loopback, so a container for it needs --network host.")
@@ -87,7 +91,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.refuse("give MODEL and -o REPOSITORY, or --serve REPOSITORY")
         _write(arguments)
         return 0
-    for_writing = ("model", "output", "name", "takes", "server_path", "onnx")
+    for_writing = ("model", "output", "name", "takes", "server_path", "onnx", "tile", "overlap")
     if not arguments.serve or any(getattr(arguments, name) for name in for_writing):
         arguments.refuse("--serve takes a repository that is already written, and comes first")
     return _serve(*arguments.serve)

@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the most photos that are used (default: 400)",
     )
+    options.add_tiles(parser)
     options.add_threads(parser)
     add("--plot", type=Path, metavar="FILE", help="draw each trial's AP against its time")
     options.add_examples(parser, "a photo for the export's check (default: one of --images)")
@@ -111,7 +112,18 @@ def run(arguments: argparse.Namespace) -> None:
         sigmas=arguments.sigmas,
         angles=arguments.angles,
     )
-    names = ("images", "annotations", "max_loss", "target", "skip", "limit", "threads", "plot")
+    names = (
+        "images",
+        "annotations",
+        "max_loss",
+        "target",
+        "skip",
+        "limit",
+        "threads",
+        "plot",
+        "tile",
+        "overlap",
+    )
     chosen = Options(**{name: getattr(arguments, name) for name in names}, scoring=scoring)
     built, own = source.load(arguments, arguments.model)
     examples = example_for(built, own, arguments.example) if arguments.example else None

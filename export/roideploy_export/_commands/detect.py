@@ -1,6 +1,7 @@
 """Runs an exported detector on photos, videos and streams, and writes what it finds as it goes."""
 
 import contextlib
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,22 +9,28 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from roideploy import Detections, Detector
-from roideploy._core.arrays import Array
+from roideploy._core.extras import require
+from roideploy._detector.tiles import Progress, fits_a_tile
 from roideploy._photos import open_pages
+from roideploy._photos.large import LargePhoto, open_large_pages
 from roideploy._runtime.session import CUDA
-from roideploy_export._commands.detect_drawings import Names, write_jpeg
+from roideploy_export._commands.detect_drawings import PREVIEW_SIDE, Names, write_jpeg
+from roideploy_export._commands.detect_geojson import Ground, write_geojson
 from roideploy_export._commands.detect_ids import Ids
 from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME, write_reports
 from roideploy_export._data_sets.classes import coco_ids, model_names
 from roideploy_export._data_sets.data_set import Record
+from roideploy_export._data_sets.formats import read_data_set
 from roideploy_export._data_sets.formats.journal import Journal
-from roideploy_export._data_sets.photos import ids_from_names
+from roideploy_export._data_sets.given_boxes import AnnotatedBoxes
+from roideploy_export._data_sets.photos import identify_photos, ids_from_names
 from roideploy_export._io import files, video
 from roideploy_export._io.addresses import is_address, without_secrets
 from roideploy_export._io.photo_order import by_input_shape
 from roideploy_export._io.photos import find_photos, is_live, is_video
 
 _READ_AHEAD = 7  # frames of a video's file: a batch is read while another is in the network
+_MAX_SHRINKING = 8
 
 
 @dataclass
@@ -43,13 +50,16 @@ class Input:
 
 
 class Listener(Protocol):
-    def frame(self, done: int, total: int) -> None: ...
+    @property
+    def frame(self) -> Progress: ...
+    @property
+    def tile(self) -> Progress: ...
     def failed(self, given: Input, error: Exception) -> None: ...
     def finished(self, given: Input) -> None: ...
 
 
 class _Image(NamedTuple):
-    pixels: Array
+    pixels: Any  # an array, or for tiles a `LargePhoto`
     facts: Record  # for the report
     duration: float = 0
 
@@ -68,6 +78,9 @@ class Job:
         annotations: str | None,
         class_names: Sequence[str] | None,
         shared_classes: bool,
+        boxes: str | None = None,
+        angles: str | None = None,
+        geojson: bool = False,
         **options: Any,
     ) -> None:
         listing = find_photos(path for path in paths if not is_address(path))
@@ -76,7 +89,14 @@ class Job:
             raise FileNotFoundError(f"there are no pictures in {', '.join(paths)}")
         if is_address(model) or (annotations and any(map(is_address, paths))):
             raise ValueError("an address can neither be the model nor go with --annotations")
-        self._detector = Detector(model, masks="rle", **options)
+        if (boxes or geojson) and any(map(is_video, sources)):
+            raise ValueError(
+                f"--{'boxes' if boxes else 'geojson'} is for photos, and not for videos"
+            )
+        if geojson:
+            require("rasterio")
+        self._detector = Detector(model, masks="rle", progress=listener.tile, **options)
+        self._geojson, self._open = geojson, contextlib.ExitStack()
         self._listener, self._threshold, self._annotations = listener, threshold, annotations
         self.skipped, self.unsearched = listing.skipped, listing.unsearched
         settings, read = self._detector.settings, [Path(model), *listing.files]
@@ -92,6 +112,19 @@ class Job:
                 p: f"it is not in {annotations}" for p in listing.files if p not in ids
             }
             sources, read = list(ids), read + self._truth.files
+        self._boxes = None
+        if settings.takes_boxes != bool(boxes):
+            raise ValueError(
+                f"{model} finds its own boxes: for --boxes, export it with --given-boxes"
+                if boxes
+                else f"{model} has no proposal network: give it annotations of boxes with --boxes"
+            )
+        if boxes:
+            data = self._open.enter_context(contextlib.closing(read_data_set(boxes)))
+            keys = identify_photos(data, paths, list(map(Path, sources)))
+            self._boxes, read = AnnotatedBoxes(data, keys, settings, angles), read + data.files
+            self.skipped |= {Path(p): f"it is not in {boxes}" for p in sources if p not in keys}
+            sources, ids = list(keys), {photo: ids[photo] for photo in keys if photo in ids}
         # With a data set's ids for the photos, labels from 0 would be scored as other classes.
         self.has_results = bool(self._category_ids or settings.first_label or not ids)
         for name in (REPORT_NAME, RESULTS_NAME):
@@ -128,7 +161,9 @@ class Job:
             self._fail(given, error, is_gap)
 
     def _pages(self, given: Input) -> Iterator[_Image]:
-        with open_pages(given.source, self._detector.settings.loading) as (count, pages):
+        settings = self._detector.settings
+        opened = open_large_pages if settings.tile else open_pages
+        with opened(given.source, settings.loading) as (count, pages):
             for n, pixels in enumerate(pages):
                 yield _Image(pixels, {"page": n} if count > 1 else {})
 
@@ -148,20 +183,43 @@ class Job:
     def _detected(self, given: Input) -> Iterator[tuple[_Image, Detections | Exception]]:
         waiting: deque[_Image] = deque()
 
-        def pixels() -> Iterator[Array]:
+        one_picture = self._annotations or (self._boxes and self._boxes.name)
+
+        def pixels() -> Iterator[Any]:
             images = self._frames(given) if is_video(given.source) else self._pages(given)
             for n, image in enumerate(images):
-                if n and self._annotations:
+                if n and one_picture:
+                    option = "--annotations" if self._annotations else "--boxes"
                     raise ValueError(
-                        f"only the first picture of {given.name} is run, since {self._annotations} "
-                        "has one id for it. Leave out --annotations to run them all"
+                        f"only the first picture of {given.name} is run, since {one_picture} "
+                        f"has one id for it. Leave out {option} to run them all"
                     )
+                if not n:
+                    self._warn_of_shrinking(given, image.pixels.shape[:2])
                 waiting.append(image)
                 yield image.pixels
 
+        if self._boxes:
+            for photo in pixels():
+                boxes = self._boxes(Path(given.source), photo.shape[:2])
+                yield waiting.popleft(), self._detector(photo, boxes)
+            return
         ahead = _READ_AHEAD if is_video(given.source) and not is_live(given.source) else 0
         for found in self._detector.stream(pixels(), read_ahead=ahead, return_exceptions=True):
             yield waiting.popleft(), found
+
+    def _warn_of_shrinking(self, given: Input, size: Sequence[int]) -> None:
+        settings = self._detector.settings
+        height, width = size if fits_a_tile(settings, (size[0], size[1])) else settings.tile or size
+        resized = settings.resized(height, width)
+        if (factor := max(height / resized[0], width / resized[1])) > _MAX_SHRINKING:
+            side = min(settings.fixed_size or (settings.min_size, settings.max_size))
+            advice = "" if settings.takes_boxes else f". To keep their size, give --tile {side:.0f}"
+            warnings.warn(
+                f"{given.name} is shrunk {factor:.1f} times for the model, "
+                f"so small objects vanish{advice}",
+                stacklevel=1,
+            )
 
     def _record(self, given: Input, image: _Image, found: Detections) -> None:
         height, width = found.photo_size
@@ -172,16 +230,24 @@ class Job:
         given.images += 1
         given.detections += len(found["scores"])
 
+    def _path_for(self, given: Input, image: _Image, ending: str) -> Path:
+        """Beside the drawing, and of the same name."""
+        if page := image.facts.get("page"):
+            return self._names.take(Path(given.source).stem, f"page{page}.detected.{ending}")
+        return given.drawing.with_suffix(f".{ending}")
+
+    def _write_geojson(self, given: Input, image: _Image, found: Detections) -> None:
+        ground = Ground(Path(given.source), image.facts.get("page", 0))
+        write_geojson(found, ground, self._path_for(given, image, "geojson"))
+
     def _draw(self, given: Input, image: _Image, found: Detections, film: video.Writer) -> None:
         shown = found.select(found["scores"] >= self._threshold)
-        picture = shown.draw(image.pixels)
+        is_large = isinstance(image.pixels, LargePhoto)
+        picture = shown.draw(image.pixels, PREVIEW_SIDE if is_large else None)
         if "frame" in image.facts:
             film.write(picture, image.facts["time"], image.duration)
-        elif page := image.facts.get("page"):
-            stem = Path(given.source).stem
-            write_jpeg(picture, self._names.take(stem, f"page{page}.detected.jpg"))
         else:
-            write_jpeg(picture, given.drawing)
+            write_jpeg(picture, self._path_for(given, image, "jpg"))
         given.drawn += len(shown["scores"])
 
     def _run(self, given: Input) -> None:
@@ -193,6 +259,9 @@ class Job:
                         if isinstance(found, Exception):
                             raise found
                         self._record(given, image, found)
+                        if self._geojson:
+                            with self._going_on(given, is_gap=False):
+                                self._write_geojson(given, image, found)
                         if self._threshold is not None:
                             with self._going_on(given, is_gap=False):
                                 self._draw(given, image, found, film)
@@ -242,6 +311,7 @@ class Job:
                 self._run(given)
                 self._listener.finished(given)
         finally:
+            self._open.close()
             if self._journal.spans:
                 self._report()
             else:

@@ -11,6 +11,7 @@ from PIL import Image
 from roideploy_export._io import files
 
 _MAX_STEM_BYTES = 215  # which leaves room for the ending in a name of 255
+PREVIEW_SIDE = 4096  # of a photo that is searched in tiles
 _MAX_JPEG_SIDE = 65_500
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from roideploy import Detector
 from roideploy._detector.pipeline import expect_count
+from roideploy._detector.tiles import Tile
 from roideploy._runtime.session import CPU
 from roideploy_export._data_sets.evaluation import Candidate, Evaluation, Options
 from roideploy_export._data_sets.formats import read_data_set
@@ -23,12 +24,14 @@ from roideploy_export._graph.nodes import has_halves
 from roideploy_export._graph.rounding import round_halves
 from roideploy_export._io import files
 from roideploy_export._io.photos import spread
+from roideploy_export._io.table import show_tiles
 
 Opener = Callable[[], AbstractContextManager[Candidate]]  # so that no model loads before it must
 
 
 def file_candidate(path: files.StrPath, **options: Any) -> AbstractContextManager[Candidate]:
-    detector = Detector(path, masks="rle", **options)
+    options |= {"masks": "rle", "progress": show_tiles}
+    detector = Detector(path, **options)
     if detector.providers == [CPU] and has_halves(model := load_model(path)):
         warnings.warn(
             f"a CPU would compute {os.fspath(path)} in float32, so a copy is run that rounds each "
@@ -38,7 +41,7 @@ def file_candidate(path: files.StrPath, **options: Any) -> AbstractContextManage
         round_halves(model)
         with tempfile.TemporaryDirectory() as folder:
             save_model(model, copy := Path(folder, "rounded.onnx"), external=True)
-            detector = Detector(copy, [CPU], masks="rle", **options)
+            detector = Detector(copy, [CPU], **options)
     return contextlib.nullcontext(Candidate(os.fspath(path), detector.settings, detector))
 
 
@@ -94,6 +97,8 @@ def evaluate(
     max_detections: int | None = None,
     angles: str | None = None,
     exif: str | None = None,
+    tile: Tile | None = None,
+    overlap: int | None = None,
     threads: int | None = None,
     runtime: str | None = None,
     precision: str | None = None,
@@ -104,7 +109,8 @@ def evaluate(
 
     Args:
         model (str | os.PathLike | torch.nn.Module): A detector from `export`, its engine, or the
-            PyTorch model, which runs on its own device and is as it was afterwards.
+            PyTorch model, which runs on its own device and is as it was afterwards. A file that
+            takes boxes is given those of the annotations.
         annotations: A COCO or LVIS file, a folder of Pascal VOC, YOLO or DOTA files, or one of the
             lists in a VOC folder's `ImageSets/Main`.
         images: The folder of the photos. The default is where that format usually has them.
@@ -119,6 +125,8 @@ def evaluate(
         angles: What the fifth number of a `bbox` is: detectron2's `"degrees"`, or mmrotate's
             `"radians"`. It is needed only if the annotations leave that open.
         exif: `"apply"` or `"ignore"`, in place of the model's rule for a photo's EXIF turn.
+        tile (int | tuple[int, int] | None): As for `roideploy.Detector`.
+        overlap: As for `roideploy.Detector`.
         threads: The number of CPU threads. The default is one for each core.
         runtime: What runs a file, as for `roideploy.Detector`.
         precision: In which OpenVINO computes, as for `roideploy.Detector`.
@@ -151,10 +159,12 @@ def evaluate(
 
     def opened() -> AbstractContextManager[Candidate]:
         if is_file:
-            return file_candidate(model, threads=threads, exif=exif, **running)
+            return file_candidate(
+                model, threads=threads, exif=exif, tile=tile, overlap=overlap, **running
+            )
         from roideploy_export._commands.evaluate_pytorch import module_candidate
 
-        return module_candidate(model, config, exif, threads)
+        return module_candidate(model, config, exif, threads, tile, overlap)
 
     (score,) = score_all(
         [opened],

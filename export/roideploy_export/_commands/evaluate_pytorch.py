@@ -1,20 +1,27 @@
 """Runs a detector in its own framework, for `roideploy eval`."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 import torch
 
 from roideploy._core.arrays import Array
+from roideploy._core.cpu import Cpu
 from roideploy._detector import rle, rotated
 from roideploy._detector.settings import Settings
+from roideploy._detector.tiles import Tile, detect_in_tiles, fits_a_tile, with_tiles
 from roideploy_export._check.pairing import Detections
 from roideploy_export._commands.sources import Source, only_for_detectors, source_of
 from roideploy_export._data_sets.evaluation import Candidate
 from roideploy_export._detectors.adapters import Adapter
+from roideploy_export._detectors.check.stages import selected_rows
+from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.wrappers import unwrap
+from roideploy_export._io.table import show_tiles
 from roideploy_export._torch.borrow import borrowed
 from roideploy_export._torch.request import Request
 
@@ -30,39 +37,65 @@ def _as_detector_gives(settings: Settings, found: Detections) -> Detections:
     return result
 
 
+def _unfinished(source: Adapter, description: Description, pixels: Array) -> dict[str, Array]:
+    """What the graph would give for a tile, by the framework's own run."""
+    stages = source.run_reference([pixels], {}).stages
+    rows = selected_rows(stages, "detections", 0)
+    for branch in description.branches:  # which a framework may skip if it has found nothing
+        rows[branch.output] = stages.get(branch.output, np.zeros((1, 0, 1, 1)))[
+            0, : len(rows["scores"])
+        ]
+    return rows
+
+
 @contextlib.contextmanager
-def _candidate(name: str, source: Source, threads: int | None) -> Iterator[Candidate]:
+def _candidate(
+    name: str, source: Source, threads: int | None, tile: Tile | None, overlap: int | None
+) -> Iterator[Candidate]:
     if not isinstance(source, Adapter):
         raise only_for_detectors("eval is", source.model)
+    if source.request.given_boxes:
+        raise ValueError("--given-boxes is for `export`: score the file that it writes")
+    adapter = source
 
-    def detect(pixels: Array) -> Detections:
-        (found,) = source.run_reference([pixels], {}).results
+    def detect(photo: Any) -> Detections:
+        if not fits_a_tile(settings, photo.shape[:2]):
+            run = functools.partial(map, functools.partial(_unfinished, adapter, description))
+            return detect_in_tiles(settings, photo, run, Cpu(threads), show_tiles)
+        pixels = photo.window(0, 0, *photo.shape[:2]) if settings.tile else photo
+        (found,) = adapter.run_reference([pixels], {}).results
         return _as_detector_gives(settings, found)
 
     own_threads = torch.get_num_threads()
     torch.set_num_threads(threads or own_threads)
     try:
         with borrowed(source.model):
-            settings = source.describe().settings
+            description = source.describe()
+            settings = with_tiles(description.stored_settings(), tile, overlap)
             yield Candidate(name, settings, detect)
     finally:
         torch.set_num_threads(own_threads)
 
 
 def source_candidate(
-    name: str, source: Source, threads: int | None
+    name: str, source: Source, threads: int | None, tile: Tile | None, overlap: int | None
 ) -> AbstractContextManager[Candidate]:
     """It runs on CUDA where PyTorch can, as a file does."""
     source.model.to("cuda" if torch.cuda.is_available() else "cpu")
-    return _candidate(name, source, threads)
+    return _candidate(name, source, threads, tile, overlap)
 
 
 def module_candidate(
-    model: Any, config: Any, exif: str | None, threads: int | None
+    model: Any,
+    config: Any,
+    exif: str | None,
+    threads: int | None,
+    tile: Tile | None,
+    overlap: int | None,
 ) -> AbstractContextManager[Candidate]:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(
             f"model is a {type(model).__name__}, but must be a path or a torch.nn.Module"
         )
     source = source_of(unwrap(model), config, Request(exif=exif))
-    return _candidate(type(source.model).__name__, source, threads)
+    return _candidate(type(source.model).__name__, source, threads, tile, overlap)

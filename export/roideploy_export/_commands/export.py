@@ -210,6 +210,9 @@ def source_and_options(
     input_std: Sequence[float] | None = None,
     exif: str | None = None,
     samples: str | None = None,
+    outputs: Sequence[str] = (),
+    given_boxes: bool = False,
+    nms_across_classes: bool = False,
     **others: Any,
 ) -> tuple[Source, Options]:
     """From the keywords of `export`."""
@@ -224,6 +227,9 @@ def source_and_options(
         input_std=_numbers(input_std),
         exif=exif,
         samples=samples,
+        outputs=outputs.split(",") if isinstance(outputs, str) else list(outputs),
+        given_boxes=given_boxes,
+        nms_across_classes=nms_across_classes,
     )
     return source_of(named_inside(model, options.dynamic or ()), config, request), options
 
@@ -250,6 +256,9 @@ def export(
     input_std: Sequence[float] | None = None,
     exif: str | None = None,
     samples: str | None = None,
+    outputs: Sequence[str] = (),
+    given_boxes: bool = False,
+    nms_across_classes: bool = False,
     allow_fixed_branches: bool = False,
     progress: Progress | None = None,
 ) -> Report:
@@ -304,6 +313,12 @@ def export(
         samples: For a detector, the type of the images that it was trained on: `"uint8"`,
             `"uint16"` or `"float32"`. The deeper ones are read as they are stored. The default is
             uint8, unless the pipeline, the number of bands or the mean rules that out.
+        outputs: For a detector, what each detection also gets. `"class_scores"` is a score for each
+            label, and `"embeddings"` is the input of the last classifier.
+        given_boxes: For a detector, whether the file takes the caller's boxes in place of its
+            proposal network, and gives each its best class, and its mask or keypoints.
+        nms_across_classes: For a detector, whether a detection also suppresses those of other
+            classes.
         allow_fixed_branches: Whether to export although the trace fixes a branch, a loop or a
             number that depends on the inputs, and the check cannot show that to be harmless.
         progress (Callable[[str], None] | None): A function that gets a few words on each step, as
@@ -337,6 +352,9 @@ def export(
         input_std=input_std,
         exif=exif,
         samples=samples,
+        outputs=outputs,
+        given_boxes=given_boxes,
+        nms_across_classes=nms_across_classes,
         exporter=exporter,
         dynamic=dynamic,
         output_names=output_names,

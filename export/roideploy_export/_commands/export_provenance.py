@@ -34,8 +34,7 @@ def provenance_of(source: Source, description: Description | None) -> dict[str, 
     facts = {"versions": _versions(source), **dataclasses.asdict(source.origin)}
     del facts["paths"]
     facts["weights"]["tensors_sha256"] = sha256_of_tensors(source.model)
-    if description:
-        network = description.proposal_network
+    if description and (network := description.proposal_network):
         facts["proposals"] = _selection(network.selection) | {"each_level": network.top_k}
         facts["detections"] = _selection(description.selection)
     return facts

@@ -63,7 +63,7 @@ def describe_settings(settings: Settings) -> dict[str, str]:
     order = settings.channel_order if is_colour else "the channels"
     scale = {"uint8": "from 0 to 1", "uint16": "divided by 65535"}.get(settings.samples, "unscaled")
     names = list(settings.class_names or ())[settings.first_label :]
-    return {
+    described = {
         "sizes": sizes,
         "photos": f"{settings.photo_channels} × {settings.samples}, {_LOADERS[settings.loader]}; "
         f"{_EXIF[settings.exif]}",
@@ -73,6 +73,15 @@ def describe_settings(settings: Settings) -> dict[str, str]:
         if names
         else "no names; `export --classes FILE` gives them",
     }
+    if settings.tile:
+        described["tiles"] = "{} high and {} wide, which share {}".format(
+            *settings.tile, settings.overlap
+        )
+    if settings.takes_boxes:
+        described["boxes"] = f"given by the caller, as {settings.box_convention}"
+    if settings.nms_across_classes:
+        described["suppression"] = "across classes"
+    return described
 
 
 def _of_engine(path: str) -> tuple[dict[str, Any], dict[str, str]]:

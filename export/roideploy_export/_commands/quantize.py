@@ -2,16 +2,19 @@
 
 import contextlib
 import os
+import tempfile
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from roideploy._core.extras import require
 from roideploy._detector.pipeline import expect_count
 from roideploy._detector.settings import Settings
+from roideploy._detector.tiles import Tile, with_tiles
 from roideploy._runtime import tuned
 from roideploy._runtime.runner import open_model, runtime_of
 from roideploy._runtime.session import CPU
@@ -28,7 +31,9 @@ from roideploy_export._commands.quantize_examples import (
 from roideploy_export._data_sets.data_set import DataSet, Key
 from roideploy_export._data_sets.evaluation import Evaluation, Options
 from roideploy_export._data_sets.formats import read_data_set
+from roideploy_export._data_sets.given_boxes import AnnotatedBoxes
 from roideploy_export._data_sets.photos import locate_photos
+from roideploy_export._data_sets.tiles import Cutter
 from roideploy_export._graph import nodes
 from roideploy_export._graph.model_file import data_files, load_model, save_model
 from roideploy_export._io.files import StrPath, expect_distinct_model, expect_writable, staged
@@ -84,9 +89,12 @@ class _Source:
     settings: Settings | None  # of a detector of ours
     limit: int
     threads: int | None
+    boxes: AnnotatedBoxes | None = None  # for a detector that takes those
 
     def examples(self, files: Sequence[Path]) -> Photos | Archives:
-        return Photos(files, self.settings) if self.settings else Archives(files, self.model)
+        if self.settings:
+            return Photos(files, self.settings, boxes=self.boxes)
+        return Archives(files, self.model)
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,40 @@ class _Truth:
     data: DataSet
     photos: dict[Key, Path]
     options: Options
+
+
+class _Material(NamedTuple):
+    source: _Source
+    files: list[Path]
+    others: list[Path]  # that the user has chosen for the check
+    truth: _Truth | None
+
+    def in_tiles(self, settings: Settings, stack: contextlib.ExitStack) -> "_Material":
+        cutter = Cutter(settings, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        limit, source = self.source.limit, replace(self.source, settings=cutter.settings)
+        if not self.truth:
+            files = cutter.cut_photos(self.files, limit if self.others else 2 * limit)
+            return _Material(source, files, cutter.cut_photos(self.others, limit), None)
+        data, photos = cutter.cut_data_set(
+            self.truth.data, self.truth.photos, limit if self.others else 2 * limit
+        )
+        stack.callback(data.close)
+        truth, tiles = _Truth(data, photos, self.truth.options), list(photos.values())
+        annotated = set(self.truth.photos.values())
+        if self.others:
+            return _Material(source, cutter.cut_photos(self.files, limit), tiles, truth)
+        rest = cutter.cut_photos([file for file in self.files if file not in annotated], limit)
+        return _Material(source, rest + tiles, [], truth)
+
+    def with_boxes(self, settings: Settings) -> "_Material":
+        if not self.truth or self.others:
+            raise ValueError(
+                f"{self.source.path} takes boxes, so it is calibrated and checked on those of "
+                "--annotations: give them and their --images, and no --check-images"
+            )
+        keys = {path: key for key, path in self.truth.photos.items()}
+        boxes = AnnotatedBoxes(self.truth.data, keys, settings, self.truth.options.angles)
+        return _Material(replace(self.source, boxes=boxes), list(keys), [], self.truth)
 
 
 def _for_check(
@@ -159,6 +201,8 @@ def quantize(
     sigmas: Sequence[float] | None = None,
     angles: str | None = None,
     exif: str | None = None,
+    tile: Tile | None = None,
+    overlap: int | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> QuantizeReport:
@@ -185,6 +229,9 @@ def quantize(
         sigmas: As for `evaluate`.
         angles: As for `evaluate`.
         exif: `"apply"` or `"ignore"`, in place of the model's rule for a photo's EXIF turn.
+        tile (int | tuple[int, int] | None): As for `roideploy.Detector`. Each tile then counts as
+            an example, and the file runs in such tiles by default.
+        overlap: As for `roideploy.Detector`.
         threads: The number of CPU threads. The default is one for each core.
         progress (Callable[[str], None] | None): It is called with a line after each long step.
 
@@ -209,7 +256,13 @@ def quantize(
     path, say = os.fspath(model), progress or silent
     scoring = Options(True, class_names, shared_classes, sigmas, angles=angles)
     given = _load(path)
-    settings = Settings.from_metadata(given.metadata_props)
+    if settings := Settings.from_metadata(given.metadata_props):
+        settings = with_tiles(settings, tile, overlap)
+        given.metadata_props.update(settings.to_metadata())
+    elif tile or overlap:
+        raise ValueError(
+            f"tiles are only for a detector from `roideploy export`, and {path} is none"
+        )
     source = _Source(
         path, given, settings and replace(settings, exif=exif or settings.exif), limit, threads
     )
@@ -228,10 +281,16 @@ def quantize(
     expect_writable(output)
     with contextlib.ExitStack() as stack:
         truth = checker = None
-        if annotations and check:
+        if annotations and (check or (settings and settings.takes_boxes)):
             data = stack.enter_context(contextlib.closing(read_data_set(annotations)))
             expect_distinct_model(output, *data.files)
             truth = _Truth(data, locate_photos(data, Path(folders[0]), skip_missing=True), scoring)
+        material = _Material(source, files, others, truth)
+        if source.settings and source.settings.tile:
+            material = material.in_tiles(source.settings, stack)
+        elif source.settings and source.settings.takes_boxes:
+            material = material.with_boxes(source.settings)
+        source, files, others, truth = material
         if check:
             checked = _for_check(
                 source, files, others, list(truth.photos.values()) if truth else []

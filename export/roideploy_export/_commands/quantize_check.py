@@ -113,12 +113,12 @@ class PhotoCheck:
             name for name, kind in KINDS.items() if name in original[0] and kind not in self._own
         ]
         views = []
-        if outputs:
+        if outputs and not detector.settings.takes_boxes:  # whose boxes cannot move
             views = [_second_view(detector, pixels) for pixels in photos("Running second views")]
         self._agreement = _Agreement(original, views, outputs)
 
     def _open(self, path: StrPath) -> Detector:
-        return Detector(path, [CPU], threads=self._threads, masks="rle")
+        return Detector(path, [CPU], threads=self._threads, masks="rle", tile=0)
 
     def _run(
         self, detector: Detector, task: str, is_original: bool = False
@@ -128,8 +128,8 @@ class PhotoCheck:
             return {}, [detector(pixels) for pixels in self._photos(task)]
         found: list[Detections] = []
 
-        def detect(pixels: Array) -> Detections:
-            found.append(detector(pixels))
+        def detect(pixels: Array, boxes: Array | None = None) -> Detections:
+            found.append(detector(pixels, boxes))
             return found[-1]
 
         score = self._evaluation.score(detect, task)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from roideploy._core.arrays import Array
 from roideploy._detector.inputs import prepare
-from roideploy._detector.settings import Settings
+from roideploy._detector.settings import Settings, Size
 from roideploy._photos import as_pixels
 from roideploy_export._check.examples import read_examples
 from roideploy_export._check.tensors import Arrays
@@ -57,7 +57,14 @@ def held_out(files: Sequence[Path], candidates: Sequence[Path]) -> Sequence[Path
 class Photos:
     """One that cannot be read is left out, unless all are. A `mirrored` one is another photo."""
 
-    def __init__(self, files: Sequence[Path], settings: Settings, mirrored: bool = False) -> None:
+    def __init__(
+        self,
+        files: Sequence[Path],
+        settings: Settings,
+        mirrored: bool = False,
+        boxes: Callable[[Path, Size], Array] | None = None,
+    ) -> None:
+        self._boxes = boxes
         self.files, self._settings, self._step = list(files), settings, -1 if mirrored else 1
 
     def _named(self, task: str) -> Iterator[tuple[Path, Array]]:
@@ -80,7 +87,12 @@ class Photos:
 
     def feeds(self, task: str) -> Iterator[tuple[Path, Arrays]]:
         for file, pixels in self._named(task):
-            yield file, prepare(self._settings, [pixels], np.dtype(np.float32))
+            boxes = (
+                [self._boxes(file, pixels.shape[:2])[: self._settings.max_given_boxes]]
+                if self._boxes
+                else None
+            )
+            yield file, prepare(self._settings, [pixels], np.dtype(np.float32), boxes)
 
 
 class Archives:

@@ -54,6 +54,8 @@ def source_of(model: nn.Module, config: Any, request: Request) -> Source:
         raise only_for_detectors("--norm-eps is", model)
     if request.input_mean or request.input_std or request.exif or request.samples:
         raise only_for_detectors("the options on photos are", model)
+    if request.outputs or request.given_boxes or request.nms_across_classes:
+        raise only_for_detectors("further outputs, given boxes and NMS across classes are", model)
     return OtherModule(model, Origin(type(model).__name__))
 
 

@@ -38,13 +38,6 @@ def with_margins(pixels: Array, top: int, left: int) -> Array:
     return np.pad(pixels, ((top, 0), (left, 0), (0, 0)), "edge")
 
 
-def _moved_mask(mask: rle.RLE, top: int, left: int, size: Size) -> rle.RLE:
-    x, y, inside = rle.cropped(mask)
-    inside = inside[max(top - y, 0) :, max(left - x, 0) :]
-    columns, rows = np.nonzero(np.diff(inside.T, prepend=False, append=False))
-    return rle.encode((columns + max(x - left, 0)) * size[0] + rows + max(y - top, 0), *size)
-
-
 def without_margins(found: Detections, top: int, left: int, size: Size) -> Detections:
     """Moves the detections back into a picture of that size. Those in the margins are dropped."""
     points = found["corners"] if "corners" in found else found["boxes"].reshape(-1, 2, 2)
@@ -57,7 +50,7 @@ def without_margins(found: Detections, top: int, left: int, size: Size) -> Detec
         moved["boxes"] = points[rows].clip(0).reshape(-1, 4)
     if "masks" in found:
         masks: Any = found["masks"]
-        moved["masks"] = [_moved_mask(masks[row], top, left, size) for row in rows]
+        moved["masks"] = [rle.in_window(masks[row], top, left, size) for row in rows]
     if "keypoints" in found:
         moved["keypoints"] = found["keypoints"][rows] - [left, top, 0]
     return moved

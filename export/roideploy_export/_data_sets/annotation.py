@@ -10,9 +10,9 @@ from hotcoco import mask as coco_masks
 
 from roideploy._core.arrays import Array
 from roideploy._detector import outlines, rle
+from roideploy._detector.rectangles import around, least_rectangle
 from roideploy._detector.settings import Size
-from roideploy_export._data_sets.data_set import Key, Record
-from roideploy_export._data_sets.rectangles import around, least_rectangle
+from roideploy_export._data_sets.data_set import DataSet, Key, Record
 
 _MAX_COORDINATE = 1e6
 _MAX_OUTLINE = 1e7  # a polygon is filled by walking along it, pixel by pixel
@@ -144,3 +144,17 @@ class Annotation:
             return least_rectangle(np.vstack(rings))
         x, y, width, height = self.bbox.tolist()
         return [x + width / 2, y + height / 2, width, height, math.radians(self.rotation or 0)]
+
+
+def annotations_of(data: DataSet, key: Key, size: Size) -> list[Annotation]:
+    things = []
+    for n, record in enumerate(data.objects(key), 1):
+        try:
+            things.append(Annotation.read(record, size))
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            name = f"annotation {record['id']}" if "id" in record else f"object {n}"
+            raise ValueError(
+                f"{name} of image {key} in {data.name} cannot be read: {cause}"
+            ) from None
+    return things

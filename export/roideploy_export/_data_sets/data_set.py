@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
@@ -64,6 +64,14 @@ class DataSet:
     def lists_its_classes(self) -> bool:
         """The others know only the names that their objects have."""
         return self.format not in ("VOC", "DOTA")
+
+    def nominal_size(self, image: Key) -> Size | None:
+        """With which its objects can be checked. Shares of a photo need no true one for that."""
+        return self.images[image].size or (None if self.is_one_file else (1000, 1000))
+
+    def without_images(self) -> "DataSet":
+        """Another of the same classes, which counts them as this does."""
+        return replace(self, images={}, counts=self.counts.copy(), _objects=_object_store())
 
     def close(self) -> None:
         self._objects.close()

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from hotcoco import mask as coco_masks
@@ -14,8 +15,9 @@ from hotcoco import mask as coco_masks
 from roideploy._core.arrays import Array
 from roideploy._detector.settings import Settings, Size
 from roideploy._photos import as_pixels
+from roideploy._photos.large import as_large
 from roideploy_export._check.pairing import Detections
-from roideploy_export._data_sets.annotation import Annotation
+from roideploy_export._data_sets.annotation import Annotation, annotations_of
 from roideploy_export._data_sets.average_precision import (
     BOXES,
     COCO_KEYPOINTS,
@@ -31,6 +33,7 @@ from roideploy_export._data_sets.average_precision import (
 )
 from roideploy_export._data_sets.classes import match_classes
 from roideploy_export._data_sets.data_set import DataSet, Image, Key, Record
+from roideploy_export._data_sets.given_boxes import as_given
 from roideploy_export._data_sets.outcomes import Outcomes
 from roideploy_export._data_sets.photos import expect_stated_size
 from roideploy_export._data_sets.score import Score
@@ -48,7 +51,7 @@ class Candidate:
 
     name: str
     settings: Settings
-    detect: Callable[[Array], Detections]
+    detect: Callable[..., Detections]  # from a photo, and its boxes if the model takes those
 
 
 @dataclass
@@ -96,26 +99,19 @@ class Evaluation:
         next(self._readable(model), None)  # sizes that are wrong would make the boxes seem so
         self._survey = survey = Survey(data.name)
         for key in list(self.photos):
-            # Shares of a photo need no size to be checked.
-            size = data.images[key].size or (None if data.is_one_file else (1000, 1000))
+            size = data.nominal_size(key)
             if size is None and (pixels := self._read(key)) is not None:
                 size = pixels.shape[0], pixels.shape[1]
             survey.add(self._annotations(key, size) if size else [])
-        self._in_degrees = options.angles == "degrees"
-        survey.expect_pixels(goes_by_outlines=settings.is_rotated)
-        if not settings.is_rotated:
-            survey.expect_upright_boxes(may_have_other_form=data.is_one_file)
-        elif not survey.can_be_rotated:
-            warnings.warn(
-                f"{data.name} has no rotated boxes, so each has the angle 0", stacklevel=1
-            )
-        elif not options.angles:
-            self._in_degrees = survey.has_degrees(settings.box_convention == "degrees")
+        self._in_degrees = survey.expect_boxes_for(settings, data.is_one_file, options.angles)
         self._limits: dict[str, int | None] | None = None  # by the kinds that are scored
 
-    def _read(self, key: Key) -> Array | None:
+    def _read(self, key: Key) -> Any:
+        """Its pixels, which for tiles are read only as they are needed, or None."""
         try:
-            return as_pixels(self.photos[key], self._settings.loading)
+            return (as_large if self._settings.tile else as_pixels)(
+                self.photos[key], self._settings.loading
+            )
         except ValueError as error:
             if not self._options.skip_missing or len(self.photos) == 1:
                 raise
@@ -124,16 +120,7 @@ class Evaluation:
             return None
 
     def _annotations(self, key: Key, size: Size) -> list[Annotation]:
-        things = []
-        for n, record in enumerate(self._data.objects(key), 1):
-            try:
-                things.append(Annotation.read(record, size))
-            except (ValueError, TypeError, LookupError, OverflowError) as error:
-                cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-                name = f"annotation {record['id']}" if "id" in record else f"object {n}"
-                raise ValueError(
-                    f"{name} of image {key} in {self._data.name} cannot be read: {cause}"
-                ) from None
+        things = annotations_of(self._data, key, size)
         return [thing for thing in things if thing.category in self._classes.names]
 
     def _record(self, thing: Annotation, kinds: Sequence[str]) -> Record:
@@ -245,14 +232,20 @@ class Evaluation:
         """Of the photos that are scored."""
         return (pixels for _, pixels, _ in self._readable(task))
 
-    def score(self, detect: Callable[[Array], Detections], task: str | None = None) -> Score:
+    def _boxes_to_give(self, key: Key, size: Size) -> dict[str, Array]:
+        if not self._settings.takes_boxes:
+            return {}
+        things = [thing for thing in self._annotations(key, size) if not thing.is_crowd]
+        return {"boxes": as_given(things, self._settings, self._in_degrees)}
+
+    def score(self, detect: Callable[..., Detections], task: str | None = None) -> Score:
         data, names = self._data, self._classes.names
         extra = self._settings.rules.voc_offsets[1] if data.format == "VOC" else 0
         scorers: dict[str, Scorer] = {}
         outcomes, seconds = Outcomes(names, extra), []
         for key, pixels, size in self._readable(task or self._model):
-            start = time.perf_counter()
-            found = detect(pixels)
+            given, start = self._boxes_to_give(key, size), time.perf_counter()
+            found = detect(pixels, **given)
             seconds.append(time.perf_counter() - start)
             detections, scorers = self.detections(found), scorers or self.scorers(found)
             image, objects = self.truth(key, size, list(scorers))

@@ -12,7 +12,7 @@ import hotcoco
 import numpy as np
 
 from roideploy._core.arrays import Array
-from roideploy_export._check.overlap import areas, intersections
+from roideploy._detector.overlap import areas, intersections
 from roideploy_export._data_sets.average_precision import IGNORED_AREA, box_of
 from roideploy_export._data_sets.data_set import Image, Key, Record
 

@@ -1,12 +1,14 @@
 """What the objects of a data set show as a whole, before a model is scored on them."""
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from roideploy._core.arrays import Array
+from roideploy._detector.settings import Settings
 from roideploy_export._data_sets.annotation import Annotation
 
 _STATED = "x, y, width and height in pixels"
@@ -62,7 +64,22 @@ class Survey:
                 readings = _readings(thing).items()
                 self._misfits.update(form for form, box in readings if not _fits(box, thing))
 
-    def expect_pixels(self, goes_by_outlines: bool) -> None:
+    def expect_boxes_for(
+        self, settings: Settings, may_have_other_form: bool, angles: str | None
+    ) -> bool:
+        """Returns whether boxes of five numbers are in degrees."""
+        self._expect_pixels(goes_by_outlines=settings.is_rotated)
+        if not settings.is_rotated:
+            self._expect_upright_boxes(may_have_other_form)
+        elif not self.can_be_rotated:
+            warnings.warn(
+                f"{self._name} has no rotated boxes, so each has the angle 0", stacklevel=1
+            )
+        elif not angles:
+            return self._has_degrees(settings.box_convention == "degrees")
+        return angles == "degrees"
+
+    def _expect_pixels(self, goes_by_outlines: bool) -> None:
         greatest = (goes_by_outlines and self._greatest_outline) or self._greatest_side
         if self.objects and greatest <= 1:
             raise ValueError(
@@ -70,7 +87,7 @@ class Survey:
                 f"photo: convert each to {_STATED}"
             )
 
-    def expect_upright_boxes(self, may_have_other_form: bool) -> None:
+    def _expect_upright_boxes(self, may_have_other_form: bool) -> None:
         """Some boxes truly leave their photo, so only a form that nearly all fit is blamed."""
         if rotated := self.objects - self._boxes:
             raise ValueError(
@@ -86,7 +103,7 @@ class Survey:
                         f"photos or their masks, but would as {form}: convert each to {_STATED}"
                     )
 
-    def has_degrees(self, model_has_degrees: bool) -> bool:
+    def _has_degrees(self, model_has_degrees: bool) -> bool:
         """Whether its boxes of five numbers are detectron2's, and not mmrotate's."""
         angle = self._greatest_angle
         if angle and angle <= _MOST_RADIANS and model_has_degrees:

@@ -5,7 +5,7 @@ layers. In shapes, B counts images, R boxes and C classes, without the backgroun
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from torch import Tensor, nn
@@ -72,8 +72,32 @@ class Description:
     settings: Settings  # how photos are prepared and results finished, outside the graph
     module: nn.Module  # owns every weight that the callables use
     backbone: Callable[[Tensor], list[Tensor]]
-    proposal_network: ProposalNetwork
+    proposal_network: ProposalNetwork | None  # without one, the caller gives the boxes
     box_heads: Sequence[BoxHead]  # more than one make a cascade
-    class_scores: Callable[[Sequence[Tensor]], Tensor]  # from every head's logits to [B,R,C]
+    # From every head's logits to a column for each label from 0, which may be the background's.
+    label_scores: Callable[[Sequence[Tensor]], Tensor]
     selection: Selection
     branches: Sequence[Branch] = ()
+    head_outputs: Sequence[str] = ()  # of `HEAD_OUTPUTS`
+
+    @property
+    def rpn(self) -> ProposalNetwork:
+        """For code that has no use for a description with none."""
+        assert self.proposal_network is not None
+        return self.proposal_network
+
+    def stored_settings(self) -> Settings:
+        """With those rules of the selection that `Detector` needs too."""
+        if self.settings.takes_boxes:
+            return self.settings
+        return replace(
+            self.settings,
+            score_threshold=max(float(self.selection.min_score.value), 0.0),
+            nms_threshold=self.selection.iou_threshold,
+            nms_across_classes=self.selection.across_groups,
+        )
+
+    def class_scores(self, logits: Sequence[Tensor]) -> Tensor:
+        """[B,R,C]."""
+        scores, first = self.label_scores(logits), self.settings.first_label
+        return scores[..., first:] if first else scores

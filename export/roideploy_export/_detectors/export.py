@@ -1,10 +1,9 @@
 """Traces a description, and stores beside its graph what `roideploy.Detector` needs."""
 
-import dataclasses
-
 import onnx_ir as ir
 import torch
 
+from roideploy._detector.settings import BOXES_INPUT, COUNT_INPUT
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.graph import DetectorGraph, output_names
 from roideploy_export._torch.trace import Patches, Trace, trace
@@ -26,11 +25,13 @@ def trace_detector(
     if settings.takes_photo_ratios:
         example.append(torch.ones(2, 2, device=device))
         axes["photo_ratios"] = {0: "batch"}
+    if settings.takes_boxes:
+        example += [torch.ones(2, 3, settings.box_columns, device=device), sizes.new_full((2,), 3)]
+        axes |= {BOXES_INPUT: {0: "batch", 1: "boxes"}, COUNT_INPUT: {0: "batch"}}
     traced = trace(graph, example, axes, output_names(description), exporter, opset, patches)
+    length: int | str = "boxes" if settings.takes_boxes else description.selection.max_output
     for value in traced.model.graph.outputs:
-        rows = [] if value.name == "count" else [description.selection.max_output]
+        rows = [] if value.name == "count" else [length]
         value.shape = ir.Shape(["batch", *rows, *list(value.shape or ())[2:]])
-    threshold = max(float(description.selection.min_score.value), 0.0)
-    settings = dataclasses.replace(settings, score_threshold=threshold)
-    traced.model.metadata_props.update(settings.to_metadata())
+    traced.model.metadata_props.update(description.stored_settings().to_metadata())
     return traced

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from roideploy import ops
 from roideploy_export._check.selection import ANY_NUMBER, Selection
+from roideploy_export._detectors import embeddings
 from roideploy_export._detectors.boundaries import boundaries, boundary
-from roideploy_export._detectors.description import BoxKind, Branch, Description
+from roideploy_export._detectors.description import BoxKind, Branch, Description, ProposalNetwork
 from roideploy_export._detectors.padded import Rows, for_each_box, gather, top_k, zero_padding
 
 
@@ -19,10 +21,10 @@ def is_finite(*parts: Tensor) -> Tensor:
     return torch.stack(sums).sum(0) < math.inf
 
 
-def select(
-    kind: BoxKind, rules: Selection, candidates: Rows, photo_ratios: Tensor | None = None
-) -> Rows:
-    """Those that the rules keep, best first."""
+def _choose(
+    kind: BoxKind, rules: Selection, candidates: Rows, photo_ratios: Tensor | None
+) -> Tensor:
+    """The indices of those that the rules keep, best first, and then -1."""
     boxes, scores, groups = candidates
     admitted = candidates.live
     if rules.min_score != ANY_NUMBER:
@@ -32,29 +34,51 @@ def select(
     rivals = torch.where(admitted, torch.zeros_like(groups) if rules.across_groups else groups, -1)
     outlines = kind.outline(boxes, photo_ratios)
     suppress = ops.padded_nms if int(outlines.shape[2]) == 4 else ops.padded_nms_rotated
-    kept = suppress(outlines, scores, rivals, rules.iou_threshold, rules.max_output).long()
+    return suppress(outlines, scores, rivals, rules.iou_threshold, rules.max_output).long()
+
+
+def _taken(candidates: Rows, kept: Tensor) -> Rows:
     boxes, scores, groups = (gather(values, kept.clamp(min=0)) for values in candidates)
     return Rows(boxes, scores, torch.where(kept >= 0, groups, -1))
 
 
+def select(
+    kind: BoxKind, rules: Selection, candidates: Rows, photo_ratios: Tensor | None = None
+) -> Rows:
+    """Those that the rules keep, best first."""
+    return _taken(candidates, _choose(kind, rules, candidates, photo_ratios))
+
+
 def output_names(description: Description) -> list[str]:
-    return [
-        "boxes",
-        "scores",
-        "labels",
-        "count",
-        *(branch.output for branch in description.branches),
-    ]
+    branches = (branch.output for branch in description.branches)
+    return ["boxes", "scores", "labels", "count", *branches, *description.head_outputs]
 
 
 def _marked(name: str, rows: Rows) -> Rows:
     return Rows(*(boundary(f"{name}.{field}", part) for field, part in rows._asdict().items()))
 
 
+def _given_rows(sizes: Tensor, boxes: Tensor, count: Tensor) -> Rows:
+    places = torch.arange(boxes.shape[1], device=boxes.device).int()
+    # Only a cascade needs the sizes, and the exporters differ on an input that nothing reads.
+    live = (places < count[:, None]) & (sizes[:, :1] > 0)
+    return Rows(boxes, live.float(), live.int() - 1)
+
+
+class _Verdicts(NamedTuple):
+    """What the box heads say of each proposal."""
+
+    logits: list[Tensor]  # of every head
+    deltas: Tensor  # of the last one
+    references: Tensor  # the boxes that those move
+    on_request: list[Tensor]  # [B,R,...] for each of the description's `head_outputs`
+
+
 class DetectorGraph(nn.Module):
     """Takes a padded batch of normalised images, and the height and width of each.
 
-    Some detectors also take the ratios of each photo's sides to those. With `trim`, the heads
+    Some detectors also take the ratios of each photo's sides to those. One with no proposal
+    network takes boxes [B,R,columns], and how many of them each image has. With `trim`, the heads
     run on the live rows alone on every host, and not only on a CPU.
     """
 
@@ -65,10 +89,12 @@ class DetectorGraph(nn.Module):
         self.trim = trim
 
     def propose(
-        self, images: Tensor, sizes: Tensor, objectness: Sequence[Tensor], deltas: Sequence[Tensor]
+        self, network: ProposalNetwork, images: Tensor, sizes: Tensor, maps: list[Tensor]
     ) -> Rows:
-        """From the proposal head's outputs. A proposal's group is its level."""
-        network = self.description.proposal_network
+        """A proposal's group is its level."""
+        objectness, deltas = network.head(maps)
+        objectness = boundaries("objectness", objectness)
+        deltas = boundaries("anchor_deltas", deltas)
         levels = []
         for level, (logits, moves) in enumerate(zip(objectness, deltas, strict=True)):
             by_anchor = logits.permute(0, 2, 3, 1).flatten(1)
@@ -119,36 +145,70 @@ class DetectorGraph(nn.Module):
         )
         return zero_padding(result, detections.live)
 
-    def run_box_head(self, n: int, maps: list[Tensor], rows: Rows) -> tuple[Tensor, Tensor]:
-        head = self.description.box_heads[n]
-        logits, deltas = for_each_box(lambda rois, _: head.predict(maps, rois), rows, self.trim)
-        return boundary(f"logits.{n}", logits), boundary(f"deltas.{n}", deltas)
+    def run_box_head(self, n: int, maps: list[Tensor], rows: Rows) -> list[Tensor]:
+        """Its logits and deltas, and the last head's embeddings if they are wanted."""
+        description, head = self.description, self.description.box_heads[n]
+        embeds = "embeddings" in description.head_outputs and head is description.box_heads[-1]
 
-    def forward(
-        self, images: Tensor, sizes: Tensor, photo_ratios: Tensor | None = None
-    ) -> tuple[Tensor, ...]:
-        description = self.description
-        maps = boundaries("maps", description.backbone(images))
-        objectness, anchor_deltas = description.proposal_network.head(maps)
-        objectness = boundaries("objectness", objectness)
-        anchor_deltas = boundaries("anchor_deltas", anchor_deltas)
-        rows = _marked("proposals", self.propose(images, sizes, objectness, anchor_deltas))
+        def predict(rois: Tensor, _groups: Tensor) -> Sequence[Tensor]:
+            if not embeds:
+                return head.predict(maps, rois)
+            with embeddings.watching_layers(description.module) as embeddings_of:
+                logits, deltas = head.predict(maps, rois)
+                return logits, deltas, embeddings_of(logits)
 
-        *earlier_heads, last_head = description.box_heads
-        all_logits = []
+        names = (f"logits.{n}", f"deltas.{n}", embeddings.STAGE)
+        return list(map(boundary, names, for_each_box(predict, rows, self.trim)))
+
+    def run_box_heads(self, maps: list[Tensor], rows: Rows, sizes: Tensor) -> _Verdicts:
+        description, all_logits = self.description, []
+        earlier_heads = description.box_heads[:-1]
         for n, head in enumerate(earlier_heads):
             logits, deltas = self.run_box_head(n, maps, rows)
             all_logits.append(logits)
             boxes = head.kind.decode(self._best_class(logits, deltas), rows.boxes)
             rows = rows._replace(boxes=boundary(f"refined.{n}", head.kind.clip(boxes, sizes)))
-        logits, deltas = self.run_box_head(len(earlier_heads), maps, rows)
+        logits, deltas, *embedded = self.run_box_head(len(earlier_heads), maps, rows)
         all_logits.append(logits)
-        boxes = last_head.kind.decode(deltas, rows.boxes[:, :, None])
-        candidates = self.candidates(all_logits, boxes, rows.live, sizes)
-        detections = select(last_head.kind, description.selection, candidates, photo_ratios)
+        on_request = [
+            embedded[0] if name == "embeddings" else description.label_scores(all_logits)
+            for name in description.head_outputs
+        ]
+        return _Verdicts(all_logits, deltas, rows.boxes, on_request)
+
+    def detect(
+        self, maps: list[Tensor], proposals: Rows, sizes: Tensor, photo_ratios: Tensor | None = None
+    ) -> tuple[Rows, list[Tensor]]:
+        """The detections, and their rows of the outputs that are there on request."""
+        verdicts = self.run_box_heads(maps, proposals, sizes)
+        kind = self.description.box_heads[-1].kind
+        boxes = kind.decode(verdicts.deltas, verdicts.references[:, :, None])
+        candidates = self.candidates(verdicts.logits, boxes, proposals.live, sizes)
+        kept = _choose(kind, self.description.selection, candidates, photo_ratios)
+        count = int(proposals.boxes.shape[1])
+        classes = int(candidates.scores.shape[1]) // count
+        sources = torch.div(kept.clamp(min=0), classes, rounding_mode="trunc")
+        return _taken(candidates, kept), [gather(each, sources) for each in verdicts.on_request]
+
+    def label(self, maps: list[Tensor], given: Rows, sizes: Tensor) -> tuple[Rows, list[Tensor]]:
+        """The same for boxes that stay as they are. Each gets its best class."""
+        verdicts = self.run_box_heads(maps, given, sizes)
+        scores, classes = self.description.class_scores(verdicts.logits).max(2)
+        labels = classes.int() + self.description.settings.first_label
+        return Rows(given.boxes, scores, torch.where(given.live, labels, -1)), verdicts.on_request
+
+    def forward(self, images: Tensor, sizes: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
+        description = self.description
+        maps = boundaries("maps", description.backbone(images))
+        if network := description.proposal_network:
+            proposals = _marked("proposals", self.propose(network, images, sizes, maps))
+            detections, on_request = self.detect(maps, proposals, sizes, *others)
+        else:
+            given = _marked("proposals", _given_rows(sizes, *others))
+            detections, on_request = self.label(maps, given, sizes)
         detections = _marked("detections", detections)
 
         outputs = [zero_padding(values, detections.live) for values in detections]
         outputs.append(detections.live.int().sum(1).int())
         outputs += [self.run_branch(branch, maps, detections) for branch in description.branches]
-        return tuple(outputs)
+        return (*outputs, *(zero_padding(values, detections.live) for values in on_request))

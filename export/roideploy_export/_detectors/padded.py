@@ -46,7 +46,8 @@ def top_k(scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
 
 def zero_padding(values: Tensor, live: Tensor) -> Tensor:
     """[B,R,...], with zeros where `live` [B,R] is false."""
-    values = values.reshape(-1, *map(int, values.shape[1:]))  # so the file states those lengths
+    lengths = map(int, values.shape[2:])  # so that the file states them
+    values = values.reshape(-1, live.shape[1], *lengths)
     return torch.where(live[(..., *[None] * (values.ndim - 2))], values, 0)
 
 

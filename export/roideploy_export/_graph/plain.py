@@ -5,12 +5,12 @@ import dataclasses
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from roideploy._detector.settings import PHOTO_INPUT, Settings
+from roideploy._detector.settings import BOXES_INPUT, COUNT_INPUT, PHOTO_INPUT, Settings
 
 PREFIX = "end_to_end/"  # of the nodes around it, whose arithmetic must stay exact
 PLAIN = "plain."  # of the marks
 
-INPUTS = ("images", "image_sizes", "photo_ratios")
+INPUTS = ("images", "image_sizes", "photo_ratios", BOXES_INPUT, COUNT_INPUT)
 FINENESS = 4  # an end-to-end graph resamples a mask to that many cells for each of the head's
 
 
@@ -54,6 +54,7 @@ def unwrap(model: ir.Model) -> None:
     for value in graph.outputs:
         value.name = f"{PREFIX}unused.{value.name}"
     graph.outputs.clear()
+    replaced = [value for value in graph.inputs if value.name in (PHOTO_INPUT, *INPUTS)]
     for name, mark in _marks(model).items():
         if name in INPUTS:
             _feed(model, name, mark, mark.dtype)
@@ -61,5 +62,6 @@ def unwrap(model: ir.Model) -> None:
             mark.name = name
             graph.outputs.append(mark)
     passes.RemoveUnusedNodesPass()(model)
-    graph.inputs.remove(next(value for value in graph.inputs if value.name == PHOTO_INPUT))
+    for value in replaced:
+        graph.inputs.remove(value)
     model.metadata_props.update(dataclasses.replace(settings, end_to_end=False).to_metadata())

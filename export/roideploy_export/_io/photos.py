@@ -26,7 +26,7 @@ _VIDEO_ENDING = re.compile(
 )
 # What `roideploy detect` writes.
 _OWN_FILES = re.compile(
-    r".*\.detected\.(jpg|mp4)|detections(\.\d+)?\.jsonl?|coco_results\.json|Task1_.*\.txt"
+    r".*\.detected\.(jpg|mp4|geojson)|detections(\.\d+)?\.jsonl?|coco_results\.json|Task1_.*\.txt"
 )
 
 

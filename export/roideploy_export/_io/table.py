@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -21,6 +22,25 @@ from rich.text import Text
 from roideploy_export._io.text import escaped
 
 Item = TypeVar("Item")
+
+_REFRESH_SECONDS = 0.25
+
+
+class StepBar:
+    """Counts the steps of the item under way, such as a video's frames. A total of 0 is unknown."""
+
+    def __init__(self, bars: Progress, description: str) -> None:
+        self._bars, self._drawn = bars, 0.0
+        self._task = bars.add_task(description, total=None, visible=False)
+
+    def __call__(self, done: int, total: int) -> None:
+        self._bars.update(self._task, completed=done, total=total or None, visible=True)
+        if time.monotonic() - self._drawn > _REFRESH_SECONDS:
+            self._drawn = time.monotonic()
+            self._bars.refresh()
+
+
+_shown: list[StepBar] = []
 
 
 def print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bool = False) -> None:
@@ -58,7 +78,17 @@ def progress_bars(auto_refresh: bool = True) -> Progress:
 def tracked(items: Sequence[Item], description: str) -> Iterator[Item]:
     """With a bar that is drawn between the items, so that it does not disturb their timing."""
     with progress_bars(auto_refresh=False) as bars:
-        yield from bars.track(items, description=escaped(description))
+        _shown.append(StepBar(bars, "Tiles"))
+        try:
+            yield from bars.track(items, description=escaped(description))
+        finally:
+            _shown.pop()
+
+
+def show_tiles(done: int, total: int) -> None:
+    """Beside the bar of the photos that are being `tracked`."""
+    for bar in _shown[-1:]:
+        bar(done, total)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
+from roideploy._detector.settings import HEAD_OUTPUTS
 from roideploy_export._io.text import some
 from roideploy_export._torch.weights import Checkpoint
 
@@ -74,6 +75,23 @@ class Request:
     exif: str | None = None
     samples: str | None = None
     limits: Limits = field(default_factory=Limits)
+    outputs: Sequence[str] = ()
+    given_boxes: bool = False
+    nms_across_classes: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.outputs if name not in HEAD_OUTPUTS]:
+            raise ValueError(
+                f"there is no output {unknown[0]!r} to add: they are {' and '.join(HEAD_OUTPUTS)}"
+            )
+        selecting = ("score_threshold", "nms_threshold", "proposals", "detections")
+        asked = [name for name in selecting if getattr(self.limits, name) is not None]
+        if self.nms_across_classes:
+            asked.append("nms_across_classes")
+        if self.given_boxes and asked:
+            raise ValueError(
+                f"each given box gets a row, so leave out --{asked[0].replace('_', '-')}"
+            )
 
     def changes(self) -> Iterator[tuple[str, str]]:
         """From KEY=VALUE, or from KEY and then VALUE, as detectron2's tools take a YAML's."""

@@ -12,6 +12,7 @@ _EXTRAS = {
     "onnxruntime": "the 'cpu' or the 'gpu' extra",
     "onnxscript": "the 'torch' extra",
     "openvino": "the 'openvino' extra",
+    "rasterio": "the 'geo' extra",
     "safetensors": "the 'torch' extra",
     "torch": "the 'torch' extra",
     "torchvision": "the 'torch' extra",

@@ -4,27 +4,28 @@ import contextlib
 import functools
 import io
 import os
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
 
 from PIL import Image
 
 from roideploy._core.arrays import Array
-from roideploy._detector.batches import in_order
+from roideploy._detector import streams
 from roideploy._detector.detections import Detections
 from roideploy._detector.opening import open_detector
 from roideploy._detector.pipeline import Pipeline, expect_count
 from roideploy._detector.settings import Settings
 from roideploy._detector.thresholds import ScoreThreshold
-from roideploy._photos import Photo
+from roideploy._detector.tiles import Progress, Tile
+from roideploy._photos import ENCODED, Photo
+from roideploy._photos.large import can_be_sliced
 from roideploy._runtime.session import Provider
 
-_PHOTO_TYPES = (str, os.PathLike, bytes, bytearray, memoryview, Image.Image)
-_READ_AHEAD = 15  # photos, among half of which a batch finds others of its shape
+_PHOTO_TYPES = (*ENCODED, Image.Image)
 
 
 def _is_array(given: object) -> bool:
-    return hasattr(given, "__array__") or hasattr(given, "__dlpack__")
+    return hasattr(given, "__array__") or hasattr(given, "__dlpack__") or can_be_sliced(given)
 
 
 def _is_one_photo(given: object) -> bool:
@@ -73,11 +74,17 @@ class Detector:
             threshold that the file was exported with is an error.
         masks: `"dense"` gives each mask as an array of the photo's size. `"rle"` gives a list in
             COCO's run-length encoding, which pycocotools decodes and which is far smaller. None or
-            `"none"` leaves the masks out.
+            `"none"` leaves the masks out. The default is the first, or with tiles the second.
         exif: `"apply"` turns each photo upright by its EXIF tag, and `"ignore"` takes it as it is
             stored. The default is the file's own rule.
         min_size: The length to which a photo's shorter side is resized, in place of the file's.
         max_size: The limit on its longer side, in place of the file's.
+        tile (int | tuple[int, int] | None): The side, or the height and width, of the tiles in
+            which a larger photo is searched, in the photo's pixels. The model resizes each as it
+            does a photo. The default is none, unless `quantize` or `tune` had one. 0 is none.
+        overlap: The pixels that neighbouring tiles share. The default is a fifth of a tile.
+        progress (Callable[[int, int], None] | None): A function that is called after each tile,
+            with the photo's tiles that are done and those that it has so far.
         sess_options (onnxruntime.SessionOptions | None): Further options for ONNX Runtime. An
             engine takes none.
 
@@ -113,19 +120,22 @@ class Detector:
         tf32: bool = True,
         threads: int | None = None,
         score_threshold: ScoreThreshold | None = None,
-        masks: str | None = "dense",
+        masks: str | None = "auto",
         exif: str | None = None,
         min_size: int | None = None,
         max_size: int | None = None,
+        tile: Tile | None = None,
+        overlap: int | None = None,
+        progress: Progress | None = None,
         sess_options: Any = None,
     ) -> None:
         expect_count("threads", threads)
         running: dict[str, Any] = {"runtime": runtime, "precision": precision, "threads": threads}
         steps: dict[str, Any] = {"score_threshold": score_threshold, "masks": masks, "exif": exif}
-        steps |= {"min_size": min_size, "max_size": max_size}
+        steps |= {"min_size": min_size, "max_size": max_size, "tile": tile, "overlap": overlap}
         self._arguments = os.path.abspath(path), providers
         self._options: dict[str, Any] = (
-            running | steps | {"tf32": tf32, "sess_options": sess_options}
+            running | steps | {"tf32": tf32, "progress": progress, "sess_options": sess_options}
         )
         keeps_sizes = min_size is None and max_size is None
         runner = open_detector(
@@ -165,12 +175,14 @@ class Detector:
         return functools.partial(type(self), **self._options), self._arguments, state
 
     @overload
-    def __call__(self, images: Photo) -> Detections: ...
+    def __call__(self, images: Photo, boxes: Any = None) -> Detections: ...
     @overload
-    def __call__(self, images: list[Photo] | tuple[Photo, ...]) -> list[Detections]: ...
+    def __call__(
+        self, images: list[Photo] | tuple[Photo, ...], boxes: Any = None
+    ) -> list[Detections]: ...
 
     def __call__(
-        self, images: Photo | list[Photo] | tuple[Photo, ...]
+        self, images: Photo | list[Photo] | tuple[Photo, ...], boxes: Any = None
     ) -> Detections | list[Detections]:
         """Finds the objects in one photo, or in each of a list.
 
@@ -187,14 +199,20 @@ class Detector:
         |`keypoints`|float32 `[N,K,3]`|x, y, and then 1 for torchvision or a score for detectron2|
         |`keypoints_scores`|float32 `[N,K]`|the heat maps' peaks, for torchvision alone|
         |`corners`|float32 `[N,4,2]`|x and y of each corner of a rotated box|
+        |`class_scores`|float32 `[N,C]`|a column for each label, from 0|
+        |`embeddings`|float32 `[N,E]`|the input of the last classifier|
 
-        The last four are there only if the model has them. With `masks="rle"`, `masks` is a list of
+        The last six are there only if the model has them. With `masks="rle"`, `masks` is a list of
         N dicts.
 
         Args:
             images (str | os.PathLike | bytes | PIL.Image.Image | numpy.ndarray | list): A photo of
                 any size, as `read` takes it. A list or tuple of any length runs in batches, and no
-                photo's results depend on the others. `stream` takes other iterables.
+                photo's results depend on the others. `stream` takes other iterables. With
+                tiles, a photo may also be anything that has a shape and can be sliced.
+            boxes (numpy.ndarray | list | None): For a file from `export --given-boxes`, any number
+                of boxes in the photo's pixels, or a list with those of each photo. The results have
+                a row for each, in their order.
 
         Returns:
             (Detections | list[Detections]): The photo's results, or for a list each photo's.
@@ -204,9 +222,9 @@ class Detector:
             ValueError: A photo cannot be read, or an array has another type or shape.
         """
         if isinstance(images, list | tuple):
-            return list(self.stream(images))
+            return list(self.stream(images, boxes=boxes))
         _expect_one_photo(images)
-        return next(self.stream([images]))
+        return next(self.stream([images], boxes=None if boxes is None else [boxes]))
 
     def read(self, photo: Photo) -> Array:
         """Loads a photo as the model's own pipeline does, before that resizes it.
@@ -235,18 +253,25 @@ class Detector:
         self,
         photos: Iterable[Photo],
         *,
+        boxes: Iterable[Any] | None = None,
         read_ahead: int | None = None,
         return_exceptions: Literal[False] = False,
     ) -> Iterator[Detections]: ...
     @overload
     def stream(
-        self, photos: Iterable[Photo], *, read_ahead: int | None = None, return_exceptions: bool
+        self,
+        photos: Iterable[Photo],
+        *,
+        boxes: Iterable[Any] | None = None,
+        read_ahead: int | None = None,
+        return_exceptions: bool,
     ) -> Iterator[Detections | Exception]: ...
 
     def stream(
         self,
         photos: Iterable[Photo],
         *,
+        boxes: Iterable[Any] | None = None,
         read_ahead: int | None = None,
         return_exceptions: bool = False,
     ) -> Iterator[Detections | Exception]:
@@ -256,10 +281,12 @@ class Detector:
 
         Args:
             photos (Iterable): Photos, as `read` takes them.
+            boxes (Iterable | None): Those of each photo, for a file that takes boxes.
             read_ahead: How many later photos may be taken before a photo's results are given. From
                 1 up, reading, the network and finishing overlap. From 3 up, photos that resize to
                 one shape share batches. The default is 15 for a list or another collection. For a
-                generator it is 0, so that a camera's frame waits for no other.
+                generator it is 0, so that a camera's frame waits for no other. With tiles, the
+                photos run in turn, and their tiles are read ahead.
             return_exceptions: Whether a photo that fails gives its error in place of its results,
                 so that the stream goes on.
 
@@ -283,14 +310,20 @@ class Detector:
                 "as a list, a generator of frames, or a folder's Path.glob('*.jpg')"
             )
         expect_count("read_ahead", read_ahead, least=0)
-        are_several = isinstance(photos, Collection) and len(photos) > 1
-        if read_ahead is None:
-            read_ahead = max(_READ_AHEAD, 2 * self._pipeline.max_batch - 1) if are_several else 0
-        results = in_order(self._pipeline, iter(photos), read_ahead, are_several)
+        if self.settings.takes_boxes != (boxes is not None):
+            raise ValueError(
+                "the model has no proposal network, so give it boxes: detector(photo, boxes=...)"
+                if boxes is None
+                else "the model finds its own boxes: to give it yours, export it with --given-boxes"
+            )
+        if self.settings.tile:
+            results = streams.in_tiles(self._pipeline, photos, self._options["progress"])
+        else:
+            results = streams.whole(self._pipeline, photos, boxes, read_ahead)
         return self._given(results, return_exceptions)
 
     def _given(
-        self, results: Generator[Detections | Exception, None, None], return_exceptions: bool
+        self, results: streams.Outcomes[Detections], return_exceptions: bool
     ) -> Iterator[Detections | Exception]:
         with contextlib.closing(results):
             for result in results:

@@ -1,6 +1,6 @@
 """Runs a stream of photos in batches, with its steps side by side, and keeps its order.
 
-The caller's thread takes the photos and finishes their results. Some threads read files, one makes
+The caller's thread takes the photos and gets their outputs. Some threads read files, one makes
 the batches, and one runs the network. Which photos share a batch never depends on their timing.
 """
 
@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent import futures
 from dataclasses import dataclass
+from typing import Any
 
 from roideploy._core.workers import Workers, run_at_once
-from roideploy._detector.detections import Detections
 from roideploy._detector.pipeline import Batch, Pipeline, Tensors
 from roideploy._photos import Photo
 
@@ -57,10 +57,11 @@ class _Stages:
         if self._read_ahead and os.getpid() != self._process:
             raise RuntimeError("a stream cannot go on after a fork: start a new one in the child")
 
-    def take(self, photo: Photo) -> None:
+    def take(self, photo: Photo, boxes: Any) -> None:
         self._expect_own_process()
-        submit = self._readers.submit if isinstance(photo, self._read_later) else run_at_once
-        self.waiting.append(_Waiting(submit(self._pipeline.prepare, photo)))
+        can_wait = isinstance(photo, self._read_later) and boxes is None
+        submit = self._readers.submit if can_wait else run_at_once
+        self.waiting.append(_Waiting(submit(self._pipeline.prepare, photo, boxes)))
         self.dispatch(len(self.waiting) - self._partners)
         if len(self.waiting) > self._reader_count:  # so that few photos are of an unknown size
             futures.wait([self.waiting[-1 - self._reader_count].inputs])
@@ -106,7 +107,7 @@ class _Stages:
             or sum(photo.bytes_held() for photo in self.waiting) > _MAX_WAITING_BYTES
         )
 
-    def give_first(self) -> Detections | Exception:
+    def give_first(self) -> Tensors | Exception:
         self._expect_own_process()
         self.dispatch(1)
         photo = self.waiting.popleft()
@@ -114,28 +115,28 @@ class _Stages:
             assert photo.batched is not None
             photo.batched.result()
             assert photo.outputs is not None
-            outputs = photo.outputs.result()[photo.place]
-            return outputs if isinstance(outputs, Exception) else self._pipeline.finish(outputs)
+            return photo.outputs.result()[photo.place]
         except Exception as error:
             return error
 
-    def give_all(self) -> Iterator[Detections | Exception]:
+    def give_all(self) -> Iterator[Tensors | Exception]:
         self.dispatch(len(self.waiting))
         while self.waiting:
             yield self.give_first()
 
 
 def in_order(
-    pipeline: Pipeline, photos: Iterator[Photo], read_ahead: int, files_stay: bool
-) -> Generator[Detections | Exception, None, None]:
-    """Gives each photo's results or its error. An error of `photos` itself is raised last.
+    pipeline: Pipeline, photos: Iterator[tuple[Photo, Any]], read_ahead: int, files_stay: bool
+) -> Generator[Tensors | Exception, None, None]:
+    """Gives each photo's outputs or its error. An error of `photos` itself is raised last.
 
+    Each photo comes with its given boxes, or None.
     `files_stay` says that taking a later photo changes no file, as a generator's code might.
     """
     stages = _Stages(pipeline, read_ahead, files_stay)
     try:
-        for photo in photos:
-            stages.take(photo)
+        for photo, boxes in photos:
+            stages.take(photo, boxes)
             while stages.is_first_due():
                 yield stages.give_first()
     except Exception:

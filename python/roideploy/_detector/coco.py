@@ -6,6 +6,7 @@ from typing import Any
 from roideploy._core.arrays import Array
 from roideploy._detector import rle
 from roideploy._detector.results import enclosing_boxes
+from roideploy._detector.settings import HEAD_OUTPUTS
 
 
 def _rounded(values: Array) -> list[float]:
@@ -36,4 +37,7 @@ def records(
             triples = [(round(x, 2), round(y, 2), float(f"{v:.4g}")) for x, y, v in points.tolist()]
             flat = [value for triple in triples for value in triple]
             record |= {"keypoints": flat, "num_keypoints": len(points)}
+        for name in HEAD_OUTPUTS:
+            if name in found:
+                record[name] = [float(f"{value:.5g}") for value in found[name][n].tolist()]
         yield record

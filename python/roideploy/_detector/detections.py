@@ -1,6 +1,7 @@
 """What a detector finds in one photo."""
 
 import importlib
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,10 @@ from roideploy._detector import coco, outlines, rle
 from roideploy._detector.draw import draw_on, for_display
 from roideploy._detector.results import enclosing_boxes
 from roideploy._photos import Loading, Photo, as_pixels
+from roideploy._photos.large import as_large
 
 _USUAL_LOADING = Loading()
+_MAX_DENSE_BYTES = 2**31  # of all masks, for supervision
 
 
 def _plain(value: Any) -> Any:
@@ -126,7 +129,7 @@ class Detections(dict[str, Any]):
             return [[ring] for ring in self["corners"].copy()]
         return [[ring] for ring in self["boxes"][:, [[0, 1], [2, 1], [2, 3], [0, 3]]]]
 
-    def draw(self, photo: Photo) -> Image.Image:
+    def draw(self, photo: Photo, max_side: int | None = None) -> Image.Image:
         """Draws the boxes, masks, keypoints, names and scores, in one colour for each class.
 
         The first three bands are shown as red, green and blue, and of fewer the first is shown as
@@ -135,6 +138,8 @@ class Detections(dict[str, Any]):
         Args:
             photo (str | os.PathLike | bytes | PIL.Image.Image | numpy.ndarray): The photo as
                 `Detector` took it, or any array of its height and width. It is not changed.
+            max_side: For a preview of a large photo, which is halved until neither side is longer.
+                The photo is then read in windows, and must be one that `Detector` takes.
 
         Returns:
             (PIL.Image.Image): A new RGB picture.
@@ -147,16 +152,27 @@ class Detections(dict[str, Any]):
             >>> found = roideploy.Detector("model.onnx")("photo.jpg")
             >>> found.draw("photo.jpg").save("drawn.jpg")
         """
-        is_array = hasattr(photo, "__array__")
-        pixels = np.atleast_3d(np.asarray(photo)) if is_array else as_pixels(photo, self._loading)
-        if pixels.shape[:-1] != tuple(self.photo_size):
+        scale = None
+        if max_side is not None:
+            large = as_large(photo, self._loading)
+            self._expect_size(large.shape)
+            pixels, scale = large.preview(max_side)
+        else:
+            is_array = hasattr(photo, "__array__")
+            pixels = (
+                np.atleast_3d(np.asarray(photo)) if is_array else as_pixels(photo, self._loading)
+            )
+            self._expect_size(pixels.shape)
+        picture = for_display(pixels)
+        draw_on(picture, self, self._runs(), self.names, scale)
+        return picture
+
+    def _expect_size(self, shape: Sequence[int]) -> None:
+        if tuple(shape[:-1]) != tuple(self.photo_size):
             raise ValueError(
-                f"the photo has the shape {list(pixels.shape)}, but the detections are of one that "
+                f"the photo has the shape {list(shape)}, but the detections are of one that "
                 f"is {self.photo_size[0]} high and {self.photo_size[1]} wide"
             )
-        picture = for_display(pixels)
-        draw_on(picture, self, self._runs(), self.names)
-        return picture
 
     def to_coco(
         self, image_id: int | str | None = None, category_ids: Mapping[int, Any] | None = None
@@ -166,6 +182,7 @@ class Detections(dict[str, Any]):
         Each has `category_id`, `score`, `bbox`, `area` and `iscrowd`. A mask is its `segmentation`,
         in run-length encoding. Keypoints add `keypoints` and `num_keypoints`. A rotated box is its
         `rotated_bbox`, with the corners as `segmentation` and the upright box around it as `bbox`.
+        `class_scores` and `embeddings` are lists under those keys.
 
         Args:
             image_id: Each record's `image_id`, which pycocotools needs. None leaves that key out.
@@ -200,7 +217,8 @@ class Detections(dict[str, Any]):
         """Converts them for the trackers, zones and annotators of the package supervision.
 
         Returns:
-            (supervision.Detections): Its masks are booleans `[N,H,W]`, and its `data` has
+            (supervision.Detections): Its masks are booleans `[N,H,W]`, or a `CompactMask` if those
+                would take more than 2 GB. Its `data` has
                 `class_name` and any further arrays, such as `keypoints`. Rotated boxes have their
                 corners in `data["xyxyxyxy"]`, and the upright boxes around them as `xyxy`.
 
@@ -214,7 +232,9 @@ class Detections(dict[str, Any]):
             (480, 640)
         """
         supervision, masks = importlib.import_module("supervision"), None
-        if "masks" in self:
+        if len(self.get("masks", ())) * math.prod(self.photo_size) > _MAX_DENSE_BYTES:
+            masks = supervision.CompactMask.from_coco_rle(self._runs(), image_shape=self.photo_size)
+        elif "masks" in self:
             masks = np.zeros((len(self["masks"]), *self.photo_size), bool)
             for mask, runs in zip(masks, self._runs(), strict=True):
                 left, top, inside = rle.cropped(runs)

@@ -10,8 +10,10 @@ from PIL import Image, ImageDraw
 from roideploy._core.arrays import Array
 from roideploy._detector import rle
 from roideploy._detector.fonts import lettering, load_font
+from roideploy._detector.results import enclosing_boxes
 
 _MASK_OPACITY = np.uint8(100)
+_LEAST_NAMED_WIDTH = 40
 _STRETCH = (1, 99)  # the percentiles that are shown as black and white
 _STRETCH_SIDE = 512  # about so many rows and columns decide those
 
@@ -49,18 +51,30 @@ def _outline(pen: Any, found: Mapping[str, Any], n: int, line: int) -> tuple[flo
     return x1, y1
 
 
+def _shrunken(found: Mapping[str, Any], scale: int) -> dict[str, Any]:
+    places = found.keys() & {"boxes", "corners", "keypoints"}
+    return {**found, **{name: found[name] / scale for name in places}}
+
+
 def draw_on(
-    picture: Image.Image, found: Mapping[str, Any], masks: Sequence[rle.RLE], names: Sequence[str]
+    picture: Image.Image,
+    found: Mapping[str, Any],
+    masks: Sequence[rle.RLE],
+    names: Sequence[str],
+    preview_scale: int | None = None,
 ) -> None:
+    """A preview has thin lines, and no name that is much wider than its object."""
+    found = _shrunken(found, preview_scale or 1)
     rows = np.argsort(-found["scores"], kind="stable")[::-1]  # the best one goes on top
     if masks:
         for n in rows:
-            left, top, inside = rle.cropped(masks[n])
+            left, top, inside = rle.cropped(masks[n], preview_scale or 1)
             if inside.size:
                 opacity = Image.fromarray(inside * _MASK_OPACITY)
                 picture.paste(_colour(found["labels"][n]), (left, top), opacity)
     extent = min(max(picture.size), 3 * min(picture.size))  # a strip gets thinner lines
-    pen, line = ImageDraw.Draw(picture), max(2, extent // 400)
+    pen, line = ImageDraw.Draw(picture), max(2, 0 if preview_scale else extent // 400)
+    widths = np.ptp(enclosing_boxes(found)[:, ::2], axis=1)
     for n in rows:
         colour, (x1, y1) = _colour(found["labels"][n]), _outline(pen, found, n, line)
         if "keypoints" in found:
@@ -68,6 +82,8 @@ def draw_on(
                 pen.ellipse(
                     (x - 2 * line, y - 2 * line, x + 2 * line, y + 2 * line), colour, "black"
                 )
+        if preview_scale and widths[n] < _LEAST_NAMED_WIDTH:
+            continue
         name, font_file = lettering(names[n])
         label, font = f"{name} {found['scores'][n]:.0%}", load_font(font_file, 7 * line)
         width, height = pen.textlength(label, font) + 2 * line, 9 * line

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from roideploy._core.arrays import AnyArray, Array
 from roideploy._core.cpu import Cpu
+from roideploy._detector.given_boxes import box_feeds, example_boxes
 from roideploy._detector.resize import Place, write_image
 from roideploy._detector.results import photo_ratio
 from roideploy._detector.settings import PHOTO_INPUT, Settings
@@ -55,8 +56,21 @@ def prepare_at(
     return feeds
 
 
-def prepare(settings: Settings, images: Sequence[Array], dtype: DTypeLike) -> dict[str, Array]:
-    """Any graph's, on the host. An end-to-end one takes images of one size as they are."""
+def prepare(
+    settings: Settings,
+    images: Sequence[Array],
+    dtype: DTypeLike,
+    boxes: Sequence[Array] | None = None,
+) -> dict[str, Array]:
+    """Any graph's, on the host. An end-to-end one takes images of one size as they are.
+
+    A graph that takes boxes gets made-up ones if there are none.
+    """
     if settings.end_to_end:
-        return {PHOTO_INPUT: np.array(images, settings.photo_dtype, order="C")}
-    return prepare_at(Cpu(), settings, images, dtype)
+        feeds = {PHOTO_INPUT: np.array(images, settings.photo_dtype, order="C")}
+    else:
+        feeds = prepare_at(Cpu(), settings, images, dtype)
+    if settings.takes_boxes:
+        sizes = [(image.shape[0], image.shape[1]) for image in images]
+        feeds |= box_feeds(settings, boxes or [example_boxes(settings, s) for s in sizes], sizes)
+    return feeds

@@ -5,7 +5,7 @@ import numpy as np
 from roideploy._core.arrays import Array
 
 
-def _signed_area(ring: Array) -> float:
+def signed_area(ring: Array) -> float:
     x, y = ring.T
     return float(x @ np.roll(y, -1) - y @ np.roll(x, -1)) / 2
 
@@ -51,5 +51,5 @@ def rings(left: int, top: int, mask: Array) -> list[Array]:
             ring.append(corner)
             corner = following.pop(corner)
         found.append(points[ring])
-    found.sort(key=_signed_area, reverse=True)
+    found.sort(key=signed_area, reverse=True)
     return [(ring + np.array([left, top])).astype(np.float32) for ring in found]

@@ -13,13 +13,15 @@ from roideploy._core import dlpack, native
 from roideploy._core.arrays import Array, DeviceArray
 from roideploy._core.cpu import Cpu
 from roideploy._core.cuda import Stream
+from roideploy._detector import given_boxes, rotated
 from roideploy._detector.detections import Detections
 from roideploy._detector.graph_threshold import graph_threshold
 from roideploy._detector.inputs import prepare_at
-from roideploy._detector.results import finish
+from roideploy._detector.results import as_graph_has_them, in_photo, pasted
 from roideploy._detector.rows import chosen_rows, downloaded_rows, live_rows
 from roideploy._detector.settings import PHOTO_INPUT, THRESHOLD_INPUT, Settings, Size
 from roideploy._detector.thresholds import ScoreThreshold, Thresholds
+from roideploy._detector.tiles import Tile, with_tiles
 from roideploy._photos import Photo, as_pixels
 from roideploy._runtime.bound import CapturedSession
 from roideploy._runtime.runner import FileRunner
@@ -32,11 +34,13 @@ class Tensors(NamedTuple):
 
     arrays: Mapping[str, Any]  # inputs are on the graph's device
     photo_size: Size
+    boxes: Array | None = None  # that the caller has given
 
 
 class Batch(NamedTuple):
     feeds: Mapping[str, Any]
     photo_sizes: Sequence[Size]
+    boxes: Array | None = None  # of its one photo
 
 
 def expect_count(name: str, value: Any, least: int = 1) -> None:
@@ -83,30 +87,46 @@ class Pipeline:
         *,
         threads: int | None = None,
         score_threshold: ScoreThreshold | None = None,
-        masks: str | None = "dense",
+        masks: str | None = "auto",
         exif: str | None = None,
         min_size: int | None = None,
         max_size: int | None = None,
+        tile: Tile | None = None,
+        overlap: int | None = None,
     ) -> None:
-        if masks not in ("dense", "rle", "none", None):
+        if masks not in ("auto", "dense", "rle", "none", None):
             raise ValueError(f"masks is {masks!r}, but must be 'dense', 'rle' or None")
         settings = Settings.from_metadata(runner.metadata)
         if settings is None:
             raise ValueError(f"{path} is not a detector from `roideploy export`")
         if exif is not None:
             settings = dataclasses.replace(settings, exif=exif)
-        self.settings = _with_sizes(settings, runner, min_size, max_size)
+        self.settings = with_tiles(_with_sizes(settings, runner, min_size, max_size), tile, overlap)
+        if masks == "auto":
+            masks = "rle" if self.settings.tile else "dense"
+        if masks == "dense" and self.settings.tile:
+            raise ValueError(
+                "with tiles, no mask is as large as the photo: give masks='rle' or None"
+            )
+        if settings.takes_boxes and score_threshold is not None:
+            raise ValueError(
+                f"{path} gives a row for each given box, and so takes no score_threshold: "
+                "choose among the rows with `select`"
+            )
         self.runner, self.is_captured = runner, isinstance(runner.gpu, CapturedSession)
-        self.max_batch = 1 if self.is_captured else settings.max_batch or _MAX_BATCH
-        self._cpu, self._stream = Cpu(threads), Stream(runner.gpu.ordinal) if runner.gpu else None
-        self._place: Any = self._stream or self._cpu  # where the graph's inputs are
+        is_single = self.is_captured or settings.takes_boxes
+        self.max_batch = 1 if is_single else settings.max_batch or _MAX_BATCH
+        self.cpu, self._stream = Cpu(threads), Stream(runner.gpu.ordinal) if runner.gpu else None
+        self._place: Any = self._stream or self.cpu  # where the graph's inputs are
         self._prepares_in_place = not self._stream or bool(native.info().cuda_architectures)
-        self.threads = self._cpu.threads
+        self.threads = self.cpu.threads
         self._path, self._masks = os.path.abspath(path), masks
         own = None if score_threshold is None else self.file_threshold
         self._thresholds = Thresholds(score_threshold, settings, own)
         self._dtype, self._optional_feeds = runner.dtypes[settings.image_input], {}
-        if self._thresholds.lowest and THRESHOLD_INPUT in runner.optional_inputs:
+        # An object's parts may score less than it does.
+        drops_early = THRESHOLD_INPUT in runner.optional_inputs and not self.settings.tile
+        if self._thresholds.lowest and drops_early:
             threshold = np.array(self._thresholds.lowest, np.float32)
             self._optional_feeds[THRESHOLD_INPUT] = self._place.put(threshold)
 
@@ -138,7 +158,7 @@ class Pipeline:
         strides = frame.strides[:2] if frame.shape[2] == 3 else frame.strides
         return frame if self._prepares_in_place and min(strides) >= 0 else None
 
-    def prepare(self, photo: Photo) -> Tensors:
+    def prepare(self, photo: Photo, boxes: Any = None) -> Tensors:
         """Reads it, unless it is pixels already. The result shares no memory with it."""
         settings, pixels = self.settings, self._frame(photo) or self.read(photo)
         if settings.end_to_end:
@@ -147,31 +167,57 @@ class Pipeline:
         elif self._prepares_in_place:
             feeds = prepare_at(self._place, settings, [pixels], self._dtype)
         else:
-            on_host = prepare_at(self._cpu, settings, [pixels], self._dtype)
+            on_host = prepare_at(self.cpu, settings, [pixels], self._dtype)
             feeds = {name: self._place.put(array) for name, array in on_host.items()}
-        return Tensors(feeds, (pixels.shape[0], pixels.shape[1]))
+        size = pixels.shape[0], pixels.shape[1]
+        if boxes is None:
+            return Tensors(feeds, size)
+        return Tensors(feeds, size, given_boxes.checked(settings, boxes, size))
 
     def stack(self, photos: Sequence[Tensors]) -> Batch:
         """All must have one shape, so that no photo's results depend on the others."""
         names = photos[0].arrays
         feeds = {name: self._place.stack([p.arrays[name] for p in photos]) for name in names}
-        return Batch(feeds | self._optional_feeds, [photo.photo_size for photo in photos])
+        sizes = [photo.photo_size for photo in photos]
+        return Batch(feeds | self._optional_feeds, sizes, photos[0].boxes)
 
     def _wanted(self, outputs: dict[str, Any]) -> dict[str, Any]:
         unwanted = ("masks", "mask_boxes") if self._masks in (None, "none") else ()
         return {name: values for name, values in outputs.items() if name not in unwanted}
 
-    def run(self, batch: Batch) -> list[Tensors]:
+    def _rows(self, feeds: Mapping[str, Any], count: int) -> list[dict[str, Array]]:
+        """Those of each of so many photos."""
         if self._stream and self.runner.gpu:
-            rows = downloaded_rows(self._stream, self._wanted(self.runner.gpu(batch.feeds)))
-        else:
-            outputs = self._wanted(self.runner(batch.feeds))
-            rows = [live_rows(outputs, n) for n in range(len(batch.photo_sizes))]
-        return list(map(Tensors, rows, batch.photo_sizes))
+            return downloaded_rows(self._stream, self._wanted(self.runner.gpu(feeds)))
+        outputs = self._wanted(self.runner(feeds))
+        return [live_rows(outputs, n) for n in range(count)]
 
-    def finish(self, outputs: Tensors) -> Detections:
-        rows, size = outputs
-        rows = chosen_rows(rows, self._thresholds.admit(rows["scores"], rows["labels"]))
-        found = finish(self.settings, rows, size, self._masks == "rle", self._cpu)
+    def run(self, batch: Batch) -> list[Tensors]:
+        feeds, sizes, boxes = batch
+        if boxes is None:
+            return list(map(Tensors, self._rows(feeds, len(sizes)), sizes))
+        runs, most = [], self.settings.max_given_boxes or 1
+        for start in range(0, max(len(boxes), 1), most):
+            own = given_boxes.box_feeds(self.settings, [boxes[start : start + most]], sizes)
+            runs += self._rows({**feeds, **{k: self._place.put(v) for k, v in own.items()}}, 1)
+        rows = {name: np.concatenate([each[name] for each in runs]) for name in runs[0]}
+        return [Tensors(rows, sizes[0], boxes)]
+
+    def admits(self, rows: Mapping[str, Array]) -> Array:
+        return self._thresholds.admit(rows["scores"], rows["labels"])
+
+    def as_detections(self, found: Mapping[str, Any], size: Size) -> Detections:
         names, offset = self.settings.class_names, self.settings.rules.keypoint_offset
         return Detections(found, size, names, self.settings.loading, offset)
+
+    def finish(self, outputs: Tensors) -> Detections:
+        settings, (rows, size, boxes) = self.settings, outputs
+        if boxes is None:
+            rows = in_photo(settings, chosen_rows(rows, self.admits(rows)), size, self.cpu)
+        else:  # to the resized image and back, a box is rounded
+            rows = in_photo(settings, rows, size, self.cpu) | {"boxes": boxes}
+            if settings.is_rotated:
+                rows["corners"] = rotated.corners(as_graph_has_them(settings, boxes))
+        return self.as_detections(
+            pasted(settings, rows, size, self._masks == "rle", self.cpu), size
+        )

@@ -35,6 +35,29 @@ def clip_if_upright(boxes: Array, limits: Array) -> Array:
     return np.where(np.abs(boxes[:, 4:]) <= NEARLY_UPRIGHT, clipped, boxes).astype(np.float32)
 
 
+def from_upright(boxes: Array) -> Array:
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    return np.hstack([(starts + ends) / 2, ends - starts, np.zeros((len(boxes), 1), boxes.dtype)])
+
+
+def in_convention(boxes: Array, convention: str, like: float = 0.0) -> Array:
+    """The same rectangles, as that convention numbers them.
+
+    detectron2's leaves the choice open, and gets the angle that is nearest to `like`.
+    """
+    quarter, angles = np.pi / 2, boxes[:, 4]
+    start = {"le90": -quarter, "le135": -quarter / 2, "oc": -quarter}.get(
+        convention, like - quarter / 2
+    )
+    if convention in ("le90", "le135"):  # whose width is the longer side
+        swaps = boxes[:, 2] < boxes[:, 3]
+        turns = swaps - 2 * np.floor((angles + swaps * quarter - start) / np.pi)
+    else:
+        turns = -np.floor((angles - start) / quarter)
+    sides = np.where(turns[:, None] % 2, boxes[:, [3, 2]], boxes[:, 2:4])
+    return np.column_stack([boxes[:, :2], sides, angles + turns * quarter]).astype(boxes.dtype)
+
+
 def from_degrees(boxes: Array) -> Array:
     """From detectron2's."""
     return np.hstack([boxes[:, :4], np.radians(-boxes[:, 4:])])

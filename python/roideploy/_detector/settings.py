@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from roideploy._detector.rules import RULES, Rules
 from roideploy._photos.loading import WHITES, Loading
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 PHOTO_INPUT, THRESHOLD_INPUT = "image", "score_threshold"  # of an end-to-end graph
+BOXES_INPUT, COUNT_INPUT = "given_boxes", "given_count"  # of a graph with no proposal network
+HEAD_OUTPUTS = ("class_scores", "embeddings")  # which a graph has on request
 _KEY, _NAMES_KEY = "roideploy.detector", "roideploy.class_names"
 
 Size = tuple[int, int]  # height and width
@@ -70,6 +72,12 @@ class Settings:
     exif: str | None = "apply"
     samples: str = "uint8"
     score_threshold: float | None = None  # below which the graph gives nothing, if that is known
+    # Format 5 adds these.
+    nms_threshold: float | None = None  # between detections, if that is known
+    nms_across_classes: bool = False
+    max_given_boxes: int | None = None  # in one run of a graph that takes the caller's boxes
+    tile: Sequence[int] | None = None  # the height and width of the windows on a larger photo
+    overlap: int = 0  # between those
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -83,7 +91,7 @@ class Settings:
 
     @property
     def loading(self) -> Loading:
-        return Loading(self.photo_channels, self.loader, self.exif, self.samples)
+        return Loading(self.photo_channels, self.loader, self.exif, self.samples, bool(self.tile))
 
     @property
     def white(self) -> int:
@@ -113,8 +121,20 @@ class Settings:
         return self.box_convention != "xyxy"
 
     @property
+    def box_columns(self) -> int:
+        return 5 if self.is_rotated else 4
+
+    @property
+    def takes_boxes(self) -> bool:
+        return self.max_given_boxes is not None
+
+    @property
     def takes_photo_ratios(self) -> bool:
-        return self.is_rotated and self.rules.suppresses_in_photo
+        return self.is_rotated and self.rules.suppresses_in_photo and not self.takes_boxes
+
+    @property
+    def clips_in_photo(self) -> bool:
+        return self.rules.clips_in_photo and not self.takes_boxes
 
     @property
     def image_input(self) -> str:

@@ -5,7 +5,7 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,6 +16,8 @@ from roideploy._photos import pillow, tiff
 from roideploy._photos.loading import Loading
 
 Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview
+ENCODED = (str, os.PathLike, bytes, bytearray, memoryview)
+Page = TypeVar("Page")
 Photo = Array | Image.Image | Encoded
 
 
@@ -24,7 +26,7 @@ class MissingPhotoError(FileNotFoundError, ValueError):
 
 
 @contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, Warning):
@@ -34,19 +36,19 @@ def _naming(name: str) -> Iterator[None]:
         raise ValueError(f"cannot read {name}: {cause}") from None
 
 
-def _name_of(photo: Encoded) -> str:
+def name_of(photo: Encoded) -> str:
     return os.fsdecode(photo) if isinstance(photo, str | os.PathLike) else "the photo"
 
 
-def _open(photo: Encoded) -> IO[bytes]:
+def open_file(photo: Encoded) -> IO[bytes]:
     if not isinstance(photo, str | os.PathLike):
         return io.BytesIO(photo)
     if not os.path.exists(photo):
-        raise MissingPhotoError(f"there is no image {_name_of(photo)}")
+        raise MissingPhotoError(f"there is no image {name_of(photo)}")
     if not os.path.isfile(photo):
         kind = "a folder" if os.path.isdir(photo) else "a device or a pipe"
-        raise ValueError(f"{_name_of(photo)} is {kind}, and not a photo's file")
-    with _naming(_name_of(photo)):
+        raise ValueError(f"{name_of(photo)} is {kind}, and not a photo's file")
+    with naming(name_of(photo)):
         return open(photo, "rb")
 
 
@@ -74,16 +76,22 @@ def open_pages(
     photo: Encoded, loading: Loading, name: str | None = None
 ) -> Iterator[tuple[int, Iterator[Array]]]:
     """Yields the number of a file's pages or frames, and an iterator that reads each in turn."""
-    name = name or _name_of(photo)
+    name = name or name_of(photo)
 
     def named(pages: Iterator[Array]) -> Iterator[Array]:
-        with _naming(name):
+        with naming(name):
             yield from map(np.ascontiguousarray, pages)
 
-    with _open(photo) as file:
-        with _naming(name):
+    with open_file(photo) as file:
+        with naming(name):
             count, pages = _pages(file, loading)
         yield count, named(pages)
+
+
+def first_page(pages: Iterator[Page], count: int, name: str) -> Page:
+    if count > 1:
+        warnings.warn(f"{name} has {count} pages, and only the first is read", stacklevel=1)
+    return next(pages)
 
 
 def _from_array(array: Array, loading: Loading) -> Array:
@@ -94,7 +102,7 @@ def _from_array(array: Array, loading: Loading) -> Array:
             return pillow.from_pillow(Image.fromarray(samples), loading)
         fits = samples.dtype.name == loading.samples or loading.samples == "float32"
         if fits and samples.shape[2] == loading.channels:
-            with _naming("the image"):
+            with naming("the image"):
                 return loading.as_stored(samples)
     raise ValueError(
         f"the image is {array.dtype} of shape {list(array.shape)}, "
@@ -105,16 +113,13 @@ def _from_array(array: Array, loading: Loading) -> Array:
 def as_pixels(photo: Photo, loading: Loading, name: str | None = None) -> Array:
     """[H,W,C] in the model's own type. Of a file with several pages, it is the first."""
     if isinstance(photo, Image.Image):
-        with _naming(name or "the image"):
+        with naming(name or "the image"):
             if loading.samples != "uint8" and len(photo.getbands()) > 1:
                 raise ValueError("Pillow keeps 8 bits of each colour: give the path or an array")
             return np.ascontiguousarray(pillow.from_pillow(photo, loading))
-    if isinstance(photo, str | os.PathLike | bytes | bytearray | memoryview):
+    if isinstance(photo, ENCODED):
         with open_pages(photo, loading, name) as (count, pages):
-            if count > 1:
-                message = f"{name or _name_of(photo)} has {count} pages, and only the first is read"
-                warnings.warn(message, stacklevel=1)
-            return next(pages)
+            return first_page(pages, count, name or name_of(photo))
     if (ordinal := dlpack.cuda_ordinal(photo)) is not None:
         return _from_array(dlpack.download(photo, ordinal), loading)
     if hasattr(photo, "__dlpack__") and not hasattr(photo, "__array__"):

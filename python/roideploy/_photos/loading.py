@@ -36,7 +36,8 @@ def expect_modest(shape: tuple[int, ...], itemsize: int, file_size: int) -> None
         limit = "4 GB" if size > _MAX_BYTES else f"{1 / _LEAST_SHARE:.0f} times the file's size"
         raise ValueError(
             f"its {'×'.join(map(str, shape))} samples would take {size / 1e6:,.0f} MB, which is "
-            f"more than {limit}. If you trust it, read it yourself and give the array"
+            f"more than {limit}. If you trust it, read it yourself and give the array, "
+            "or have it searched in tiles with tile or --tile"
         )
 
 
@@ -46,6 +47,7 @@ class Loading:
     loader: str = "any"
     exif: str | None = "apply"  # None if the model does not say
     samples: str = "uint8"
+    expects_large: bool = False  # so that a picture may be many times its file's size
 
     def __post_init__(self) -> None:
         choices = {"loader": LOADERS, "exif": (*EXIF_RULES, None), "samples": tuple(WHITES)}

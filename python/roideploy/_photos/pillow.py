@@ -112,7 +112,8 @@ def _has_deep_colours(file: IO[bytes], image: Image.Image) -> bool:
 def _read_page(file: IO[bytes], image: ImageFile.ImageFile, loading: Loading) -> Array:
     file_size = _size_of(file)
     shape = (image.height, image.width, max(len(image.getbands()), loading.channels))
-    expect_modest(shape, np.dtype(loading.samples).itemsize, file_size)
+    if not loading.expects_large:  # and then Pillow's own limit is enough
+        expect_modest(shape, np.dtype(loading.samples).itemsize, file_size)
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         _expect_plain_tiff(image, loading, file_size)
     if loading.loader == "opencv" and (kind := _unlike_opencv(image, loading)):
@@ -152,7 +153,14 @@ def _page_numbers(image: Image.Image) -> Iterator[int]:
 def read_pages(file: IO[bytes], loading: Loading) -> tuple[int, Iterator[Array]]:
     """Their number, and each in turn."""
     Image.init()
-    image = Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
+    try:
+        image = Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
+    except Image.DecompressionBombError:
+        raise ValueError(
+            f"it has more than Pillow's limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. "
+            "With tile or --tile, a plain TIFF of any size is read in windows, if need be by the "
+            "'codecs' extra"
+        ) from None
     numbers = list(_page_numbers(image))
 
     def pages() -> Iterator[Array]:

@@ -1,5 +1,6 @@
 """Finds a TIFF's pictures, and reads their bands as they are, with tifffile."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from typing import IO, Any
@@ -38,7 +39,7 @@ def open_whole(file: IO[bytes]) -> Any:
     return tiff
 
 
-def _stacks(tiff: Any) -> list[Any]:
+def stacks(tiff: Any) -> list[Any]:
     """The series of a file that describes arrays, or else its pages. Both have axes."""
     is_described = tiff.is_shaped or tiff.is_imagej or tiff.is_ome
     parts = tiff.series if is_described else tiff.pages
@@ -47,7 +48,7 @@ def _stacks(tiff: Any) -> list[Any]:
 
 def expect_a_picture_on_each_page(tiff: Any) -> None:
     """Pillow knows of nothing but pages."""
-    for stack in _stacks(tiff) if tiff.is_shaped or tiff.is_imagej or tiff.is_ome else ():
+    for stack in stacks(tiff) if tiff.is_shaped or tiff.is_imagej or tiff.is_ome else ():
         is_an_array = len(stack.pages) > 1 and stack.axes[-1] == "X" and tiff.is_shaped
         if "C" in stack.axes or (is_an_array and stack.shape[-1] <= _MAX_BANDS):
             raise ValueError("its pages are bands or rows of one image: save it as RGB or as grey")
@@ -55,7 +56,7 @@ def expect_a_picture_on_each_page(tiff: Any) -> None:
             raise ValueError("it is a stack with one header: save it with a page for each picture")
 
 
-def _expect_plain(page: Any, loading: Loading) -> None:
+def expect_plain(page: Any, loading: Loading) -> None:
     """Refuses the layouts whose stored samples are not what every loader gives."""
     space = getattr(page.photometric, "name", "")
     if space in ("MINISWHITE", "PALETTE", "SEPARATED", "CFA") or page.bitspersample == 1:
@@ -71,6 +72,23 @@ def _expect_plain(page: Any, loading: Loading) -> None:
         )
 
 
+def can_decode(page: Any) -> bool:
+    """Pillow has decoders that tifffile gets only from an extra."""
+    from tifffile import TIFF
+
+    return page.compression in TIFF.DECOMPRESSORS and page.predictor in TIFF.UNPREDICTORS
+
+
+@contextlib.contextmanager
+def naming_the_extra() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, ImportError, NotImplementedError) as error:
+        if "imagecodecs" in str(error) and not is_installed("imagecodecs"):
+            raise ValueError(f"{error}, which roideploy's 'codecs' extra brings") from None
+        raise
+
+
 def _decoded(stack: Any) -> Array:
     file_size = stack.parent.filehandle.size
     for shape in (stack.shape, stack.keyframe.chunks):
@@ -78,16 +96,12 @@ def _decoded(stack: Any) -> Array:
     for page in getattr(stack, "pages", None) or [stack]:
         if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > file_size:
             raise ValueError("it is cut short")
-    try:
+    with naming_the_extra():
         samples: Array = stack.asarray(maxworkers=1)
-    except (ValueError, ImportError, NotImplementedError) as error:
-        if "imagecodecs" in str(error) and not is_installed("imagecodecs"):
-            raise ValueError(f"{error}, which roideploy's 'codecs' extra brings") from None
-        raise
     return samples
 
 
-def _band_axis(stack: Any, channels: int) -> int | None:
+def band_axis(stack: Any, channels: int) -> int | None:
     """Where the file names none, tifffile and ImageJ have stored an array's bands or rows."""
     for letter in "SC":
         if letter in stack.axes:
@@ -99,16 +113,16 @@ def _band_axis(stack: Any, channels: int) -> int | None:
 
 def read_pages(tiff: Any, loading: Loading) -> tuple[int, Iterator[Array]]:
     """Their number, and each in turn."""
-    stacks = [(stack, _band_axis(stack, loading.channels)) for stack in _stacks(tiff)]
+    with_axes = [(stack, band_axis(stack, loading.channels)) for stack in stacks(tiff)]
     counts = [
         math.prod([length for n, length in enumerate(stack.shape) if n != axis][:-2])
-        for stack, axis in stacks
+        for stack, axis in with_axes
     ]
 
     def pages() -> Iterator[Array]:
-        for stack, axis in stacks:
+        for stack, axis in with_axes:
             page = stack.keyframe
-            _expect_plain(page, loading)
+            expect_plain(page, loading)
             samples = _decoded(stack)
             samples = samples[..., None] if axis is None else np.moveaxis(samples, axis, -1)
             if not loading.is_raw and page.photometric.name == "RGB":

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import dataclasses
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,13 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from roideploy._core.arrays import Array
-from roideploy._detector import Detector
+from roideploy._detector import Detector, given_boxes
 from roideploy._detector.detections import Detections
 from roideploy._detector.rows import padded
 from roideploy._detector.thresholds import expect_threshold
 from roideploy._photos import Loading, open_pages
+from roideploy._photos.large import open_large_pages
 
 _READ_AHEAD = 32  # photos, all of which have arrived
+_MAX_PIXELS = 2**32  # of a photo for tiles, which a small file can claim
 
 
 class BadRequestError(ValueError):
@@ -26,6 +29,7 @@ class BadRequestError(ValueError):
 class Request(NamedTuple):
     photos: Sequence[bytes]
     score_thresholds: Array | None  # one for each photo
+    boxes: Array | None = None  # [photos,N,columns], for a model that takes those
 
 
 def _without_base64(content: bytes) -> bytes:
@@ -49,8 +53,11 @@ class _ServedLoading(Loading):
             ) from None
 
 
-def _decode(request: Request, detector: Detector) -> Iterator[Array]:
-    loading = _ServedLoading(**dataclasses.asdict(detector.settings.loading))
+def _decode(request: Request, detector: Detector) -> Iterator[tuple[Any, Array | None]]:
+    """Each photo, and its boxes."""
+    settings = detector.settings
+    loading = _ServedLoading(**dataclasses.asdict(settings.loading))
+    opened = open_large_pages if settings.tile else open_pages
     try:
         if not request.photos:
             raise ValueError("the request has no photo")
@@ -60,10 +67,17 @@ def _decode(request: Request, detector: Detector) -> Iterator[Array]:
                 expect_threshold(threshold, detector.file_threshold)
         for place, content in enumerate(request.photos):
             name = f"photo[{place}]" if len(request.photos) > 1 else "the photo"
-            with open_pages(_without_base64(content), loading, name) as (count, pages):
+            with opened(_without_base64(content), loading, name) as (count, pages):
                 if count > 1:
                     raise ValueError(f"{name} has {count} pages: send each as a photo of its own")
-                yield next(pages)
+                photo: Any = next(pages)
+            if photo.shape[0] * photo.shape[1] > _MAX_PIXELS:
+                raise ValueError(f"{name} has more than {_MAX_PIXELS:,} pixels")
+            boxes = None if request.boxes is None else request.boxes[place]
+            yield (
+                photo,
+                None if boxes is None else given_boxes.checked(settings, boxes, photo.shape[:2]),
+            )
     except ValueError as error:
         raise BadRequestError(error) from None
 
@@ -72,16 +86,21 @@ def _detect(detector: Detector, requests: Sequence[Request]) -> list[list[Detect
     results: list[list[Detections | Exception]] = [[] for _ in requests]
     owners = []  # for each photo, the results of its request
 
-    def photos() -> Iterator[Array]:
+    def decoded() -> Iterator[tuple[Any, Array | None]]:
         for request, own in zip(requests, results, strict=True):
             try:
-                for pixels in _decode(request, detector):
+                for each in _decode(request, detector):
                     owners.append(own)
-                    yield pixels
+                    yield each
             except Exception as error:
                 own.append(error)
 
-    stream = detector.stream(photos(), read_ahead=_READ_AHEAD, return_exceptions=True)
+    pairs, boxes = decoded(), None
+    if detector.settings.takes_boxes:
+        pairs, again = itertools.tee(pairs)
+        boxes = (own for _, own in again)
+    photos = (photo for photo, _ in pairs)
+    stream = detector.stream(photos, boxes=boxes, read_ahead=_READ_AHEAD, return_exceptions=True)
     for n, found in enumerate(stream):
         owners[n].append(found)
     return results

@@ -31,6 +31,17 @@ def _expect_working_numpy() -> None:
         )
 
 
+def _tiles(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `Detector`'s options that it has."""
+    options = {}
+    for name in config["parameters"].keys() & {"tile", "overlap"}:
+        sides = (text := config["parameters"][name]["string_value"]).split("x")
+        if not all(side.isdecimal() for side in sides):
+            raise ValueError(f"{name} is {text!r}, but must be a whole number of pixels")
+        options[name] = [*map(int, sides)] if sides[1:] else int(text)
+    return options
+
+
 def _open_detector(arguments: Mapping[str, str], config: Mapping[str, Any]) -> Detector:
     folder = Path(arguments["model_repository"], arguments["model_version"])
     kind, device = arguments["model_instance_kind"], int(arguments["model_instance_device_id"])
@@ -40,7 +51,7 @@ def _open_detector(arguments: Mapping[str, str], config: Mapping[str, Any]) -> D
     if (folder / "model.plan").exists():
         if kind == "GPU" and device != 0:
             raise ValueError("an engine runs on the first GPU: choose it with CUDA_VISIBLE_DEVICES")
-        return Detector(folder / "model.plan", masks="rle")
+        return Detector(folder / "model.plan", masks="rle", **_tiles(config))
     providers: dict[str, list[Provider]] = {
         "CPU": [CPU],
         "GPU": [(CUDA, {"device_id": device}), CPU],
@@ -48,14 +59,21 @@ def _open_detector(arguments: Mapping[str, str], config: Mapping[str, Any]) -> D
     path = folder / "model.onnx"
     runtime = "onnxruntime" if kind == "GPU" else as_tuned(path, None, None).runtime
     return Detector(
-        path, providers.get(kind), runtime=runtime, threads=threads and int(threads), masks="rle"
+        path,
+        providers.get(kind),
+        runtime=runtime,
+        threads=threads and int(threads),
+        masks="rle",
+        **_tiles(config),
     )
 
 
 def _read_request(request: Any) -> Request:
-    inputs = {tensor.name(): tensor.as_numpy().ravel() for tensor in request.inputs()}
+    inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
     # Triton only counts the inputs, so the optional one may have come in place of the photo.
-    return Request(list(inputs.get("photo", ())), inputs.get("score_threshold"))
+    photos, thresholds = inputs.get("photo", ()), inputs.get("score_threshold")
+    thresholds = None if thresholds is None else thresholds.ravel()
+    return Request(list(np.ravel(photos)), thresholds, inputs.get("given_boxes"))
 
 
 class TritonPythonModel:

@@ -34,7 +34,8 @@ def narrow_config(name, changes=None, framework="mmdet"):
     _narrow(config.model)
     if config.model.backbone.type.endswith("ResNet"):
         config.model.backbone.base_channels = 64 // _DIVISOR
-    config.model.test_cfg.rpn.max_per_img = 100
+    if "rpn" in config.model.test_cfg:
+        config.model.test_cfg.rpn.max_per_img = 100
     config.model.test_cfg.rcnn.max_per_img = 40
     config.test_dataloader.dataset.pipeline[1].scale = (470, 300)
     config.merge_from_dict(changes or {})

@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import nn
 
+from roideploy._detector.tiles import Tile
 from roideploy_export._check.progress import Progress, silent
 from roideploy_export._commands import export
 from roideploy_export._commands.tune.report import TuneReport
@@ -32,6 +33,8 @@ def tune(
     shared_classes: bool = False,
     sigmas: Sequence[float] | None = None,
     angles: str | None = None,
+    tile: Tile | None = None,
+    overlap: int | None = None,
     threads: int | None = None,
     plot: files.StrPath | None = None,
     progress: Progress | None = None,
@@ -56,6 +59,9 @@ def tune(
         shared_classes: As for `evaluate`.
         sigmas: As for `evaluate`.
         angles: As for `evaluate`.
+        tile (int | tuple[int, int] | None): As for `roideploy.Detector`. Each tile then counts as a
+            photo, and the file runs in such tiles by default.
+        overlap: As for `roideploy.Detector`.
         threads: The number of CPU threads. The default is one for each core.
         plot: A PNG, JPEG, SVG or PDF file to write, with each trial's AP against its time.
         progress (Callable[[str], None] | None): It is called with a line at each long step.
@@ -82,7 +88,17 @@ def tune(
     steps = [skip] if isinstance(skip, str) else skip
     picture = None if plot is None else Path(plot)
     options = Options(
-        as_paths(images), annotations, max_loss, target, steps, limit, threads, picture, scoring
+        as_paths(images),
+        annotations,
+        max_loss,
+        target,
+        steps,
+        limit,
+        threads,
+        picture,
+        scoring,
+        tile,
+        overlap,
     )
     source, exporting = export.source_and_options(model, **export_options)
     return tune_source(source, None, output, exporting, options, progress or silent)

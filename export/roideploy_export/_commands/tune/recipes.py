@@ -62,7 +62,7 @@ def least_score(network: ProposalNetwork, floor: float) -> float:
 
 def described(original: Description, recipe: Recipe) -> Description:
     """With those changes that alter the graph's shapes."""
-    network, idle = original.proposal_network, recipe.idle_levels
+    network, idle = original.rpn, recipe.idle_levels
 
     def head(maps: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         objectness, deltas = network.head(maps)
@@ -105,7 +105,7 @@ class Graphs:
         if not recipe.pools_idle_levels:
             stop_pooling(model, range(recipe.idle_levels))
         if recipe.floor:
-            floor_proposals(model, least_score(self.description.proposal_network, recipe.floor))
+            floor_proposals(model, least_score(self.description.rpn, recipe.floor))
         return model
 
     def examples(self, task: str) -> Iterator[tuple[str, Arrays]]:

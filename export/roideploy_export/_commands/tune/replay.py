@@ -42,7 +42,7 @@ class _Photo:
 def _record(description: Description, values: dict[str, Tensor], size: Size) -> _Photo:
     last, levels = len(description.box_heads) - 1, values["proposals.groups"][0]
     anchors = values["chosen"][0].clamp(min=0)
-    scores, ranks = values["offered"][0, anchors], anchors % description.proposal_network.top_k
+    scores, ranks = values["offered"][0, anchors], anchors % description.rpn.top_k
     references = values[f"refined.{last - 1}" if last else "proposals.boxes"][:, :, None]
     candidates = DetectorGraph(description, trim=False).candidates(
         [values[f"logits.{n}"] for n in range(last + 1)],
@@ -87,11 +87,11 @@ class Replay:
             arrays = feeds | runner({name: feeds[name] for name in runner.dtypes})
             values = {k.removeprefix(stages.PREFIX): torch.tensor(v) for k, v in arrays.items()}
             self._photos.append(_record(description, values, (pixels.shape[0], pixels.shape[1])))
-            self.levels = arrays["offered"].shape[1] // description.proposal_network.top_k
+            self.levels = arrays["offered"].shape[1] // description.rpn.top_k
 
     def _kept(self, photo: _Photo, recipe: Recipe) -> Tensor:
         """For each proposal, whether the recipe has it too."""
-        network = self._description.proposal_network
+        network = self._description.rpn
         kept = (photo.levels >= recipe.idle_levels) & (
             photo.ranks < (recipe.each_level or network.top_k)
         )

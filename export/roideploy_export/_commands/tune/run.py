@@ -13,6 +13,8 @@ from typing import Any
 import onnx_ir as ir
 
 from roideploy._detector.pipeline import expect_count
+from roideploy._detector.settings import Settings
+from roideploy._detector.tiles import Tile, with_tiles
 from roideploy_export._check.progress import Progress, silent
 from roideploy_export._commands import export
 from roideploy_export._commands.export_provenance import provenance_of
@@ -56,6 +58,8 @@ class Options:
     threads: int | None = None
     plot: Path | None = None
     scoring: evaluation.Options = field(default_factory=evaluation.Options)
+    tile: Tile | None = None
+    overlap: int | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.max_loss <= 1:
@@ -83,18 +87,21 @@ def _expect_sense(exporting: export.Options, options: Options) -> None:
 
 
 def _halves(
-    stack: contextlib.ExitStack, source: Adapter, output: files.StrPath, options: Options
+    stack: contextlib.ExitStack,
+    source: Adapter,
+    output: files.StrPath,
+    options: Options,
+    folder: Path,
 ) -> list[Half]:
-    settings, read = source.describe().settings, list[Path]()
+    settings = with_tiles(source.describe().settings, options.tile, options.overlap)
+    images, limit = options.images, options.limit
     if options.annotations:
         data = stack.enter_context(contextlib.closing(read_data_set(options.annotations)))
-        name, read = source.origin.source, list(data.files)
-        halves = annotated_halves(
-            data, options.images, options.limit, name, settings, options.scoring
+        halves, read = annotated_halves(
+            stack, data, images, limit, source.origin.source, settings, options.scoring, folder
         )
     else:
-        halves = plain_halves(options.images, options.limit, settings)
-    read += (file for half in halves for file in half.files)
+        halves, read = plain_halves(images, limit, settings, folder)
     files.expect_distinct_model(output, *read)
     if options.plot:
         files.expect_distinct(options.plot, *read)
@@ -135,6 +142,10 @@ def tune_source(
     """`examples` are for the export's check. `is_quiet` hides what a failing exporter prints."""
     if not isinstance(source, Adapter):
         raise only_for_detectors("tune is", source.model)
+    if source.request.given_boxes:
+        raise ValueError(
+            "tune goes by what a model finds, so it takes no --given-boxes: use export and quantize"
+        )
     _expect_sense(exporting, options)
     exporting = export.usable_options(source, exporting)
     if exporting.fp16:
@@ -151,9 +162,9 @@ def tune_source(
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(borrowed(source.model))
-        halves = _halves(stack, source, output, options)
-        draft = stack.enter_context(files.staged(output, made_from=source.origin.paths))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        halves = _halves(stack, source, output, options, folder)
+        draft = stack.enter_context(files.staged(output, made_from=source.origin.paths))
         step = len(halves[0].files) // _TIMED
         timed = list(itertools.islice(halves[0].pixels("Reading"), 0, step * _TIMED, step))
 
@@ -170,7 +181,11 @@ def tune_source(
         recipe, report = _search(graphs, target, halves, options, progress)
         facts |= provenance_of(source, described(traced.description, recipe))
         facts |= {"tuning": record_of(report), "later_steps": ["tune"] if report.changes else []}
-        save_model(target.model(recipe), draft)
+        model = target.model(recipe)
+        if settings := Settings.from_metadata(model.metadata_props):
+            in_tiles = with_tiles(settings, options.tile, options.overlap)
+            model.metadata_props.update(in_tiles.to_metadata())
+        save_model(model, draft)
         append_provenance(draft, facts)
     if options.plot:
         save_plot(report, options.max_loss, options.plot)

@@ -65,7 +65,7 @@ class Search:
     ) -> None:
         self._graphs, self._target, self._judge = graphs, target, judge
         self._max_loss, self._threads, self._say = max_loss, threads, progress
-        self._network = graphs.description.proposal_network
+        self._network = graphs.description.rpn
         self.trials: list[Trial] = []
         self.taken = [Recipe()]
         self._risk = functools.cache(self._risk_of_boxes)

@@ -19,6 +19,15 @@ def _write_list(items: Iterable[Record], file: IO[str]) -> None:
     file.write("]")
 
 
+def write_with_lists(start: Record, lists: Mapping[str, Iterable[Record]], file: IO[str]) -> None:
+    """An object of the members of `start`, which has some, and then those lists."""
+    file.write(json.dumps(start).removesuffix("}"))
+    for key, items in lists.items():
+        file.write(f', "{key}": ')
+        _write_list(items, file)
+    file.write("}")
+
+
 def _annotations(images: Images) -> Iterator[Record]:
     return ({"image_id": image["id"]} | each for image, found in images for each in found)
 
@@ -30,11 +39,7 @@ def write_data_set(path: Path, images: Images, categories: Mapping[int, str], in
         "categories": [{"id": label, "name": name} for label, name in categories.items()],
     }
     with path.open("w") as file:
-        file.write('{"info": ' + json.dumps(info))
-        for key, items in lists.items():
-            file.write(f', "{key}": ')
-            _write_list(items, file)
-        file.write("}")
+        write_with_lists({"info": info}, lists, file)
 
 
 def write_results(path: Path, images: Images, category_ids: Mapping[int, Any]) -> None:

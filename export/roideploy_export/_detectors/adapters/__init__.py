@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import dataclasses
 import importlib
 import sys
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from typing import Any, ClassVar
 from torch import nn
 
 from roideploy._core.arrays import Array
-from roideploy._detector.settings import Settings
+from roideploy._detector.settings import HEAD_OUTPUTS, Settings
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.examples import InputScaling
 from roideploy_export._detectors.reference import Recording, Stages
@@ -19,6 +20,8 @@ from roideploy_export._torch.request import Limits, Origin, Request
 from roideploy_export._torch.weights import Checkpoint
 
 USUAL_SIZES = (800, 1333)  # stand for the photos of a model that does not resize them
+# For one run. More would take gigabytes in a head for masks or keypoints.
+_MAX_GIVEN_BOXES, _MAX_GIVEN_TO_BRANCHES = 2048, 512
 
 # Each package in this folder, and the module that defines its framework's detectors. One that
 # builds on another framework comes before it.
@@ -98,8 +101,22 @@ class Adapter(abc.ABC):
         """By label. Classes that the training data lacked come last, and have none."""
 
     @abc.abstractmethod
+    def _describe(self) -> Description:
+        """If boxes are to be given, it has no proposal network."""
+
     def describe(self) -> Description:
         """The model is in evaluation mode. What cannot be described is a ValueError."""
+        own, request = self._describe(), self.request
+        settings, selection = own.settings, own.selection
+        if request.given_boxes:
+            most = _MAX_GIVEN_TO_BRANCHES if own.branches else _MAX_GIVEN_BOXES
+            settings = dataclasses.replace(settings, max_given_boxes=most)
+        if request.nms_across_classes:
+            selection = dataclasses.replace(selection, across_groups=True)
+        outputs = [name for name in HEAD_OUTPUTS if name in request.outputs]
+        return dataclasses.replace(
+            own, settings=settings, selection=selection, head_outputs=outputs
+        )
 
     @abc.abstractmethod
     def run_reference(self, photos: Sequence[Array], given: Stages) -> Recording:
@@ -109,6 +126,14 @@ class Adapter(abc.ABC):
     @abc.abstractmethod
     def patches() -> contextlib.AbstractContextManager[object]:
         """Replaces those of the framework's layers that do not export well, during a trace."""
+
+
+def expect_proposal_network(network: object) -> None:
+    if network is None:
+        raise ValueError(
+            "the model has no proposal network, as a Fast R-CNN has none: to export it for boxes "
+            "that you give, add --given-boxes, or given_boxes=True"
+        )
 
 
 def stem_channels(backbone: nn.Module) -> int | None:

@@ -50,6 +50,16 @@ def installed(hook: Hook) -> contextlib.AbstractContextManager[object]:
     return handle
 
 
+def across_classes(owner: Any, batched_nms: str) -> Hook:
+    """Has a function of boxes, scores and labels take them all for one class."""
+
+    def as_one_class(suppress: Callable[..., Any], arguments: Arguments) -> Any:
+        boxes, scores, labels, *options = arguments
+        return suppress(boxes, scores, torch.zeros_like(labels), *options)
+
+    return Hook(owner, batched_nms, instead=as_one_class)
+
+
 @contextlib.contextmanager
 def reference_run(hooks: Iterable[Hook]) -> Iterator[None]:
     """Without gradients, in full precision, and on a CPU too."""

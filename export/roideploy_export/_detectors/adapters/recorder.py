@@ -1,13 +1,16 @@
 """Records what passes between the stages of a framework's own run, and puts given values there."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from roideploy._core.arrays import Array
+from roideploy_export._detectors import embeddings
 from roideploy_export._detectors.reference import Stages
+from roideploy_export._torch.request import Request
 
 PerImage = Sequence[Tensor]
 
@@ -32,13 +35,27 @@ class Recorder:
     A tensor of rows holds those of every image, one image after the other.
     """
 
-    def __init__(self, given: Stages, max_proposals: int, max_detections: int) -> None:
+    def __init__(
+        self, given: Stages, request: Request, max_proposals: int, max_detections: int
+    ) -> None:
+        """If the request is for given boxes, they are the given proposals, and set both limits."""
         self.stages: dict[str, Array] = {}
-        self._given = given
+        self._given, self.request = given, request
+        if request.given_boxes:
+            max_proposals = max_detections = given["proposals.groups"].shape[1]
         self._max_proposals, self._max_detections = max_proposals, max_detections
+        self._embeddings_of: Callable[[Tensor], Tensor] | None = None
         self._proposal_counts: list[int] = []
         self._detection_counts: list[int] = []
         self._heads_run = 0
+
+    @contextlib.contextmanager
+    def watching(self, model: nn.Module) -> Iterator[None]:
+        """The run, for the embeddings."""
+        with contextlib.ExitStack() as stack:
+            if "embeddings" in self.request.outputs:
+                self._embeddings_of = stack.enter_context(embeddings.watching_layers(model))
+            yield
 
     def _given_rows(self, name: str, counts: Sequence[int], like: Tensor) -> list[Tensor]:
         images = zip(self._given[name], counts, strict=True)
@@ -75,12 +92,19 @@ class Recorder:
         self._proposal_counts = [len(rows) for rows in boxes]
         return boxes
 
+    def given_boxes(self, like: Tensor) -> PerImage:
+        """For a run that leaves out the proposal network."""
+        self._proposal_counts = self._given_counts("proposals")
+        return self._given_rows("proposals.boxes", self._proposal_counts, like)
+
     def box_head(self, logits: Tensor, deltas: Tensor) -> Tensor:
         """The logits. `deltas` are [R,C or 1,D]."""
         n, self._heads_run = self._heads_run, self._heads_run + 1
         self.stages[f"deltas.{n}"] = _padded(
             deltas.split(self._proposal_counts), self._max_proposals
         )
+        if self._embeddings_of:  # the last head's stay
+            self._each_proposal(embeddings.STAGE, self._embeddings_of(logits))
         return self._each_proposal(f"logits.{n}", logits)
 
     def refined(self, boxes: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from roideploy_export._check.progress import Progress, silent
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import Difference, MismatchError
 from roideploy_export._detectors.check.cases import Case, cases, count_cases
+from roideploy_export._detectors.check.given_boxes import GivenBoxesCheck
 from roideploy_export._detectors.check.picture import FINAL, PictureCheck, without_maps
 from roideploy_export._detectors.check.stages import BOX_HEAD, SELECTIONS
 from roideploy_export._detectors.description import Description
@@ -80,6 +81,12 @@ def _check_case(
             _add(tally, check.compare_end_to_end(photo, like))
 
 
+def _check_given_boxes(check: GivenBoxesCheck, case: Case, tally: Tally, is_first: bool) -> None:
+    case, recording = _record(check.record, case)
+    with _naming(case.name):
+        _add(tally, check.compare(case.photos, without_maps(recording.stages), is_first))
+
+
 def check_detector(
     description: Description,
     reference: Reference,
@@ -89,11 +96,15 @@ def check_detector(
     progress: Progress = silent,
 ) -> tuple[Tally, float]:
     """What was compared, and the largest difference in a score, or else in a logit."""
-    check, tally = PictureCheck(description, reference, path, tolerance), Tally()
+    kind = GivenBoxesCheck if description.settings.takes_boxes else PictureCheck
+    check, tally = kind(description, reference, path, tolerance), Tally()
     for n, case in enumerate(cases(description.settings, examples)):
         progress(f"checking {case.name} ({n + 1} of {count_cases(examples)})")
         own = check.for_strips() if case.is_strip else check
-        _check_case(own, reference, case, tally, is_first=n == 0)
+        if isinstance(own, GivenBoxesCheck):
+            _check_given_boxes(own, case, tally, is_first=n == 0)
+        else:
+            _check_case(own, reference, case, tally, is_first=n == 0)
     if tally.totals[FINAL].compared:
         return tally, tally.totals[FINAL].largest
     pictures = "the check's made-up pictures"

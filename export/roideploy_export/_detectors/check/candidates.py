@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from roideploy._core.arrays import Array
+from roideploy._detector.overlap import is_rotated, sides
 from roideploy_export._check.candidates import Candidates
-from roideploy_export._check.overlap import is_rotated, sides
 from roideploy_export._detectors.description import BoxKind, Description
 from roideploy_export._detectors.reference import Stages
 
@@ -81,7 +81,7 @@ def _score_slack(scores: Array, precision: float) -> Array:
 def proposal_candidates(
     description: Description, stages: Stages, image: int, precision: float
 ) -> Candidates:
-    network, sizes = description.proposal_network, _of_image(stages, "image_sizes", image)
+    network, sizes = description.rpn, _of_image(stages, "image_sizes", image)
     images = torch.empty(stages["images"].shape, device="meta")
     levels = []
     for level in range(sum(name.startswith("objectness.") for name in stages)):

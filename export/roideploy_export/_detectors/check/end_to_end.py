@@ -2,25 +2,25 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from roideploy._core.arrays import Array
 from roideploy._detector.inputs import normalisation, prepare
 from roideploy._detector.resize import pillow_goes_down_first
-from roideploy._detector.settings import PHOTO_INPUT, THRESHOLD_INPUT, Settings
+from roideploy._detector.settings import BOXES_INPUT, PHOTO_INPUT, THRESHOLD_INPUT, Settings
 from roideploy_export._check.end_to_end import comparable
 from roideploy_export._check.outputs import compare_outputs, live_rows, padding_fault
 from roideploy_export._check.tensors import TOLERANCE, Arrays, Difference, difference
 from roideploy_export._detectors.check.finishing import compare_finishing
 from roideploy_export._detectors.check.probe import Probe
+from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.reference import Results, Stages
 from roideploy_export._graph.plain import INPUTS, PLAIN
 
 _PROLOGUE = "the image that the graph resizes"
 _EPILOGUE = "the graph's results in the photo's pixels"
-_WHOLE = "the whole file, with a threshold"
 
 Rows = Mapping[str, Array]
 
@@ -44,14 +44,19 @@ def _above(outputs: Arrays, thresholds: Array) -> Arrays:
 
 
 class EndToEndCheck:
-    def __init__(self, probe: Probe, length: int, tolerance: float) -> None:
-        """`length` is the most detections of an image."""
-        self._probe, self._length, self._tolerance = probe, length, tolerance
+    def __init__(self, probe: Probe, description: Description, tolerance: float) -> None:
+        self._probe, self._tolerance = probe, tolerance
         self._settings = dataclasses.replace(probe.settings, end_to_end=True)
+        self._length = description.selection.max_output
+        if self._settings.takes_boxes:
+            self._length = self._feeds([np.zeros((1, 1, 1))])[BOXES_INPUT].shape[1]
 
-    def _ends(self, photos: Array, plain: Arrays) -> tuple[Stages, Stages]:
+    def _feeds(self, photos: Sequence[Array]) -> Arrays:
+        return prepare(self._settings, photos, np.dtype(np.float32))
+
+    def _ends(self, inputs: Arrays, plain: Arrays) -> tuple[Stages, Stages]:
         """What the prologue makes of the photos, and the epilogue of a plain graph's outputs."""
-        feeds = {PHOTO_INPUT: photos} | {PLAIN + name: values for name, values in plain.items()}
+        feeds = {**inputs, **{PLAIN + name: values for name, values in plain.items()}}
         found = dict(self._probe.run_ends(feeds))
         return {name: found.pop(PLAIN + name) for name in INPUTS if PLAIN + name in found}, found
 
@@ -66,7 +71,7 @@ class EndToEndCheck:
     def compare_ends(self, photo: Array, rows: Rows, results: Results) -> Iterator[Difference]:
         """`rows` are the framework's detections, and `results` what it finished them to."""
         settings, plain = self._probe.settings, self._padded(rows)
-        prepared, outputs = self._ends(photo[None], plain)
+        prepared, outputs = self._ends(self._feeds([photo]), plain)
         # The framework may have had the photo in a batch, and `prepare` has agreed with it there.
         for name, wanted in prepare(settings, [photo], np.dtype(np.float32)).items():
             found, excused = prepared[name], None
@@ -89,11 +94,11 @@ class EndToEndCheck:
 
     def compare_whole(self, photo: Array, rows: Rows) -> Iterator[Difference]:
         """The file as it was written, on a batch, against its three parts one after the other."""
-        feeds = {PHOTO_INPUT: np.stack([photo, photo[:, ::-1]])}
+        feeds = self._feeds([photo, photo[:, ::-1]])
 
         def in_parts(inputs: Arrays) -> Arrays:
-            prepared, _ = self._ends(inputs[PHOTO_INPUT], self._padded(rows, batch=2))
-            return self._ends(inputs[PHOTO_INPUT], self._probe.run(prepared))[1]
+            prepared, _ = self._ends(inputs, self._padded(rows, batch=2))
+            return self._ends(inputs, self._probe.run(prepared))[1]
 
         # The threshold lies in the widest gap between two scores.
         outputs = in_parts(feeds)
@@ -101,12 +106,17 @@ class EndToEndCheck:
         widest = np.diff(scores).argmax() if len(scores) > 1 else 0
         threshold = np.array(scores[widest : widest + 2].sum() / 2, np.float32)
 
-        def kept(all_rows: Arrays) -> Arrays:
-            return comparable(self._settings, feeds, _above(all_rows, threshold))
+        optional = {} if self._settings.takes_boxes else {THRESHOLD_INPUT: threshold}
 
-        written = self._probe.run_written(feeds, {THRESHOLD_INPUT: threshold})
+        whole = "the whole file, with a threshold" if optional else "the whole file"
+
+        def kept(all_rows: Arrays) -> Arrays:
+            above = _above(all_rows, threshold) if optional else all_rows
+            return comparable(self._settings, feeds, above)
+
+        written = self._probe.run_written(feeds, optional)
         if fault := padding_fault(written):
-            yield Difference(_WHOLE, 1, math.inf, fault=f"is padded wrongly: it {fault}")
+            yield Difference(whole, 1, math.inf, fault=f"is padded wrongly: it {fault}")
         for found in compare_outputs(
             lambda inputs: kept(in_parts(inputs)),
             feeds,
@@ -115,6 +125,6 @@ class EndToEndCheck:
             self._tolerance,
         ):
             if not found.ok:
-                yield dataclasses.replace(found, name=f"in {_WHOLE}, {found.name}")
+                yield dataclasses.replace(found, name=f"in {whole}, {found.name}")
             elif found.name == "detections":
-                yield dataclasses.replace(found, name=_WHOLE)
+                yield dataclasses.replace(found, name=whole)

@@ -4,16 +4,19 @@ import copy
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from roideploy._core.arrays import Array
 from roideploy._detector.inputs import prepare
+from roideploy._detector.results import boxes_in_photo
 from roideploy_export._check.outputs import live_rows, padding_fault
 from roideploy_export._check.pairing import largest_gap, pair, unlike_partners
 from roideploy_export._check.tensors import TOLERANCE, Difference, difference
 from roideploy_export._detectors.check.end_to_end import EndToEndCheck
 from roideploy_export._detectors.check.finishing import compare_finishing
+from roideploy_export._detectors.check.head_outputs import compare_head_outputs, for_each_proposal
 from roideploy_export._detectors.check.probe import Probe
 from roideploy_export._detectors.check.stages import (
     BOX_HEAD_VALUES,
@@ -24,11 +27,13 @@ from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.graph import output_names
 from roideploy_export._detectors.reference import Recording, Reference, Results, Stages
 
+Check = TypeVar("Check", bound="PictureCheck")
+
 FINAL = "the final detections"
 _STRIP_FACTOR = 4
-_RESIZED = "the resized image"
+RESIZED = "the resized image"
 # In a cascade, the logits choose the class whose box is handed on.
-_CHOICES = ("proposals.", "logits.", "refined.", "detections.")
+CHOICES = ("proposals.", "logits.", "refined.", "detections.")
 
 
 def without_maps(stages: Stages) -> Stages:
@@ -46,12 +51,9 @@ class PictureCheck:
         self._stages = StageComparer(description, tolerance, self._probe.is_half)
         self._tolerance = tolerance
         self._output_names = output_names(description)
-        length = description.selection.max_output
-        self._ends = (
-            EndToEndCheck(self._probe, length, tolerance) if self._probe.is_end_to_end else None
-        )
+        self._ends = EndToEndCheck(self._probe, description, tolerance)
 
-    def for_strips(self) -> "PictureCheck":
+    def for_strips(self: Check) -> Check:
         """They show faults of shape, which are gross. A trained network has seen nothing like them,
         and there amplifies float16's rounding more, also in PyTorch."""
         if not self._probe.is_half:
@@ -90,6 +92,7 @@ class PictureCheck:
     def _heads(self, expected: Stages, found: Stages, inputs: Stages) -> Iterator[Difference]:
         yield from self._stages.heads(expected, found, inputs)
         yield from self._output_faults(inputs, found)
+        yield from compare_head_outputs(self._description, inputs, found, self._tolerance)
 
     def _why_no_tie(self, photos: Sequence[Array], feeds: Stages) -> str | None:
         """Follows the file's own run, with the framework computing for the boxes that it chose.
@@ -102,7 +105,7 @@ class PictureCheck:
             for image in range(len(photos)):
                 if breach := self._stages.breach_by_file(name, found, found, image):
                     return f"among its {name}, {breach}"
-        choices = {name: values for name, values in found.items() if name.startswith(_CHOICES)}
+        choices = {name: values for name, values in found.items() if name.startswith(CHOICES)}
         expected = without_maps(self.completed(self._reference(photos, choices).stages))
         differences = [
             *self._stages.dense_maps(expected, found),
@@ -131,11 +134,21 @@ class PictureCheck:
             paired = pairing.rows.size
             yield Difference(FINAL, paired + lone, largest, lone, paired, fault)
 
-    def _finishing(self, photo: Array, rows: Stages, results: Results) -> Iterator[Difference]:
+    def _with_head_outputs(self, stages: Stages, image: int) -> dict[str, Array]:
+        """Finishing only passes those on, so the first proposals' will do."""
+        rows, tables = self._rows(stages, image), for_each_proposal(self._description, stages)
+        count = len(rows["labels"])
+        return rows | {k: np.resize(v[image], (count, v.shape[2])) for k, v in tables.items()}
+
+    def _finishing(
+        self, photo: Array, stages: Stages, image: int, results: Results
+    ) -> Iterator[Difference]:
+        size, rows = (photo.shape[0], photo.shape[1]), self._with_head_outputs(stages, image)
+        _, kept = boxes_in_photo(self._probe.settings, rows["boxes"].astype(np.float32), size)
+        results = {**results, **{name: rows[name][kept] for name in self._description.head_outputs}}
         # What happens outside the graph is float32, whatever the graph is.
-        size = photo.shape[0], photo.shape[1]
         yield from compare_finishing(self._probe.settings, rows, results, size, TOLERANCE)
-        if self._ends:
+        if self._probe.is_end_to_end:
             yield from self._ends.compare_ends(photo, rows, results)
 
     def _feeds(self, photos: Sequence[Array]) -> Stages:
@@ -143,7 +156,7 @@ class PictureCheck:
 
     def compare_stages(self, photos: Sequence[Array], expected: Stages) -> Iterator[Difference]:
         for name, array in self._feeds(photos).items():
-            yield difference(_RESIZED, expected[name], array, TOLERANCE)
+            yield difference(RESIZED, expected[name], array, TOLERANCE)
         found = self._probe.run_stages(expected)
         yield from self._stages.up_to_proposals(expected, found, expected)
         yield from self._heads(expected, found, expected)
@@ -153,11 +166,11 @@ class PictureCheck:
     ) -> Iterator[Difference]:
         yield from self._whole(photos, self._feeds(photos), recording.stages)
         for image, (photo, results) in enumerate(zip(photos, recording.results, strict=True)):
-            yield from self._finishing(photo, self._rows(recording.stages, image), results)
+            yield from self._finishing(photo, recording.stages, image, results)
 
     def compare_end_to_end(self, photo: Array, like: Stages) -> Iterator[Difference]:
-        if self._ends:
-            yield from self._ends.compare_whole(photo, self._rows(like, 0))
+        if self._probe.is_end_to_end:
+            yield from self._ends.compare_whole(photo, self._with_head_outputs(like, 0))
 
     def compare_on_random_logits(
         self, photo: Array, like: Stages, spread: float
@@ -173,4 +186,4 @@ class PictureCheck:
         expected = self.completed(recording.stages)
         inputs = {**expected, **given}
         yield from self._heads(expected, self._probe.run_heads(inputs), inputs)
-        yield from self._finishing(photo, self._rows(expected, 0), *recording.results)
+        yield from self._finishing(photo, expected, 0, *recording.results)

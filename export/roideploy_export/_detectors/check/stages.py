@@ -10,6 +10,7 @@ from roideploy._core.arrays import Array
 from roideploy_export._check.candidates import find_breach
 from roideploy_export._check.pairing import Detections, largest_gap, pair
 from roideploy_export._check.tensors import Difference, difference, is_finite
+from roideploy_export._detectors import embeddings
 from roideploy_export._detectors.check.candidates import (
     detection_candidates,
     proposal_candidates,
@@ -21,7 +22,7 @@ from roideploy_export._detectors.reference import Stages
 BACKBONE = "the backbone"
 PROPOSAL_HEAD = "the proposal head"
 BOX_HEAD = "the box head"
-BOX_HEAD_VALUES = ("logits.", "deltas.", "refined.")
+BOX_HEAD_VALUES = ("logits.", "deltas.", "refined.", embeddings.STAGE)
 SELECTIONS = {"proposals": "the choice of proposals", "detections": "the choice of detections"}
 # Selecting has no long sums, so it is held to this share of the tolerance.
 _SELECTION_SHARE = 1 / 4
@@ -93,7 +94,7 @@ class StageComparer:
         precision = _FLOAT32_PRECISION if by_pytorch else self.tolerance * _SELECTION_SHARE
         if name == "proposals":
             candidates = proposal_candidates(description, inputs, image, precision)
-            rules = description.proposal_network.selection
+            rules = description.rpn.selection
         else:
             candidates = detection_candidates(description, inputs, image, precision)
             rules = description.selection
@@ -106,7 +107,7 @@ class StageComparer:
         breach = self._breach(name, inputs, image, rows, by_pytorch=False)
         return breach and f"the file {breach}"
 
-    def _breach_by_pytorch(
+    def breach_by_pytorch(
         self, name: str, inputs: Stages, rows: Detections, image: int
     ) -> str | None:
         breach = self._breach(name, inputs, image, rows, by_pytorch=True)
@@ -122,7 +123,7 @@ class StageComparer:
             lone, fault = pairing.lone, ""
             if lone:
                 breach = self.breach_by_file(name, inputs, found, image)
-                if breach := breach or self._breach_by_pytorch(name, inputs, wanted, image):
+                if breach := breach or self.breach_by_pytorch(name, inputs, wanted, image):
                     fault = f"differs in {lone} rows, and not for a tie: {breach}"
             yield Difference(
                 SELECTIONS[name],

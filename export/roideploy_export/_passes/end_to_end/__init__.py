@@ -10,12 +10,19 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
-from roideploy._detector.settings import PHOTO_INPUT, THRESHOLD_INPUT, Settings
+from roideploy._detector.settings import (
+    BOXES_INPUT,
+    COUNT_INPUT,
+    PHOTO_INPUT,
+    THRESHOLD_INPUT,
+    Settings,
+)
 from roideploy_export._graph import stages
 from roideploy_export._graph.builder import Builder
 from roideploy_export._graph.nodes import remove_if_unused
 from roideploy_export._graph.plain import PLAIN, PREFIX
 from roideploy_export._graph.tensor import FLOAT, Tensor, where
+from roideploy_export._passes.end_to_end import boxes
 from roideploy_export._passes.end_to_end.epilogue import finish
 from roideploy_export._passes.end_to_end.prologue import prepare
 
@@ -25,6 +32,11 @@ FIRST_OPSET = 13
 def expect_opset(opset: int) -> None:
     if opset < FIRST_OPSET:
         raise ValueError(f"end to end needs opset {FIRST_OPSET} or later, and not {opset}")
+
+
+def _add_input(graph: ir.Graph, builder: Builder, like: ir.Value) -> Tensor:
+    graph.inputs.append(ir.val(like.name, like.dtype, like.shape))
+    return builder.read(graph.inputs[-1], like.dtype or FLOAT)
 
 
 def _add_threshold(graph: ir.Graph) -> None:
@@ -69,8 +81,15 @@ class EndToEndPass(ir.passes.InPlacePass):
         graph.inputs.append(ir.val(PHOTO_INPUT, dtype, shape))
         photos = builder.read(graph.inputs[0], dtype)
         prepared = prepare(settings, photos, inputs["images"].dtype or FLOAT)
+        fed, given = dict(prepared.inputs), None
+        if settings.takes_boxes:
+            given, fed[COUNT_INPUT] = (
+                _add_input(graph, builder, inputs[name]) for name in (BOXES_INPUT, COUNT_INPUT)
+            )
+            in_radians = boxes.in_radians(settings, given)
+            fed[BOXES_INPUT] = boxes.in_resized(settings, in_radians, prepared.ratio)
         for name, value in inputs.items():
-            made = prepared.inputs[name].cast(value.dtype or FLOAT).named(PLAIN + name).value
+            made = fed[name].cast(value.dtype or FLOAT).named(PLAIN + name).value
             made.shape = value.shape
             value.replace_all_uses_with(made)
         prologue = len(builder.nodes)
@@ -81,9 +100,10 @@ class EndToEndPass(ir.passes.InPlacePass):
             value.name = f"{PREFIX}{name}"
             marks[name] = builder.read(value, value.dtype or FLOAT).named(PLAIN + name).value
             marks[name].shape = value.shape
-        graph.outputs.extend(finish(settings, marks, prepared))
+        graph.outputs.extend(finish(settings, marks, prepared, given))
         graph.extend(builder.nodes[prologue:])
-        _add_threshold(graph)
+        if not settings.takes_boxes:
+            _add_threshold(graph)
         for node in builder.nodes:  # such as a remainder that nothing asked for
             remove_if_unused(node.outputs[0])
         model.metadata_props.update(dataclasses.replace(settings, end_to_end=True).to_metadata())

@@ -35,9 +35,17 @@ def _clip_if_upright(boxes: Tensor, limits: Tensor) -> Tensor:
 def in_photo(settings: Settings, boxes: Tensor, ratio: Tensor, limits: Tensor) -> Tensor:
     if settings.is_rotated:
         boxes = _rescale_rotated(boxes, ratio)
-        return _clip_if_upright(boxes, limits) if settings.rules.clips_in_photo else boxes
+        return _clip_if_upright(boxes, limits) if settings.clips_in_photo else boxes
     boxes = boxes * join(ratio, ratio)
-    return boxes.clip(0, join(limits, limits)) if settings.rules.clips_in_photo else boxes
+    return boxes.clip(0, join(limits, limits)) if settings.clips_in_photo else boxes
+
+
+def in_resized(settings: Settings, boxes: Tensor, ratio: Tensor) -> Tensor:
+    """The way in, for given boxes."""
+    inverse = 1 / ratio
+    return (
+        _rescale_rotated(boxes, inverse) if settings.is_rotated else boxes * join(inverse, inverse)
+    )
 
 
 def has_area(settings: Settings, boxes: Tensor) -> Tensor:
@@ -52,6 +60,12 @@ def corners(boxes: Tensor) -> Tensor:
     along, across = boxes.columns(2, 3) * CORNERS[:, 0], boxes.columns(3, 4) * CORNERS[:, 1]
     x, y = along * cos - across * sin, along * sin + across * cos
     return boxes.columns(0, 2).unsqueeze(2) + join(x.unsqueeze(3), y.unsqueeze(3))
+
+
+def in_radians(settings: Settings, given: Tensor) -> Tensor:
+    if settings.box_convention != "degrees":
+        return given
+    return join(given.columns(0, 4), given.columns(4, 5) * (-math.pi / 180))
 
 
 def in_degrees(boxes: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from roideploy._detector.settings import Settings
-from roideploy_export._graph.tensor import FLOAT, INT, Tensor, join, where
+from roideploy._detector.settings import HEAD_OUTPUTS, Settings
+from roideploy_export._graph.tensor import FLOAT, INT, Tensor, arange, join, where
 from roideploy_export._passes.end_to_end import boxes, masks
 from roideploy_export._passes.end_to_end.prologue import Prepared
 
@@ -44,27 +44,43 @@ def _masks(settings: Settings, plain: Rows, found: Tensor) -> Rows:
     return {"masks": (pasted, cells), "mask_boxes": (pixels.cast(_INT32), [4])}
 
 
+def _without_empty(
+    settings: Settings, plain: Rows, found: Tensor, live: Tensor, length: int
+) -> tuple[Rows, Tensor, Tensor]:
+    """Both again, and the new count."""
+    kept = live & boxes.has_area(settings, found)
+    order = _kept_first(kept, length)
+    rows = {
+        name: (values.reshape(-1, *lengths).gather(order), lengths)
+        for name, (values, lengths) in plain.items()
+    }
+    return rows, found.reshape(-1, settings.box_columns).gather(order), kept.cast(INT).sum(1)
+
+
 def finish(
-    settings: Settings, outputs: Mapping[str, ir.Value], prepared: Prepared
+    settings: Settings, outputs: Mapping[str, ir.Value], prepared: Prepared, given: Tensor | None
 ) -> list[ir.Value]:
+    """`given` are the caller's boxes, if the graph takes those."""
     builder = prepared.ratio.builder
     plain: Rows = {}
     for name, value in outputs.items():
-        lengths = [length for length in list(value.shape or ())[1:] if isinstance(length, int)]
+        lengths = [length for length in list(value.shape or ())[2:] if isinstance(length, int)]
         if name != "count":
-            length = lengths[0]
-            plain[name] = builder.read(value, _INT32 if name == "labels" else FLOAT), lengths[1:]
-    count, counting = builder.read(outputs["count"], INT), builder.constant(np.arange(length), INT)
-    found = boxes.in_photo(settings, plain["boxes"][0], prepared.ratio, prepared.limits)
-    if settings.rules.clips_in_photo:
-        kept = (counting < count.unsqueeze(1)) & boxes.has_area(settings, found)
-        count, order = kept.cast(INT).sum(1), _kept_first(kept, length)
-        found = found.reshape(-1, *plain["boxes"][1]).gather(order)
-        plain = {
-            name: (values.reshape(-1, *lengths).gather(order), lengths)
-            for name, (values, lengths) in plain.items()
-        }
-    given = boxes.in_degrees(found) if settings.box_convention == "degrees" else found
+            plain[name] = builder.read(value, _INT32 if name == "labels" else FLOAT), lengths
+    count, length = builder.read(outputs["count"], INT), list(outputs["boxes"].shape or ())[1]
+    if given is None:
+        assert isinstance(length, int)
+        counting = builder.constant(np.arange(length), INT)
+        found = boxes.in_photo(settings, plain["boxes"][0], prepared.ratio, prepared.limits)
+        if settings.clips_in_photo:
+            live = counting < count.unsqueeze(1)
+            plain, found, count = _without_empty(settings, plain, found, live, length)
+        given = boxes.in_degrees(found) if settings.box_convention == "degrees" else found
+    else:
+        counting = arange(given.lengths(2)[1])
+        # The plain graph's boxes fill the padding, so that no pass takes that output for unused.
+        given = where((counting < count.unsqueeze(1)).unsqueeze(2), given, plain["boxes"][0])
+        found = boxes.in_radians(settings, given)
     rows = {"boxes": (given, plain["boxes"][1])} | {n: plain[n] for n in ("scores", "labels")}
     live = counting < count.unsqueeze(1)
     if settings.is_rotated:
@@ -73,10 +89,11 @@ def finish(
         rows |= _masks(settings, plain, found)
     if "keypoint_heatmaps" in plain:
         rows |= _keypoints(settings, plain, live, prepared.ratio)
+    rows |= {name: plain[name] for name in HEAD_OUTPUTS if name in plain}
 
     results = [
         where(live.reshape(0, 0, *[1] * len(lengths)), values, 0).named(
-            name, ["batch", length, *lengths]
+            name, ["batch", length if isinstance(length, int) else str(length), *lengths]
         )
         for name, (values, lengths) in rows.items()
     ]

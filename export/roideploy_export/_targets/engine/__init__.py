@@ -15,7 +15,7 @@ import onnx_ir as ir
 from roideploy._core import device, native
 from roideploy._core.cache import cache_folder
 from roideploy._detector.graph_threshold import graph_threshold
-from roideploy._detector.settings import Settings
+from roideploy._detector.settings import BOXES_INPUT, Settings
 from roideploy._runtime import tensorrt
 from roideploy._runtime.tensorrt.plan import read_header
 from roideploy_export._graph import model_file, nodes
@@ -77,7 +77,9 @@ def _ranges(
     batch = max_batch or max((shape[0] for shape in given if shape), default=1)
     ranges = check_ranges(graph, detector_ranges(settings, batch) | dict(shapes))
     batch = int(ranges[settings.image_input][2][0])
-    if settings.score_threshold is None:
+    if settings.takes_boxes:
+        settings = dataclasses.replace(settings, max_given_boxes=int(ranges[BOXES_INPUT][2][1]))
+    elif settings.score_threshold is None:
         settings = dataclasses.replace(settings, score_threshold=graph_threshold(path))
     graph.metadata_props.update(dataclasses.replace(settings, max_batch=batch).to_metadata())
     return ranges

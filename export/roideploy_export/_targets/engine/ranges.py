@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from roideploy._detector.settings import PHOTO_INPUT, Settings
+from roideploy._detector.settings import BOXES_INPUT, COUNT_INPUT, PHOTO_INPUT, Settings
 from roideploy_export._graph.nodes import fed_inputs
 
 Shape = Sequence[int]
 Range = tuple[Shape, Shape, Shape]
 
 _PHOTO_SIZES = (1, 1), (1080, 1920), (4096, 4096)  # that an end-to-end engine takes by default
+_BOX_COUNTS = 1, 32  # the least and the usual number of given boxes
 
 
 def text_of(shapes: Sequence[Sequence[object]]) -> str:
@@ -48,13 +49,19 @@ def detector_ranges(settings: Settings, max_batch: int) -> dict[str, Sequence[Sh
     """Every size that the detector's own resize can give, or photos if the graph resizes them."""
     (least, greatest), channels = settings.size_range(), len(settings.mean)
     sizes, batches = (least, settings.usual_size(), greatest), (1, 1, max_batch)
+    ranges: dict[str, Sequence[Shape]] = {}
+    if most := settings.max_given_boxes:
+        counts = zip(batches, (*_BOX_COUNTS, most), strict=True)
+        ranges[BOXES_INPUT] = [(batch, count, settings.box_columns) for batch, count in counts]
+        ranges[COUNT_INPUT] = [(batch,) for batch in batches]
     if settings.end_to_end:
         sides = ((1, 1), *sizes[1:]) if settings.resize == "none" else _PHOTO_SIZES
         photos = zip(batches, sides, strict=True)
-        return {PHOTO_INPUT: [(batch, *size, settings.photo_channels) for batch, size in photos]}
-    images = [(batch, channels, *size) for batch, size in zip(batches, sizes, strict=True)]
+        ranges[PHOTO_INPUT] = [(batch, *size, settings.photo_channels) for batch, size in photos]
+        return ranges
+    ranges["images"] = [(n, channels, *size) for n, size in zip(batches, sizes, strict=True)]
     pairs = ["image_sizes", "photo_ratios"] if settings.takes_photo_ratios else ["image_sizes"]
-    return {"images": images} | {name: [(batch, 2) for batch in batches] for name in pairs}
+    return ranges | {name: [(batch, 2) for batch in batches] for name in pairs}
 
 
 def check_ranges(model: ir.Model, given: Mapping[str, Sequence[Shape]]) -> dict[str, Range]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from roideploy._detector.settings import Settings
+from roideploy._detector.tiles import Tile, with_tiles
 from roideploy_export._io import files
 from roideploy_export._targets.triton import photo_model, tensor_model
 from roideploy_export._targets.triton.server import LOOPBACK
@@ -69,6 +70,8 @@ def add_model(
     server_path: str | None = None,
     takes: str | None = None,
     built_from: Path | None = None,
+    tile: Tile | None = None,
+    overlap: int | None = None,
 ) -> list[Model]:
     """Returns what it wrote. With no `takes`, that is each kind of model that the file allows."""
     if not name or name.startswith(".") or "/" in name:
@@ -81,6 +84,10 @@ def add_model(
     settings = None if takes == "tensors" else Settings.from_metadata(source.metadata)
     if takes == "photos" and not settings:
         raise ValueError(f"{path} is not a detector from `roideploy export`, so it takes no photos")
+    if settings:
+        settings = with_tiles(settings, tile, overlap)
+    elif tile or overlap:
+        raise ValueError("tiles are only for a detector's model that takes photos")
     root = PurePosixPath(server_path or repository.resolve())
     models = []
     with files.staged(folder, made_from=source.files) as draft:
@@ -94,6 +101,6 @@ def add_model(
         if settings:
             if takes != "photos":
                 shutil.copytree(draft / "1", draft / inner / "1", copy_function=_link_or_copy)
-            photo_model.write(settings, source.output_names(), draft / inner)
+            photo_model.write(settings, source.output_names(), draft / inner, tile is not None)
             models.append(Model(folder / inner, "photos", "Python", (root / name / inner).parent))
     return models

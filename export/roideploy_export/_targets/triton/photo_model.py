@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from roideploy._detector.settings import Settings
+from roideploy._detector.settings import HEAD_OUTPUTS, Settings
 from roideploy_export._targets.triton.config import Tensors, tensor_lines, write_config
 
 NESTED = "photos"  # a repository for it, in the folder of the model that takes tensors
@@ -26,7 +26,7 @@ def safe_name(name: str) -> str:
 def _outputs(settings: Settings, graph_outputs: Sequence[str]) -> Tensors:
     outputs = {
         "count": ("int32", [1]),
-        "boxes": ("float32", [-1, 5 if settings.is_rotated else 4]),
+        "boxes": ("float32", [-1, settings.box_columns]),
         "scores": ("float32", [-1]),
         "labels": ("int32", [-1]),
         "names": ("object", [-1]),
@@ -39,19 +39,30 @@ def _outputs(settings: Settings, graph_outputs: Sequence[str]) -> Tensors:
         outputs["keypoints"] = ("float32", [-1, -1, 3])
         if settings.rules.gives_keypoint_peaks:
             outputs["keypoints_scores"] = ("float32", [-1, -1])
-    return outputs
+    return outputs | {name: ("float32", [-1, -1]) for name in HEAD_OUTPUTS if name in graph_outputs}
 
 
-def write(settings: Settings, graph_outputs: Sequence[str], folder: Path) -> None:
-    """All but the detector's own file."""
+def write(settings: Settings, graph_outputs: Sequence[str], folder: Path, sets_tiles: bool) -> None:
+    """All but the detector's own file. Its tiles are parameters, which a user can edit."""
+    if settings.takes_boxes:
+        further = tensor_lines("input", {"given_boxes": ("float32", [-1, settings.box_columns])})
+    else:
+        further = tensor_lines("input", {"score_threshold": ("float32", [1])}, optional=True)
     lines = [
         'backend: "python"',
         f"max_batch_size: {max(_MAX_BATCH, settings.max_batch or 0)}",
         "dynamic_batching { }",
         "instance_group { count: 1 kind: KIND_MODEL }",
         *tensor_lines("input", {"photo": ("object", [1])}),
-        *tensor_lines("input", {"score_threshold": ("float32", [1])}, optional=True),
+        *further,
         *tensor_lines("output", _outputs(settings, graph_outputs)),
     ]
+    if settings.tile or sets_tiles:
+        tiles = {"tile": "x".join(map(str, settings.tile or [0]))}
+        tiles |= {"overlap": str(settings.overlap)} if settings.tile else {}
+        lines += (
+            f'parameters {{ key: "{key}" value {{ string_value: "{text}" }} }}'
+            for key, text in tiles.items()
+        )
     write_config(folder, lines)
     (folder / "1" / "model.py").write_text(MODEL_PY)

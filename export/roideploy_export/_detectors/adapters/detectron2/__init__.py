@@ -59,7 +59,7 @@ class Detectron2(Adapter, framework="detectron2"):
         return adapter
 
     def _find_overrides(self) -> list[str]:
-        return overrides(self.model)
+        return overrides(self.model, self.request.given_boxes)
 
     def _read_pipeline(self, config: Any, request: Request) -> Pipeline:
         return pipeline_of(self.model, config, request)
@@ -104,8 +104,8 @@ class Detectron2(Adapter, framework="detectron2"):
             return checked_names(self.request.class_names, count)
         return registered_names(self.pipeline.data_sets, count)
 
-    def describe(self) -> Description:
-        return describe(self.model, self.pipeline, self.class_names())
+    def _describe(self) -> Description:
+        return describe(self.model, self.pipeline, self.request.given_boxes, self.class_names())
 
     def run_reference(self, photos: Sequence[Array], given: Stages) -> Recording:
-        return run_reference(self.model, self.pipeline, photos, given)
+        return run_reference(self.model, self.pipeline, self.request, photos, given)

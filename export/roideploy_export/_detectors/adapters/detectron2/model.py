@@ -34,12 +34,13 @@ from roideploy_export._torch.layers.detectron2 import pool_rois
 TESTING = False  # the RPN keeps each count by whether it trains
 
 
-def used_maps(model: Any) -> list[str]:
+def used_maps(model: Any, given_boxes: bool) -> list[str]:
     """The names of those of the backbone's that anything reads, the RPN's first."""
     heads = model.roi_heads
     lists = ("in_features", "box_in_features", "mask_in_features", "keypoint_in_features")
     names = [name for attribute in lists for name in getattr(heads, attribute, ())]
-    return list(dict.fromkeys([*model.proposal_generator.in_features, *names]))
+    first = () if given_boxes else model.proposal_generator.in_features
+    return list(dict.fromkeys([*first, *names]))
 
 
 def _proposal_network(rpn: Any) -> ProposalNetwork:
@@ -63,9 +64,9 @@ def _proposal_network(rpn: Any) -> ProposalNetwork:
     )
 
 
-def _pool(model: Any, purpose: str, maps: list[Tensor], rois: Tensor) -> Tensor:
-    """The features that the head for boxes, masks or keypoints gets."""
-    heads, names = model.roi_heads, used_maps(model)
+def _pool(model: Any, names: list[str], purpose: str, maps: list[Tensor], rois: Tensor) -> Tensor:
+    """The features that the head for boxes, masks or keypoints gets. `names` are the maps'."""
+    heads = model.roi_heads
     is_c4 = isinstance(heads, Res5ROIHeads)
     pooler = heads.pooler if is_c4 else getattr(heads, f"{purpose}_pooler")
     features = heads.in_features if is_c4 else getattr(heads, f"{purpose}_in_features")
@@ -74,10 +75,10 @@ def _pool(model: Any, purpose: str, maps: list[Tensor], rois: Tensor) -> Tensor:
     return heads.res5(pooled) if is_c4 else pooled
 
 
-def _box_heads(model: Any) -> list[BoxHead]:
+def _box_heads(model: Any, names: list[str]) -> list[BoxHead]:
     def stage(layer: Any, predictor: Any) -> BoxHead:
         def predict(maps: list[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
-            logits, deltas = predictor(layer(_pool(model, "box", maps, rois)))
+            logits, deltas = predictor(layer(_pool(model, names, "box", maps, rois)))
             return logits, by_class(deltas, len(predictor.box2box_transform.weights))
 
         return BoxHead(predict, kind_of(predictor.box2box_transform))
@@ -87,15 +88,15 @@ def _box_heads(model: Any) -> list[BoxHead]:
     return [stage(*parts) for parts in zip(stages, predictors(model), strict=True)]
 
 
-def _branches(model: Any) -> list[Branch]:
+def _branches(model: Any, names: list[str]) -> list[Branch]:
     heads = model.roi_heads
 
     def masks(maps: list[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
-        pooled = _pool(model, "mask", maps, rois)
+        pooled = _pool(model, names, "mask", maps, rois)
         return of_label(lambda: heads.mask_head.layers(pooled), labels).sigmoid()
 
     def keypoints(maps: list[Tensor], rois: Tensor, _labels: Tensor) -> Tensor:
-        heatmaps: Tensor = heads.keypoint_head.layers(_pool(model, "keypoint", maps, rois))
+        heatmaps: Tensor = heads.keypoint_head.layers(_pool(model, names, "keypoint", maps, rois))
         return heatmaps
 
     branches = [Branch("masks", masks)] if heads.mask_on else []
@@ -118,8 +119,10 @@ def _class_scores(stages: Sequence[Any]) -> Callable[[Sequence[Tensor]], Tensor]
     return class_scores
 
 
-def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) -> Description:
-    names, last = used_maps(model), predictors(model)[-1]
+def describe(
+    model: Any, pipeline: Pipeline, given_boxes: bool, class_names: Sequence[str] | None
+) -> Description:
+    names, last = used_maps(model, given_boxes), predictors(model)[-1]
 
     def backbone(images: Tensor) -> list[Tensor]:
         maps = model.backbone(images)
@@ -133,9 +136,9 @@ def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) 
         ),
         module=model,
         backbone=backbone,
-        proposal_network=_proposal_network(model.proposal_generator),
-        box_heads=_box_heads(model),
-        class_scores=_class_scores(predictors(model)),
+        proposal_network=None if given_boxes else _proposal_network(model.proposal_generator),
+        box_heads=_box_heads(model, names),
+        label_scores=_class_scores(predictors(model)),
         selection=Selection(
             min_score=Threshold(float(last.test_score_thresh)),
             min_side=ANY_NUMBER,
@@ -143,5 +146,5 @@ def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) 
             max_output=expect_limit(last.test_topk_per_image, "TEST.DETECTIONS_PER_IMAGE"),
             finite_only=True,
         ),
-        branches=_branches(model),
+        branches=_branches(model, names),
     )

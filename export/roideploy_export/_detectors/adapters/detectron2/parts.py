@@ -20,6 +20,7 @@ from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from detectron2.modeling.roi_heads.rotated_fast_rcnn import RotatedFastRCNNOutputLayers, RROIHeads
 from torch import nn
 
+from roideploy_export._detectors.adapters import expect_proposal_network
 from roideploy_export._detectors.adapters.overrides import Part, Stock, replaced_in
 
 _ANY_HEADS = ("forward", "forward_with_given_boxes")
@@ -56,12 +57,14 @@ def predictors(model: Any) -> list[Any]:
     return list(predictor) if isinstance(predictor, nn.ModuleList) else [predictor]
 
 
-def _parts(model: Any) -> Iterator[Part]:
+def _parts(model: Any, given_boxes: bool) -> Iterator[Part]:
     yield "the model", model, _MODEL
     rpn, heads = model.proposal_generator, model.roi_heads
-    yield "proposal_generator", rpn, _RPN
-    yield "proposal_generator.anchor_generator", rpn.anchor_generator, _ANCHORS
-    yield "proposal_generator.box2box_transform", rpn.box2box_transform, _CODER
+    if not given_boxes:
+        expect_proposal_network(rpn)
+        yield "proposal_generator", rpn, _RPN
+        yield "proposal_generator.anchor_generator", rpn.anchor_generator, _ANCHORS
+        yield "proposal_generator.box2box_transform", rpn.box2box_transform, _CODER
     yield "roi_heads", heads, _HEADS
     for predictor in predictors(model):
         yield "roi_heads.box_predictor", predictor, _PREDICTOR
@@ -71,6 +74,6 @@ def _parts(model: Any) -> Iterator[Part]:
             yield f"roi_heads.{name}", getattr(heads, name), stock
 
 
-def overrides(model: Any) -> list[str]:
+def overrides(model: Any, given_boxes: bool) -> list[str]:
     """It also refuses the parts that are not supported."""
-    return replaced_in(_parts(model), ["detectron2"])
+    return replaced_in(_parts(model, given_boxes), ["detectron2"])

@@ -1,25 +1,29 @@
 """Runs detectron2's own inference, and records what passes between its stages."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from detectron2 import layers
 from detectron2.data.detection_utils import read_image
+from detectron2.modeling.roi_heads import fast_rcnn, rotated_fast_rcnn
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
-from detectron2.structures import Instances
+from detectron2.structures import Boxes, Instances, RotatedBoxes
 
 from roideploy._core.arrays import Array
 from roideploy_export._detectors.adapters.detectron2.boxes import from_graph, to_graph
 from roideploy_export._detectors.adapters.detectron2.model import TESTING, used_maps
 from roideploy_export._detectors.adapters.detectron2.parts import predictors
 from roideploy_export._detectors.adapters.detectron2.pipeline import Pipeline
-from roideploy_export._detectors.adapters.hooks import Hook, reference_run
+from roideploy_export._detectors.adapters.hooks import Hook, across_classes, reference_run
 from roideploy_export._detectors.adapters.pasting import Pasting, with_deferred_pasting
 from roideploy_export._detectors.adapters.recorder import Recorder
 from roideploy_export._detectors.reference import Recording, Results, Stages
+from roideploy_export._torch.request import Request
 
 _NAMES = {
     "pred_boxes": "boxes",
@@ -39,15 +43,18 @@ def _with_boxes(instances: Sequence[Any], boxes: Sequence[torch.Tensor]) -> list
 def _hooks(model: Any, recorder: Recorder, pasting: Pasting) -> list[Hook]:
     rpn, heads = model.proposal_generator, model.roi_heads
 
-    def proposals(arguments: Any, result: Any) -> Any:
-        (images, maps, *_), (found, losses) = arguments, result
-        recorder.backbone(images.tensor, images.image_sizes, map(maps.get, used_maps(model)))
+    def backbone(arguments: Any, _result: Any) -> None:
+        (images, maps, *_), names = arguments, used_maps(model, recorder.request.given_boxes)
+        recorder.backbone(images.tensor, images.image_sizes, map(maps.get, names))
+
+    def proposals(_arguments: Any, result: Any) -> Any:
+        found, losses = result
         boxes = recorder.proposals([to_graph(image.proposal_boxes.tensor) for image in found])
         return _with_boxes(found, boxes), losses
 
     def box_head(_arguments: Any, result: Any) -> Any:
         logits, deltas = result
-        by_box = deltas.unflatten(1, (-1, rpn.anchor_generator.box_dim))
+        by_box = deltas.unflatten(1, (-1, len(predictors(model)[0].box2box_transform.weights)))
         return recorder.box_head(logits, by_box), deltas
 
     def refined(_arguments: Any, found: Any) -> Any:
@@ -78,8 +85,12 @@ def _hooks(model: Any, recorder: Recorder, pasting: Pasting) -> list[Hook]:
             recorder.branch("keypoint_heatmaps", heatmaps)
 
     cascade = heads if isinstance(heads, CascadeROIHeads) else None
+    is_across = recorder.request.nms_across_classes
     return [
-        Hook(rpn.rpn_head, "forward", lambda _, result: recorder.proposal_head(*result)),
+        across_classes(fast_rcnn if is_across else None, "batched_nms"),
+        across_classes(rotated_fast_rcnn if is_across else None, "batched_nms_rotated"),
+        Hook(heads, "forward", backbone),
+        Hook(rpn and rpn.rpn_head, "forward", lambda _, result: recorder.proposal_head(*result)),
         Hook(rpn, "forward", proposals),
         *(Hook(predictor, "forward", box_head) for predictor in predictors(model)),
         Hook(cascade, "_create_proposals_from_boxes", refined),
@@ -115,16 +126,29 @@ def input_from_file(model: Any, pipeline: Pipeline, path: Path) -> Array:
     return np.asarray(model.preprocess_image([_input(pipeline, photo)]).tensor.cpu())
 
 
+def _give_boxes(inputs: Sequence[dict[str, Any]], boxes: Sequence[torch.Tensor]) -> None:
+    """As a Fast R-CNN takes them."""
+    for image, rows in zip(inputs, boxes, strict=True):
+        kind = Boxes if rows.shape[1] == 4 else RotatedBoxes
+        size = tuple(image["image"].shape[1:])
+        image["proposals"] = Instances(size, proposal_boxes=kind(from_graph(rows)))
+
+
 def run_reference(
-    model: Any, pipeline: Pipeline, photos: Sequence[Array], given: Stages
+    model: Any, pipeline: Pipeline, request: Request, photos: Sequence[Array], given: Stages
 ) -> Recording:
-    proposals = model.proposal_generator.post_nms_topk[TESTING]
+    proposals = 0 if request.given_boxes else model.proposal_generator.post_nms_topk[TESTING]
     limits = int(proposals), int(predictors(model)[-1].test_topk_per_image)
 
     def run(pasting: Pasting) -> Recording:
-        recorder = Recorder(given, *limits)
-        with reference_run(_hooks(model, recorder, pasting)):
-            results = model([_input(pipeline, _as_loaded(pipeline, photo)) for photo in photos])
+        recorder = Recorder(given, request, *limits)
+        inputs = [_input(pipeline, _as_loaded(pipeline, photo)) for photo in photos]
+        with contextlib.ExitStack() as stack:
+            if request.given_boxes:
+                _give_boxes(inputs, recorder.given_boxes(model.pixel_mean))
+                stack.enter_context(mock.patch.object(model, "proposal_generator", None))
+            with reference_run(_hooks(model, recorder, pasting)), recorder.watching(model):
+                results = model(inputs)
         arrays = [_results(found["instances"], pasting) for found in results]
         return Recording(recorder.stages, arrays)
 

@@ -63,7 +63,7 @@ class MMDetection(Adapter, framework="mmdet"):
         return adapter
 
     def _find_overrides(self) -> list[str]:
-        return overrides(self.model)
+        return overrides(self.model, self.request.given_boxes)
 
     def _read_pipeline(self, config: Any, request: Request) -> Pipeline:
         return pipeline_of(self.model, config, request).within(request.limits)
@@ -88,13 +88,14 @@ class MMDetection(Adapter, framework="mmdet"):
         model.dataset_meta = pickled or {"classes": _stored_names(checkpoint)}  # as init_detector
 
     def set_limits(self, limits: Limits) -> None:
-        rpn, rcnn = self.model.rpn_head.test_cfg, self.model.roi_head.test_cfg
+        rcnn = self.model.roi_head.test_cfg
         if limits.score_threshold is not None:
             rcnn["score_thr"] = limits.score_threshold
         if limits.nms_threshold is not None:
             rcnn["nms"].pop("iou_thr", None)
             rcnn["nms"]["iou_threshold"] = limits.nms_threshold
         if limits.proposals:
+            rpn = self.model.rpn_head.test_cfg
             rpn["max_per_img"] = limits.proposals
             rpn["nms_pre"] = max(rpn.get("nms_pre", -1), limits.proposals)
         if limits.detections:
@@ -109,8 +110,8 @@ class MMDetection(Adapter, framework="mmdet"):
         configured = self.pipeline.class_names or ()
         return [str(name) for name in configured] if len(configured) == count else None
 
-    def describe(self) -> Description:
-        return describe(self.model, self.pipeline, self.class_names())
+    def _describe(self) -> Description:
+        return describe(self.model, self.pipeline, self.request.given_boxes, self.class_names())
 
     def run_reference(self, photos: Sequence[Array], given: Stages) -> Recording:
-        return run_reference(self.model, self.pipeline, photos, given)
+        return run_reference(self.model, self.pipeline, self.request, photos, given)

@@ -12,7 +12,11 @@ from torch import Tensor
 from roideploy_export._check.selection import ANY_NUMBER, Selection, Threshold
 from roideploy_export._detectors.adapters.counts import expect_limit
 from roideploy_export._detectors.adapters.mmdet.coders import convention_of, kind_of
-from roideploy_export._detectors.adapters.mmdet.parts import box_heads, mask_heads
+from roideploy_export._detectors.adapters.mmdet.parts import (
+    box_heads,
+    mask_heads,
+    pools_rotated_boxes,
+)
 from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline, settings_of
 from roideploy_export._detectors.anchors import GridAnchors
 from roideploy_export._detectors.class_masks import of_label
@@ -125,19 +129,23 @@ def _masks(model: Any, maps: list[Tensor], rois: Tensor, labels: Tensor) -> Tens
     return _mean([of_stage(stage) for stage in range(len(mask_heads(model)))])
 
 
-def describe(model: Any, pipeline: Pipeline, class_names: Sequence[str] | None) -> Description:
+def describe(
+    model: Any, pipeline: Pipeline, given_boxes: bool, class_names: Sequence[str] | None
+) -> Description:
     heads = box_heads(model)
+    # Given boxes stand for proposals, which are upright in some rotated detectors.
+    is_upright = given_boxes and not pools_rotated_boxes(model)
     return Description(
         settings=dataclasses.replace(
             settings_of(model, pipeline),
             class_names=class_names,
-            box_convention=convention_of(heads[-1].bbox_coder),
+            box_convention="xyxy" if is_upright else convention_of(heads[-1].bbox_coder),
         ),
         module=model,
         backbone=lambda images: list(model.extract_feat(images)),
-        proposal_network=_proposal_network(model),
+        proposal_network=None if given_boxes else _proposal_network(model),
         box_heads=[_box_head(model, stage, head) for stage, head in enumerate(heads)],
-        class_scores=functools.partial(_class_scores, heads[-1]),
+        label_scores=functools.partial(_class_scores, heads[-1]),
         selection=detection_selection(model),
         branches=[Branch("masks", functools.partial(_masks, model))] if mask_heads(model) else [],
     )

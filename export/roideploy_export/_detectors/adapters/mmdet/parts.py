@@ -12,6 +12,7 @@ from mmdet.models.roi_heads import BBoxHead, CascadeRoIHead, FCNMaskHead, Standa
 from mmdet.models.task_modules import AnchorGenerator
 from torch import nn
 
+from roideploy_export._detectors.adapters import expect_proposal_network
 from roideploy_export._detectors.adapters.mmdet.coders import (
     box_kinds,
     convention_of,
@@ -46,15 +47,23 @@ def mask_heads(model: Any) -> list[Any]:
     return stages(getattr(model.roi_head, "mask_head", None))
 
 
-def _parts(model: Any) -> Iterator[Part]:
+def pools_rotated_boxes(model: Any) -> bool:
+    """In its first box head."""
+    extractor = stages(model.roi_head.bbox_roi_extractor)[0]
+    return any(isinstance(layer, ops.RoIAlignRotated) for layer in extractor.modules())
+
+
+def _parts(model: Any, given_boxes: bool) -> Iterator[Part]:
     coders: Stock = dict.fromkeys(box_kinds(), ("decode",))
     rpn: Stock = dict.fromkeys([*mmrotate_classes("OrientedRPNHead"), RPNHead], _PROPOSE)
     yield "the model", model, _MODEL
     yield "data_preprocessor", model.data_preprocessor, _PREPROCESSOR
     yield "roi_head", getattr(model, "roi_head", None), _HEADS
-    yield "rpn_head", getattr(model, "rpn_head", None), rpn
-    yield "rpn_head.prior_generator", model.rpn_head.prior_generator, _ANCHORS
-    yield "rpn_head.bbox_coder", model.rpn_head.bbox_coder, coders
+    if not given_boxes:
+        expect_proposal_network(getattr(model, "rpn_head", None))
+        yield "rpn_head", model.rpn_head, rpn
+        yield "rpn_head.prior_generator", model.rpn_head.prior_generator, _ANCHORS
+        yield "rpn_head.bbox_coder", model.rpn_head.bbox_coder, coders
     for head in box_heads(model):
         yield "roi_head.bbox_head", head, _BOX_HEAD
         yield "roi_head.bbox_head.bbox_coder", head.bbox_coder, coders
@@ -62,14 +71,15 @@ def _parts(model: Any) -> Iterator[Part]:
         yield "roi_head.mask_head", head, _MASK_HEAD
 
 
-def overrides(model: Any) -> list[str]:
+def overrides(model: Any, given_boxes: bool) -> list[str]:
     """It also refuses the parts and the compiled operators that are not supported."""
-    found = replaced_in(_parts(model), ["mmdet", "mmrotate"])
+    found = replaced_in(_parts(model, given_boxes), ["mmdet", "mmrotate"])
     for path, layer in model.named_modules():
         is_compiled = any(kind.__module__.startswith("mmcv.ops.") for kind in type(layer).__mro__)
-        if is_compiled and not isinstance(layer, _OPERATORS):
+        is_left_out = given_boxes and path.startswith("rpn_head.")
+        if is_compiled and not (is_left_out or isinstance(layer, _OPERATORS)):
             raise ValueError(f"{path} is mmcv's {type(layer).__name__}, which is not supported")
-    if model.rpn_head.test_cfg is None or model.roi_head.test_cfg is None:
+    if model.roi_head.test_cfg is None or not (given_boxes or model.rpn_head.test_cfg):
         raise ValueError("the model's test_cfg lacks rpn or rcnn, so it selects no detections")
     if not all(head.with_cls and head.with_reg for head in box_heads(model)):
         raise ValueError("a bbox_head without with_cls or with_reg is not supported")

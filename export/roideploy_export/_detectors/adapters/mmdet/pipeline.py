@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ _STEPS = {
     "Pad": (Pad, mmcv.transforms.Pad),
     "PackDetInputs": (PackDetInputs,),
 }
-_FOR_ANNOTATIONS = ("LoadAnnotations", "ConvertBoxType", "ConvertMask2BoxType")
+_FOR_ANNOTATIONS = ("LoadAnnotations", "LoadProposals", "ConvertBoxType", "ConvertMask2BoxType")
 _CHANNELS = {"color": 3, "grayscale": 1}  # by color_type
 _LOADERS = {"cv2": "opencv", "turbojpeg": "opencv", "pillow": "mmcv_pillow"}  # by backend
 
@@ -68,9 +68,15 @@ def _name(step: Mapping[str, Any]) -> str:
     return str(getattr(step["type"], "__name__", step["type"])).rpartition(".")[2]
 
 
+def _unwrapped(pipeline: Sequence[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    """A Fast R-CNN wraps the steps that it also applies to its proposals."""
+    for step in pipeline:
+        yield from step["transforms"] if _name(step) == "ProposalBroadcaster" else [step]
+
+
 def _built_steps(pipeline: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     built, allowed = {}, list(_STEPS)
-    for step in pipeline:
+    for step in _unwrapped(pipeline):
         if (name := _name(step)) in _FOR_ANNOTATIONS:
             continue
         if name in allowed:

@@ -8,13 +8,20 @@ from typing import Any
 import numpy as np
 import torch
 from mmdet.datasets.transforms import PackDetInputs
+from mmdet.models.layers import bbox_nms
 from mmdet.models.roi_heads.mask_heads import fcn_mask_head
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
 
 from roideploy._core.arrays import Array
-from roideploy_export._detectors.adapters.hooks import Arguments, Hook, installed, reference_run
+from roideploy_export._detectors.adapters.hooks import (
+    Arguments,
+    Hook,
+    across_classes,
+    installed,
+    reference_run,
+)
 from roideploy_export._detectors.adapters.mmdet.coders import convention_of
 from roideploy_export._detectors.adapters.mmdet.model import (
     detection_selection,
@@ -26,6 +33,7 @@ from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline
 from roideploy_export._detectors.adapters.pasting import Pasting, with_deferred_pasting
 from roideploy_export._detectors.adapters.recorder import Recorder
 from roideploy_export._detectors.reference import Recording, Results, Stages
+from roideploy_export._torch.request import Request
 
 
 def _in_resized(boxes: Tensor, scale_factor: Sequence[float]) -> Tensor:
@@ -75,7 +83,8 @@ def _paste(pasting: Pasting, method: Callable[..., Tensor], arguments: Arguments
 def _hooks(
     model: Any, recorder: Recorder, pasting: Pasting, sizes: Sequence[Sequence[int]]
 ) -> list[Hook]:
-    rpn, heads = model.rpn_head, model.roi_head
+    request, heads = recorder.request, model.roi_head
+    rpn = None if request.given_boxes else model.rpn_head
     mask_head = mask_heads(model)[-1] if mask_heads(model) else None
 
     def proposal_head(_arguments: Any, result: Any) -> None:
@@ -115,6 +124,7 @@ def _hooks(
         recorder.branch("masks", rows if are_probabilities else rows.sigmoid())
 
     return [
+        across_classes(bbox_nms if request.nms_across_classes else None, "batched_nms"),
         Hook(model, "extract_feat", lambda given, maps: recorder.backbone(given[0], sizes, maps)),
         Hook(rpn, "forward", proposal_head),
         Hook(rpn, "predict", proposals),
@@ -155,16 +165,21 @@ def _results(instances: Any, pasting: Pasting) -> Results:
 
 
 def run_reference(
-    model: Any, pipeline: Pipeline, photos: Sequence[Array], given: Stages
+    model: Any, pipeline: Pipeline, request: Request, photos: Sequence[Array], given: Stages
 ) -> Recording:
-    limits = proposal_selection(model).max_output, detection_selection(model).max_output
+    proposals = 0 if request.given_boxes else proposal_selection(model).max_output
+    limits = proposals, detection_selection(model).max_output
 
     def run(pasting: Pasting) -> Recording:
-        recorder = Recorder(given, *limits)
+        recorder = Recorder(given, request, *limits)
         samples = [_packed(pipeline, _as_loaded(pipeline, photo)) for photo in photos]
         batch = {name: [sample[name] for sample in samples] for name in ("inputs", "data_samples")}
         sizes = [sample.img_shape for sample in batch["data_samples"]]
-        with reference_run(_hooks(model, recorder, pasting, sizes)):
+        if request.given_boxes:  # as a Fast R-CNN takes them
+            boxes = recorder.given_boxes(next(model.parameters()))
+            for sample, rows in zip(batch["data_samples"], boxes, strict=True):
+                sample.proposals = InstanceData(bboxes=rows)
+        with reference_run(_hooks(model, recorder, pasting, sizes)), recorder.watching(model):
             results = model.test_step(batch)
         if convention_of(box_heads(model)[-1].bbox_coder) != "xyxy":
             scales = np.array([sample.scale_factor for sample in batch["data_samples"]])

@@ -66,7 +66,7 @@ class Torchvision(Adapter, framework="torchvision"):
         load_with_frozen_norms(self.model, checkpoint, self.request.norm_eps)
 
     def _find_overrides(self) -> list[str]:
-        return overrides(self.model)
+        return overrides(self.model, self.request.given_boxes)
 
     def _read_pipeline(self, config: Any, request: Request) -> None:
         if config is not None:
@@ -109,8 +109,8 @@ class Torchvision(Adapter, framework="torchvision"):
             return with_background(self.request.class_names, class_count(self.model))
         return self._published_names
 
-    def describe(self) -> Description:
-        return describe(self.model, self.input_scaling(), self.request.exif, self.class_names())
+    def _describe(self) -> Description:
+        return describe(self.model, self.input_scaling(), self.request, self.class_names())
 
     def run_reference(self, photos: Sequence[Array], given: Stages) -> Recording:
-        return run_reference(self.model, self.input_scaling(), photos, given)
+        return run_reference(self.model, self.input_scaling(), self.request, photos, given)

@@ -168,10 +168,10 @@ def _proposal_network(rpn: Any) -> ProposalNetwork:
 
 
 def describe(
-    model: Any, scaling: InputScaling, exif: str | None, class_names: Sequence[str] | None
+    model: Any, scaling: InputScaling, request: Request, class_names: Sequence[str] | None
 ) -> Description:
     weight = next(model.parameters())
-    settings, heads = _settings(model, scaling, exif, class_names), model.roi_heads
+    settings, heads = _settings(model, scaling, request.exif, class_names), model.roi_heads
     # torchvision's poolers learn their scales from the first maps, and that image's unpadded size.
     # A square one has the height of the check's first picture.
     size = settings.resized(1000, 1000)
@@ -204,9 +204,9 @@ def describe(
         settings=settings,
         module=model,
         backbone=lambda images: list(named_maps(model.backbone(images)).values()),
-        proposal_network=_proposal_network(model.rpn),
+        proposal_network=None if request.given_boxes else _proposal_network(model.rpn),
         box_heads=[BoxHead(predict_boxes, _boxes(heads.box_coder))],
-        class_scores=lambda logits: logits[0].softmax(2)[..., 1:],
+        label_scores=lambda logits: logits[0].softmax(2),
         selection=Selection(
             min_score=Threshold(float(heads.score_thresh)),
             min_side=Threshold(_MIN_DETECTION_SIDE, inclusive=True),

@@ -28,7 +28,7 @@ _REWRITTEN = {
 }
 
 
-def overrides(model: Any) -> list[str]:
+def overrides(model: Any, given_boxes: bool) -> list[str]:
     if not isinstance(model.transform, GeneralizedRCNNTransform):
         raise ValueError(
             f"the detector's transform is a {type(model.transform).__name__}, "
@@ -41,6 +41,6 @@ def overrides(model: Any) -> list[str]:
             part = getattr(part, name, None)
         if stock is MultiScaleRoIAlign and isinstance(part, roideploy.nn.MultiScaleRoIAlign):
             stock = roideploy.nn.MultiScaleRoIAlign
-        if part is not None:
+        if part is not None and not (given_boxes and path.startswith("rpn")):
             found += replaced_logic(path, part, stock, methods)
     return found
