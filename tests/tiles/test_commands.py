@@ -27,6 +27,7 @@ from support import cli, constant_detector, shapes
 from support.mosaics import Mosaic
 
 MOSAIC = Mosaic(3, 3)
+ZONE = {"type": "name", "properties": {"name": "urn:ogc:def:crs:EPSG::32633"}}
 UTM = rasterio.Affine(0.5, 0.1, 500_000, 0.1, -0.5, 5_800_000)
 
 
@@ -87,13 +88,14 @@ def test_other_ways_to_place_a_picture(tmp_path):
     for name in ("plain", "world"):
         Image.fromarray(pixels).save(tmp_path / f"{name}.png")
     (tmp_path / "world.pgw").write_text("2\n0\n0\n-2\n101\n499\n")  # of the first pixel's centre
+    (tmp_path / "world.prj").write_text(rasterio.CRS.from_epsg(32633).to_wkt())
     points = [GroundControlPoint(y, x, 9 + x / 100, 50 - y / 100) for y in (0, 64) for x in (0, 99)]
     geotiff(tmp_path / "points.tif", pixels, gcps=points, crs="EPSG:4326")
     cli.succeeds(*ring_with_a_hole(tmp_path, tmp_path))
     found = {}
     for name in ("plain", "world", "points"):
         content = json.loads((tmp_path / f"{name}.detected.geojson").read_text())
-        assert "crs" not in content
+        assert content.get("crs", "none") == {"plain": None, "world": ZONE, "points": "none"}[name]
         ring, empty = (each["geometry"] for each in content["features"])
         assert empty is None
         found[name] = shapely.geometry.shape(ring)
@@ -138,6 +140,12 @@ def test_eval_of_a_file_and_of_the_model(model, data, expected):
     assert evaluate(model, data.truth, data.photos)["bbox"]["AP"] < wanted[0] - 0.1
 
 
+def test_masks_past_cocos_limit_are_not_scored(model, data, monkeypatch):
+    monkeypatch.setattr("roideploy_export._data_sets.evaluation._MAX_MASK_PIXELS", 10**5)
+    with pytest.warns(UserWarning, match="masks are not scored.*runs cannot count"):
+        assert list(evaluate(model, data.truth, data.photos)["classes"]) == ["bbox"]
+
+
 def test_a_data_sets_tiles_have_its_objects(data, tmp_path):
     whole = read_data_set(data.truth)
     settings = with_tiles(Settings(128, 128, None, 1, [0] * 3, [1] * 3), 128, None)
@@ -145,11 +153,12 @@ def test_a_data_sets_tiles_have_its_objects(data, tmp_path):
     tiles, paths = cutter.cut_data_set(whole, {1: data.photos / "mosaic.png"}, 99)
     assert len(paths) == 3 * 4
     things = [(p, t) for k, p in paths.items() for t in annotations_of(tiles, k, (128, 128))]
-    assert 0 < sum(thing.is_difficult for _, thing in things) < len(things) / 2
+    assert len({thing.category for _, thing in things if thing.is_crowd}) == 3
+    assert sum(not thing.is_crowd for _, thing in things) > len(MOSAIC.data["annotations"]) / 2
     for path, thing in things:
         inside = coco_masks.decode(thing.mask()) > 0
         assert (tifffile.imread(path).max(2)[inside] > 130).all()  # no ground is so bright
-        if not thing.is_difficult:
+        if not thing.is_crowd:
             assert (inside.sum(), *thing.bbox) == (thing.area, *coco_masks.toBbox(thing.mask()))
 
 
@@ -163,6 +172,7 @@ def test_one_photo_is_enough_to_quantize(model, annotated, tmp_path):
     assert report.figures[0].original > 0.7
     assert "128 high and 128 wide, which share 26" in cli.succeeds("info", output).out
     assert evaluate(output, data.truth, data.photos)["bbox"]["AP"] > 0.8
+    assert "setting" not in cli.run("verify", model, output).err
     assert roideploy.Detector(output, tile=0)(MOSAIC.pixels)["masks"].ndim == 4
 
 

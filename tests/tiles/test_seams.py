@@ -94,7 +94,7 @@ def assert_exact(size, boxes, found):
         assert_array_equal(coco_masks.decode(found["masks"][row]), pixels[..., 0] == n)
 
 
-@given(scenes(largest=44), st.integers(0, 48))
+@given(scenes(largest=38), st.integers(0, 48))
 def test_what_fits_a_tile_is_seen_whole(scene, overlap):
     size, boxes = scene
     assert_exact(size, boxes, search(painted(size, [rectangle(*b) for b in boxes]), overlap))

@@ -11,9 +11,11 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_masks
+from torchvision.ops import box_iou
 
 import roideploy
 from roideploy._detector import detections
+from support import shapes
 from support.end_to_end import wrapped
 from support.mosaics import Mosaic
 
@@ -55,6 +57,15 @@ def test_a_disc_of_any_size_is_found_once_and_whole(detector, radius):
         box, np.array([230, 218] * 2) + radius * np.array([-1, -1, 1, 1]), atol=radius / 10
     )
     assert (coco_masks.decode(mask) != disc).sum() < 0.1 * disc.sum()
+
+
+@pytest.mark.parametrize("seed", [20012, 20015])
+def test_an_object_that_fills_a_tile_gets_one_class(model, seed):
+    pixels, truth = shapes.picture(seed, 512, 640)
+    found = roideploy.Detector(model, tile=(128, 160), score_threshold=0.5)(pixels)
+    overlaps = box_iou(torch.tensor(truth["boxes"]), torch.tensor(found["boxes"])).numpy()
+    labels = [found["labels"][row > 0.5].tolist() for row in overlaps]
+    assert labels == truth["labels"][:, None].tolist()
 
 
 def test_the_rows_are_best_first_and_keep_their_outputs(expected):
@@ -117,7 +128,7 @@ def test_an_end_to_end_file(model, expected, tmp_path):
     found = roideploy.Detector(wrapped(model, tmp_path / "whole.onnx"), tile=128)(SMALL.pixels)
     assert_allclose(found["boxes"], expected["boxes"], atol=0.01)
     overlaps = coco_masks.iou(found["masks"], expected["masks"], [0] * len(found["masks"]))
-    is_small = np.ptp(expected["boxes"].reshape(-1, 2, 2), axis=1).max(1) < 80
+    is_small = np.ptp(expected["boxes"].reshape(-1, 2, 2), axis=1).max(1) < 60
     assert overlaps.diagonal()[is_small].min() > 0.98
     assert overlaps.diagonal().min() > 0.8  # a shrunken tile's whole pixels are coarser
 

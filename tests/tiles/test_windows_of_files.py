@@ -10,7 +10,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from roideploy._photos import as_pixels, large
+from roideploy._photos import as_pixels, large, open_pages
 from roideploy._photos.large import LargePhoto, as_large, open_large_pages
 from roideploy._photos.loading import Loading
 from roideploy._photos.tiff_windows import TiffWindows
@@ -34,6 +34,15 @@ IN_WINDOWS = {
         Loading(),
     ),
     "alpha": (np.dstack([RGB, RGB[..., 0]]), TILES, Loading()),
+    "two more bands": (
+        np.dstack([RGB, RGB[..., :2]]),
+        {"photometric": "rgb", "extrasamples": (0, 0)},
+        Loading(),
+    ),
+    "grey and alpha": (RGB[..., :2], GREY | {"extrasamples": (2,)}, Loading()),
+    "white is zero": (RGB[..., 0], {"photometric": "miniswhite"}, Loading()),
+    "bits": (RGB[..., 0] > 90, {"rowsperstrip": 20}, Loading(loader="pillow")),
+    "WebP": (RGB, TILES | {"compression": "webp"}, Loading()),
     "grey as colours": (RGB[..., 0], TILES, Loading()),
     "colours as grey": (RGB, TILES, Loading(1)),
     "three bands": (RGB, GREY | TILES | {"planarconfig": "contig"}, Loading()),
@@ -45,7 +54,6 @@ IN_WINDOWS = {
 WHOLE = {
     "turned": (RGB, {"extratags": [(274, "H", 1, 3, True)]}, Loading()),
     "deep colours": (BANDS[..., :3], TILES, Loading()),
-    "white is zero": (RGB[..., 0], {"photometric": "miniswhite"}, Loading()),
     "rows as pages": (BANDS, GREY, RAW),
 }
 
@@ -72,6 +80,38 @@ def test_a_sparse_geotiff_with_overviews(tmp_path):
     with rasterio.open(tmp_path / "a.tif") as file:
         expected = file.read().transpose(1, 2, 0)
     assert_array_equal(as_large(tmp_path / "a.tif", Loading()).window(0, 0, 600, 700), expected)
+
+
+@pytest.mark.parametrize("kind", ["a mask", "JPEG by bands", "a slide"])
+def test_a_file_of_one_picture_with_or_without_tiles(kind, tmp_path):
+    path, layout = tmp_path / "a.tif", {"width": 210, "height": 150, "count": 3, "dtype": "uint8"}
+    if kind == "a slide":
+        with tifffile.TiffWriter(path) as file:
+            for step in (1, 8, 2):
+                file.write(RGB[::step, ::step], description="Aperio Image Library", metadata=None)
+    else:
+        layout |= {"compress": "jpeg", "interleave": "band"} if kind != "a mask" else {}
+        with rasterio.open(path, "w", transform=rasterio.Affine.scale(2), **layout) as file:
+            file.write(RGB.transpose(2, 0, 1))
+            if kind == "a mask":
+                file.write_mask(RGB[..., 0] > 50)
+    for opened in (open_pages, open_large_pages):
+        with opened(path, Loading()) as (count, (page,)):
+            pixels = page if opened is open_pages else page.overview()
+            assert count == 1
+            assert np.abs(pixels.astype(int) - RGB).mean() < (6 if "JPEG" in kind else 1e-9)
+
+
+def test_a_huge_file_that_has_no_windows_says_why(tmp_path, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 999)
+    tifffile.imwrite(tmp_path / "a.tif", WHOLE["turned"][0], **WHOLE["turned"][1])
+    with pytest.raises(ValueError, match="since its tag turns it"):
+        as_large(tmp_path / "a.tif", Loading())
+
+
+def test_the_floats_that_stand_for_no_data_are_refused():
+    with pytest.raises(ValueError, match="no data"):
+        as_pixels(np.float32([[1, -3.4e38]]), Loading(1, "raw", samples="float32"))
 
 
 def test_each_page_is_a_photo(tmp_path):

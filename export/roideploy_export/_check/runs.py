@@ -71,8 +71,17 @@ def _compare_settings(first: Contestant, second: Contestant) -> list[Difference]
     if ours is None or theirs is None:
         return []
     wanted, found = dataclasses.asdict(ours), dataclasses.asdict(theirs)
-    # An engine adds its greatest batch, and may lose its class names. No graph reads EXIF tags.
-    free = ("max_batch", "end_to_end", "exif", "score_threshold")  # which older files lack
+    # An engine sets its own limits, and may lose its class names. No graph reads EXIF tags or lays
+    # tiles. The graphs' results show their thresholds, which older files do not record.
+    free: tuple[str, ...] = (
+        "max_batch",
+        "max_given_boxes",
+        "end_to_end",
+        "exif",
+        "tile",
+        "overlap",
+    )
+    free += ("score_threshold", "nms_threshold", "nms_across_classes")
     names = [name for name in wanted if name not in free and wanted[name] != found[name]]
     return [
         Difference(f"the setting {name}", 1, np.inf, fault="differs")

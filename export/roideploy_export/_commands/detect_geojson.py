@@ -49,7 +49,11 @@ class Ground:
             points, crs_of_points = source.gcps
             if not source.transform.is_identity:
                 self._transformer = rasterio.transform.AffineTransformer(source.transform)
-                self.crs = source.crs
+                self.crs, beside = source.crs, path.with_suffix(".prj")
+                if not self.crs and beside.is_file():  # which GDAL reads for few formats
+                    self.crs = rasterio.CRS.from_wkt(beside.read_text("utf-8-sig"))
+            elif 0 < len(points) < 3:
+                raise ValueError(f"{path} has too few control points to place it: it needs three")
             elif points:
                 self._transformer, self.crs = (
                     rasterio.transform.GCPTransformer(points),
@@ -72,7 +76,9 @@ class Ground:
 
     def header(self) -> Record:
         """The member that GDAL and QGIS read, although RFC 7946 has dropped it."""
-        if not self.crs or (authority := self.crs.to_authority(100)) in _LONGITUDE_AND_LATITUDE:
+        if not self.crs:
+            return {"crs": None}  # which says that no system can be assumed
+        if (authority := self.crs.to_authority(100)) in _LONGITUDE_AND_LATITUDE:
             return {}
         name = "urn:ogc:def:crs:{}::{}".format(*authority) if authority else self.crs.to_wkt()
         return {"crs": {"type": "name", "properties": {"name": name}}}

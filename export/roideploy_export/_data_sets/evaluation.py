@@ -1,6 +1,7 @@
 """Scores detectors on a data set, as their own frameworks would."""
 
 import dataclasses
+import math
 import statistics
 import time
 import warnings
@@ -42,6 +43,7 @@ from roideploy_export._io.table import tracked
 
 SUSPICIOUS_AP = 0.05
 _COCO_LIMITS = {BOXES: 100, MASKS: 100, KEYPOINTS: 20}  # on a photo's detections of one class
+_MAX_MASK_PIXELS = 2**32 - 1
 _LVIS_LIMIT = 300  # on all of a photo's detections
 
 
@@ -132,7 +134,8 @@ class Evaluation:
             offsets = np.array([-first, -first, first - last, first - last])
             record["bbox"] = (thing.bbox + offsets).tolist()
         area = thing.area
-        if MASKS in kinds or (area is None and thing.has_mask and not self._settings.is_rotated):
+        can_fill = thing.has_mask and math.prod(thing.photo_size) <= _MAX_MASK_PIXELS
+        if MASKS in kinds or (area is None and can_fill and not self._settings.is_rotated):
             record["segmentation"] = thing.mask()
             area = float(coco_masks.area(record["segmentation"])) if area is None else area
         if area is None:
@@ -152,6 +155,8 @@ class Evaluation:
         survey, sigmas = self._survey, self._options.sigmas
         if kind == MASKS and (without := survey.objects - survey.with_masks):
             return f"{without if survey.with_masks else 'all'} of its objects lack them"
+        if kind == MASKS and survey.most_pixels > _MAX_MASK_PIXELS:
+            return f"COCO's runs cannot count a photo of more than {_MAX_MASK_PIXELS:,} pixels"
         if kind != KEYPOINTS:
             return None
         if self._data.format == "YOLO" and survey.with_masks:

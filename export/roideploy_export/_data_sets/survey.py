@@ -39,6 +39,7 @@ class Survey:
     def __init__(self, name: str) -> None:
         self._name = name
         self.objects = self.with_masks = self.most_of_a_class = 0  # the last in one photo
+        self.most_pixels = 0  # of a photo
         self.keypoint_counts: set[int] = set()
         self.can_be_rotated = False
         self._greatest_angle: float | None = None  # of the boxes of five numbers
@@ -52,6 +53,7 @@ class Survey:
         self.objects += len(things)
         for thing in things:
             self.with_masks += thing.has_mask
+            self.most_pixels = max(self.most_pixels, math.prod(thing.photo_size))
             self.keypoint_counts |= {len(thing.keypoints)} - {0}
             self.can_be_rotated |= thing.can_be_rotated
             outline = () if thing.outline_box is None else thing.outline_box[2:]

@@ -40,7 +40,7 @@ def _extent(thing: Annotation) -> Array:
 
 
 def _in_tile(thing: Annotation, start: Array, size: Size, is_cut: bool) -> Record:
-    """One that the tile cuts is neither to be found nor missed."""
+    """One that the tile cuts is a crowd, in which any detection is neither right nor wrong."""
     bbox, limits = thing.bbox - np.pad(start, (0, len(thing.bbox) - 2)), size[::-1]
     polygons = [polygon - start for polygon in thing.polygons]
     if is_cut:
@@ -55,8 +55,8 @@ def _in_tile(thing: Annotation, start: Array, size: Size, is_cut: bool) -> Recor
         "segmentation": runs or [polygon.ravel().tolist() for polygon in polygons],
         "keypoints": (thing.keypoints - [*start, 0]).ravel().tolist(),
         "area": thing.area,
-        "iscrowd": thing.is_crowd,
-        "difficult": thing.is_difficult or is_cut,
+        "iscrowd": thing.is_crowd or is_cut,
+        "difficult": thing.is_difficult,
     }
 
 
@@ -128,6 +128,7 @@ class Cutter:
             image, size = data.images[keys[file]], photo.shape[:2]
             expect_stated_size(data.name, image, file, size, settings.exif)
             things, (grid, windows) = annotations_of(data, keys[file], size), self._grid(photo)
+            classes = dict.fromkeys(thing.category for thing in things)
             extents = np.reshape([_extent(thing) for thing in things], (-1, 4))
             met = {window: grid.meeting(window, extents) for window in windows}
             first = [window for window in windows if met[window].size]
@@ -138,6 +139,9 @@ class Cutter:
                 tiles.images[key] = Image(key, key, own_size, image.absent, image.partly_annotated)
                 paths[key], cuts = path, grid.cuts(window, extents[met[window]], margins=0)
                 for n, sides in zip(met[window], cuts, strict=True):
-                    tiles.add_object(key, _in_tile(things[n], start, own_size, bool(sides.any())))
+                    record = _in_tile(things[n], start, own_size, bool(sides.any()))
+                    # A part may be taken for any class.
+                    for category in classes if sides.any() else [things[n].category]:
+                        tiles.add_object(key, record | {"category_id": category})
         self._expect_some(len(paths), list(keys))
         return tiles, paths

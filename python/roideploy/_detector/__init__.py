@@ -130,6 +130,8 @@ class Detector:
         sess_options: Any = None,
     ) -> None:
         expect_count("threads", threads)
+        if progress is not None and not callable(progress):
+            raise TypeError(f"progress is {progress!r}, but must be a function such as print")
         running: dict[str, Any] = {"runtime": runtime, "precision": precision, "threads": threads}
         steps: dict[str, Any] = {"score_threshold": score_threshold, "masks": masks, "exif": exif}
         steps |= {"min_size": min_size, "max_size": max_size, "tile": tile, "overlap": overlap}
@@ -316,6 +318,8 @@ class Detector:
                 if boxes is None
                 else "the model finds its own boxes: to give it yours, export it with --given-boxes"
             )
+        if boxes is not None and not isinstance(boxes, Iterable):
+            raise TypeError(f"boxes is {boxes!r}, but must have an array for each photo")
         if self.settings.tile:
             results = streams.in_tiles(self._pipeline, photos, self._options["progress"])
         else:

@@ -13,9 +13,10 @@ from PIL import Image
 from roideploy._core import dlpack
 from roideploy._core.arrays import Array
 from roideploy._photos import pillow, tiff
-from roideploy._photos.loading import Loading
+from roideploy._photos.loading import Loading, TooLargeError
 
 Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview
+_BEYOND_PILLOW = (50001,)  # WebP, which it takes for a compression that it has
 ENCODED = (str, os.PathLike, bytes, bytearray, memoryview)
 Page = TypeVar("Page")
 Photo = Array | Image.Image | Encoded
@@ -33,7 +34,8 @@ def naming(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # each decoder fails in its own way
         cause = getattr(error, "strerror", None) or str(error) or "it is damaged"
-        raise ValueError(f"cannot read {name}: {cause}") from None
+        kind = TooLargeError if isinstance(error, TooLargeError) else ValueError
+        raise kind(f"cannot read {name}: {cause}") from None
 
 
 def name_of(photo: Encoded) -> str:
@@ -56,13 +58,16 @@ def _pages(file: IO[bytes], loading: Loading) -> tuple[int, Iterator[Array]]:
     layout = tiff.open_whole(file) if tiff.is_tiff(file) else None
     if layout is not None and loading.is_raw:
         return tiff.read_pages(layout, loading)
-    if layout is not None:
-        tiff.expect_a_picture_on_each_page(layout)
-    try:
-        return pillow.read_pages(file, loading)
-    except Image.UnidentifiedImageError:
-        if layout is None:
+    if layout is None:
+        try:
+            return pillow.read_pages(file, loading)
+        except Image.UnidentifiedImageError:
             raise ValueError("it is not a picture in a known format") from None
+    tiff.expect_a_picture_on_each_page(layout)
+    if layout.pages.first.compression not in _BEYOND_PILLOW:
+        numbers = tiff.picture_pages(layout)
+        with contextlib.suppress(Image.UnidentifiedImageError):
+            return pillow.read_pages(file, loading, numbers)
     if loading.loader != "any":
         raise ValueError(
             "Pillow cannot read this TIFF's bands or samples: save it as 8-bit RGB or grey, or "
@@ -94,7 +99,7 @@ def first_page(pages: Iterator[Page], count: int, name: str) -> Page:
     return next(pages)
 
 
-def _from_array(array: Array, loading: Loading) -> Array:
+def _from_array(array: Array, loading: Loading, name: str | None) -> Array:
     samples = array[..., None] if array.ndim == 2 else array
     if samples.ndim == 3 and samples.size:
         is_colour = samples.dtype == np.uint8 and samples.shape[2] == 3
@@ -102,10 +107,10 @@ def _from_array(array: Array, loading: Loading) -> Array:
             return pillow.from_pillow(Image.fromarray(samples), loading)
         fits = samples.dtype.name == loading.samples or loading.samples == "float32"
         if fits and samples.shape[2] == loading.channels:
-            with naming("the image"):
+            with naming(name or "the image"):
                 return loading.as_stored(samples)
     raise ValueError(
-        f"the image is {array.dtype} of shape {list(array.shape)}, "
+        f"{name or 'the image'} is {array.dtype} of shape {list(array.shape)}, "
         f"but must be {loading.samples} [H,W,{loading.channels}]"
     )
 
@@ -121,15 +126,15 @@ def as_pixels(photo: Photo, loading: Loading, name: str | None = None) -> Array:
         with open_pages(photo, loading, name) as (count, pages):
             return first_page(pages, count, name or name_of(photo))
     if (ordinal := dlpack.cuda_ordinal(photo)) is not None:
-        return _from_array(dlpack.download(photo, ordinal), loading)
+        return _from_array(dlpack.download(photo, ordinal), loading, name)
     if hasattr(photo, "__dlpack__") and not hasattr(photo, "__array__"):
-        return _from_array(np.from_dlpack(photo), loading)
+        return _from_array(np.from_dlpack(photo), loading, name)
     if not hasattr(photo, "__array__"):
         raise TypeError(
             f"the photo is a {type(photo).__name__}, but must be a path, a file's bytes, "
             "a Pillow image or an array"
         )
-    return _from_array(np.asarray(photo), loading)
+    return _from_array(np.asarray(photo), loading, name)
 
 
 def read_photo(

@@ -22,7 +22,7 @@ from roideploy._photos import (
     open_pages,
     pillow,
 )
-from roideploy._photos.loading import Loading
+from roideploy._photos.loading import Loading, TooLargeError
 from roideploy._photos.tiff_windows import TiffWindows, page_windows
 
 _MAX_OVERVIEW_BYTES = 2**26
@@ -68,7 +68,7 @@ class LargePhoto:
 
     def _read(self, rows: slice, columns: slice) -> Array:
         if not isinstance(self._source, TiffWindows):
-            return as_pixels(self._source[rows, columns], self._loading)
+            return as_pixels(self._source[rows, columns], self._loading, "a window of the image")
         with naming(self._name):
             samples = self._source[rows, columns]
             if self._loading.is_raw or samples.shape[2] == self._loading.channels:
@@ -125,6 +125,17 @@ class LargePhoto:
 
 
 @contextlib.contextmanager
+def _naming_the_cause(name: str, why_whole: str) -> Iterator[None]:
+    try:
+        yield
+    except TooLargeError:
+        raise ValueError(
+            f"{name} is too large to read whole, and is not read in windows, since {why_whole}. "
+            "Save it as a plain, tiled TIFF"
+        ) from None
+
+
+@contextlib.contextmanager
 def open_large_pages(
     photo: Encoded, loading: Loading, name: str | None = None
 ) -> Iterator[tuple[int, Iterator[LargePhoto]]]:
@@ -133,11 +144,18 @@ def open_large_pages(
     open_file(photo).close()  # which names a missing file in its own words
     with naming(name):
         windows = page_windows(functools.partial(open_file, photo), loading)
+    if not isinstance(windows, str):
+        yield len(windows), (LargePhoto(page, loading, name) for page in windows)
+        return
+
+    def whole(pages: Iterator[Array]) -> Iterator[LargePhoto]:
+        with _naming_the_cause(name, windows):
+            yield from (LargePhoto(page, loading, name) for page in pages)
+
     with contextlib.ExitStack() as stack:
-        pages: Iterator[Any] = iter(windows)
-        if not (count := len(windows)):
+        with _naming_the_cause(name, windows):
             count, pages = stack.enter_context(open_pages(photo, loading, name))
-        yield count, (LargePhoto(page, loading, name) for page in pages)
+        yield count, whole(pages)
 
 
 def as_large(photo: Any, loading: Loading) -> LargePhoto:

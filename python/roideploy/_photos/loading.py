@@ -24,9 +24,14 @@ _TURNS = {
     7: (True, -1, -1),
     8: (True, -1, 1),
 }
+_NO_DATA = 1e30  # from here on, a network's sums overflow
 _MAX_BYTES = 2**32
 # Beyond so many bytes of samples, a file must hold this share of them.
 _FREE_BYTES, _LEAST_SHARE = 2**27, 1 / 200
+
+
+class TooLargeError(ValueError):
+    """To be read whole."""
 
 
 def expect_modest(shape: tuple[int, ...], itemsize: int, file_size: int) -> None:
@@ -34,7 +39,7 @@ def expect_modest(shape: tuple[int, ...], itemsize: int, file_size: int) -> None
     size = np.prod(shape, dtype=float) * itemsize
     if size > min(_MAX_BYTES, max(_FREE_BYTES, file_size / _LEAST_SHARE)):
         limit = "4 GB" if size > _MAX_BYTES else f"{1 / _LEAST_SHARE:.0f} times the file's size"
-        raise ValueError(
+        raise TooLargeError(
             f"its {'×'.join(map(str, shape))} samples would take {size / 1e6:,.0f} MB, which is "
             f"more than {limit}. If you trust it, read it yourself and give the array, "
             "or have it searched in tiles with tile or --tile"
@@ -85,8 +90,11 @@ class Loading:
             raise ValueError(f"it has {count} {noun}, and the model takes {self.channels}")
         if self.samples == "float32" and samples.dtype.kind in "buif":
             floats = samples.astype(np.float32, copy=False)
-            if not np.isfinite(floats).all():
-                raise ValueError("it has NaN or infinite samples: fill those as in training")
+            if not (np.abs(floats) < _NO_DATA).all():
+                raise ValueError(
+                    "it has NaN or infinite samples, or such as -3.4e38 for no data: fill those as "
+                    "in training"
+                )
             return floats
         if samples.dtype.name != self.samples:
             raise self.other_samples(samples.dtype.name)

@@ -1,7 +1,7 @@
 """Reads a picture with Pillow, and converts it as a framework's loader would."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -9,8 +9,7 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from roideploy._core.arrays import Array
 from roideploy._core.extras import require
-from roideploy._photos.loading import Loading, expect_modest
-from roideploy._photos.tiff import PREVIEW_OR_MASK
+from roideploy._photos.loading import Loading, TooLargeError, expect_modest
 
 # Pillow opens more than pictures, and hands some of that to other programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
@@ -140,28 +139,20 @@ def _size_of(file: IO[bytes]) -> int:
     return size
 
 
-def _page_numbers(image: Image.Image) -> Iterator[int]:
-    """A camera's further pictures in a JPEG are previews and depth maps."""
-    for number in range(1 if image.format == "MPO" else getattr(image, "n_frames", 1)):
-        if number and isinstance(image, TiffImagePlugin.TiffImageFile):
-            image.seek(number)
-            if image.tag_v2.get(_Tag.NewSubfileType, 0) & PREVIEW_OR_MASK:
-                continue
-        yield number
-
-
-def read_pages(file: IO[bytes], loading: Loading) -> tuple[int, Iterator[Array]]:
-    """Their number, and each in turn."""
+def read_pages(
+    file: IO[bytes], loading: Loading, numbers: Sequence[int] | None = None
+) -> tuple[int, Iterator[Array]]:
+    """Their number, and each in turn. `numbers` are those of a TIFF's pages that are pictures."""
     Image.init()
     try:
         image = Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
     except Image.DecompressionBombError:
-        raise ValueError(
+        raise TooLargeError(
             f"it has more than Pillow's limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. "
-            "With tile or --tile, a plain TIFF of any size is read in windows, if need be by the "
-            "'codecs' extra"
+            "Save it as a plain TIFF, which tile or --tile reads in windows"
         ) from None
-    numbers = list(_page_numbers(image))
+    if numbers is None:  # a camera's further pictures in a JPEG are previews and depth maps
+        numbers = range(1 if image.format == "MPO" else getattr(image, "n_frames", 1))
 
     def pages() -> Iterator[Array]:
         for number in numbers:

@@ -11,9 +11,9 @@ from roideploy._core.arrays import Array
 from roideploy._core.extras import is_installed
 from roideploy._photos.loading import Loading, expect_modest
 
-PREVIEW_OR_MASK = 0b101  # of a page's type
+_PREVIEW_OR_MASK = 0b101  # of a page's type
 _STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PLAIN_ALPHA = 2
+PLAIN_ALPHA = 2
 _MAX_BANDS = 16  # that a page's width is taken for
 
 
@@ -39,11 +39,24 @@ def open_whole(file: IO[bytes]) -> Any:
     return tiff
 
 
+def _is_slide(tiff: Any) -> bool:
+    """Its further pages are smaller copies and labels, which it does not mark as such."""
+    return bool(tiff.is_svs or tiff.is_ndpi or tiff.is_philips)
+
+
 def stacks(tiff: Any) -> list[Any]:
     """The series of a file that describes arrays, or else its pages. Both have axes."""
+    if _is_slide(tiff):
+        return [tiff.pages.first]
     is_described = tiff.is_shaped or tiff.is_imagej or tiff.is_ome
     parts = tiff.series if is_described else tiff.pages
-    return [part for part in parts if not part.keyframe.subfiletype & PREVIEW_OR_MASK]
+    return [part for part in parts if not part.keyframe.subfiletype & _PREVIEW_OR_MASK]
+
+
+def picture_pages(tiff: Any) -> list[int]:
+    """Their numbers. Pillow would fail on a mask as it counts them."""
+    later = () if _is_slide(tiff) else range(1, len(tiff.pages))
+    return [0, *(n for n in later if not tiff.pages.get(n).subfiletype & _PREVIEW_OR_MASK)]
 
 
 def expect_a_picture_on_each_page(tiff: Any) -> None:
@@ -65,7 +78,7 @@ def expect_plain(page: Any, loading: Loading) -> None:
         return
     is_turned, has_planes = page.tags.valueof("Orientation", 1) != 1, page.axes.startswith("S")
     is_one_kind = space == "RGB" or loading.channels == 1
-    if is_turned or has_planes or _PLAIN_ALPHA in page.extrasamples or not is_one_kind:
+    if is_turned or has_planes or PLAIN_ALPHA in page.extrasamples or not is_one_kind:
         raise ValueError(
             "OpenCV does not give this TIFF's samples as they are stored: save it upright, as "
             "grey or as interleaved RGB with no alpha"

@@ -12,7 +12,6 @@ from roideploy._photos import tiff
 from roideploy._photos.loading import Loading, expect_modest
 
 _MAX_PIXELS = 2**38  # that a file may claim, since it can have one stored tile stand for all
-_ASSOCIATED_ALPHA = 1
 
 
 class TiffWindows:
@@ -97,45 +96,63 @@ class TiffWindows:
                     used += self._segments(file, plane, rows, columns, pixels[:, :, plane])
         while len(self._decoded) > used:  # the next window shares some of them
             self._decoded.popitem(last=False)
-        return pixels.reshape(*shape[:2], -1)[..., : self.shape[2]]
+        pixels = pixels.reshape(*shape[:2], -1)[..., : self.shape[2]]
+        if getattr(self._first.photometric, "name", "") == "MINISWHITE":
+            pixels = ~pixels
+        return pixels * np.uint8(255) if pixels.dtype == bool else pixels
 
 
-def _bands_of_picture(page: Any, bands: int, loading: Loading) -> int | None:
+class NoWindowsError(Exception):
+    """Says why a page must be read whole."""
+
+
+def _bands_of_picture(page: Any, bands: int, loading: Loading) -> int:
     """How many of them make the picture, if the model's loader takes them as they are stored."""
-    space = getattr(page.photometric, "name", "")
-    if page.dtype != np.uint8 or page.bitspersample != 8 or _ASSOCIATED_ALPHA in page.extrasamples:
-        return None
-    if space == "RGB" or (space == "YCBCR" and page.compression.name == "JPEG"):
-        return 3 if bands == 3 or (bands == 4 and loading.loader != "opencv") else None
-    is_plain = bands == 1 or (bands == loading.channels and loading.loader == "any")
-    return bands if space == "MINISBLACK" and is_plain else None
+    space = getattr(page.photometric, "name", "unknown")
+    if page.dtype not in (np.uint8, bool) or page.bitspersample not in (1, 8):
+        raise NoWindowsError(f"it has samples of {page.bitspersample} bits")
+    is_colour = space == "RGB" or (space == "YCBCR" and page.compression.name == "JPEG")
+    own = 3 if is_colour else 1
+    if not is_colour and space not in ("MINISBLACK", "MINISWHITE"):
+        raise NoWindowsError(f"its colours are {space}")
+    if bands == own:
+        return own
+    has_alpha = page.extrasamples == (tiff.PLAIN_ALPHA,)
+    if loading.loader in ("any", "pillow") and (
+        has_alpha or (is_colour and not any(page.extrasamples))
+    ):
+        return own
+    if loading.loader == "any" and space == "MINISBLACK" and bands == loading.channels:
+        return bands
+    raise NoWindowsError(f"it has {bands} bands, which loaders take in different ways")
 
 
-def _as_windows(
-    stack: Any, loading: Loading, reopen: Callable[[], IO[bytes]]
-) -> TiffWindows | None:
+def _as_windows(stack: Any, loading: Loading, reopen: Callable[[], IO[bytes]]) -> TiffWindows:
     page, pages = stack.keyframe, list(getattr(stack, "pages", None) or [stack])
     bands, axis = len(pages) * page.samplesperpixel, tiff.band_axis(stack, loading.channels)
-    is_one_image = stack.ndim == 2 or (
-        stack.ndim == 3 and axis is not None and stack.shape[axis] == bands
-    )
-    if not is_one_image or stack.size != bands * page.imagelength * page.imagewidth:
-        return None
-    if len(pages) > 1 and (axis != 0 or not loading.is_raw):
-        return None
-    if page.tags.valueof("Orientation", 1) != 1 or not tiff.can_decode(page):
-        return None
+    has_bands = stack.ndim == 3 and axis is not None and stack.shape[axis] == bands
+    is_one_image = (stack.ndim == 2 or has_bands) and stack.size == len(pages) * page.size
+    has_planes_of_jpeg = page.compression.name == "JPEG" and page.axes.startswith("S")
+    causes = {
+        "it is a stack": not is_one_image or (len(pages) > 1 and (axis != 0 or not loading.is_raw)),
+        "its tag turns it": page.tags.valueof("Orientation", 1) != 1,
+        "its JPEG compression is band by band": has_planes_of_jpeg,
+        "its compression needs roideploy's 'codecs' extra": not tiff.can_decode(page),
+    }
+    for cause in (words for words, holds in causes.items() if holds):
+        raise NoWindowsError(cause)
     if loading.is_raw:
         tiff.expect_plain(page, loading)
         return TiffWindows(reopen, pages, bands)
-    taken = _bands_of_picture(page, bands, loading)
-    return None if taken is None else TiffWindows(reopen, pages, taken)
+    return TiffWindows(reopen, pages, _bands_of_picture(page, bands, loading))
 
 
-def page_windows(reopen: Callable[[], IO[bytes]], loading: Loading) -> list[TiffWindows]:
-    """One for each page, or none if it is no TIFF or any page must be read whole."""
+def page_windows(reopen: Callable[[], IO[bytes]], loading: Loading) -> list[TiffWindows] | str:
+    """One for each page, or else the reason why the file must be read whole."""
     with reopen() as file:
         if not tiff.is_tiff(file):
-            return []
-        pages = [_as_windows(s, loading, reopen) for s in tiff.stacks(tiff.open_whole(file))]
-    return [] if None in pages else list(filter(None, pages))
+            return "it is no TIFF"
+        try:
+            return [_as_windows(s, loading, reopen) for s in tiff.stacks(tiff.open_whole(file))]
+        except NoWindowsError as cause:
+            return str(cause)

@@ -126,10 +126,14 @@ class _Search:
         found = pasted(self._settings, {k: v[kept] for k, v in rows.items()}, size, True, self._cpu)
         if "masks" in found:
             found["masks"] = np.array(found["masks"], object)
-        frame = self._grid.frame(window)
-        if not self._settings.is_rotated and (frame[2:] > size[::-1]).any():
-            found["boxes"] = np.minimum(found["boxes"], np.array(size[::-1] * 2, np.float32))
-        return Sightings(found, np.tile(frame, (kept.sum(), 1)), cuts[kept].any(1))
+        frame, limits = self._grid.frame(window), np.array(size[::-1], np.float32)
+        if not self._settings.is_rotated and (frame[2:] > limits).any():
+            found["boxes"] = np.minimum(found["boxes"], np.tile(limits, 2))
+            if "keypoints" in found:
+                found["keypoints"][..., :2] = np.minimum(found["keypoints"][..., :2], limits)
+        # A model misreads an object that leaves it no surroundings, so that counts as a part too.
+        is_part = cuts.any(1) | (self._grid.in_tiles(boxes) > FIT * window.scale)
+        return Sightings(found, np.tile(frame, (kept.sum(), 1)), is_part[kept])
 
     def _in_grid(self, grid: Grid, finer: Grid | None) -> Iterator[Sightings]:
         for window, rows, cuts in self._seen_in(grid):
@@ -144,9 +148,10 @@ class _Search:
         self._known += len(windows)
         for window, rows, cuts in self._seen_in(windows):
             boxes = enclosing_boxes(rows)
-            is_new = ~self._grid.spans(boxes, margins=2).all(1)
-            if window.scale > 1:
-                is_new &= self._grid.in_tiles(boxes) > FIT * window.scale / 3
+            if window.scale == 1:
+                is_new = ~self._grid.spans(boxes, margins=2).all(1)
+            else:
+                is_new = self._grid.in_tiles(boxes) > FIT * window.scale / 2.5
             yield self._kept(window, rows, cuts, np.asarray(is_new & ~cuts.any(1)))
 
     def run(self) -> dict[str, Array]:

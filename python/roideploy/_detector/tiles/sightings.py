@@ -19,7 +19,7 @@ class Sightings:
 
     rows: dict[str, Array]  # as `Detections` has them, with the masks as an array of objects
     frames: Array  # [N,4]: the box of its window
-    is_part: Array  # whether it reaches a seam
+    is_part: Array  # whether it reaches a seam, or nearly fills its window
 
     def __len__(self) -> int:
         return len(self.is_part)

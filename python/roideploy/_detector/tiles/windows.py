@@ -11,7 +11,7 @@ import numpy as np
 from roideploy._core.arrays import Array
 from roideploy._detector.settings import Size
 
-FIT = 0.7  # of a tile's sides, up to which an object can be given a window of its own
+FIT = 0.6  # of a tile's sides, up to which an object is seen well in a window of its own
 _MARGIN = 0.02  # of a tile's shorter side. A box that ends so near a seam may go on beyond it
 _SHRINKING = 4  # from one grid to the next
 
