@@ -58,6 +58,7 @@ MORE = [
     r"test_given_boxes\.py::test_other_kinds_of_file\[(portable|dynamo)",
     r"test_class_scores_and_embeddings\[(c4|rotated|oriented)",
     r"test_box_heads\.py::test_given_boxes\[(rotated|keypoints|roi-transformer)",
+    r"test_objects_that_fill_a_tile",
     r"test_one_photo_is_enough_to_(tune|quantize\[False)",
 ]
 

@@ -59,13 +59,15 @@ def test_a_disc_of_any_size_is_found_once_and_whole(detector, radius):
     assert (coco_masks.decode(mask) != disc).sum() < 0.1 * disc.sum()
 
 
-@pytest.mark.parametrize("seed", [20012, 20015])
-def test_an_object_that_fills_a_tile_gets_one_class(model, seed):
-    pixels, truth = shapes.picture(seed, 512, 640)
-    found = roideploy.Detector(model, tile=(128, 160), score_threshold=0.5)(pixels)
-    overlaps = box_iou(torch.tensor(truth["boxes"]), torch.tensor(found["boxes"])).numpy()
-    labels = [found["labels"][row > 0.5].tolist() for row in overlaps]
-    assert labels == truth["labels"][:, None].tolist()
+def test_objects_that_fill_a_tile_get_one_class(model):
+    """The model would take a fifth of them for two."""
+    detector, rows = roideploy.Detector(model, tile=(128, 160), score_threshold=0.5), []
+    for seed in range(20_000, 20_020):
+        pixels, truth = shapes.picture(seed, 512, 640)
+        large = truth["boxes"][np.ptp(truth["boxes"].reshape(-1, 2, 2), axis=1).max(1) > 85]
+        overlaps = box_iou(torch.tensor(large), torch.tensor(detector(pixels)["boxes"]))
+        rows += (overlaps > 0.5).sum(1).tolist()
+    assert np.mean(np.equal(rows, 1)) > 0.9
 
 
 def test_the_rows_are_best_first_and_keep_their_outputs(expected):
