@@ -122,7 +122,8 @@ def test_a_picture_that_cannot_be_written_costs_nothing_else():
         photo(f"in/{name}", size)
     Path("out/a.detected.jpg").mkdir(parents=True)
     result = detect("in")
-    assert (result.code, result.err.count("\n")) == (1, 1)
+    assert (result.code, result.err.count("\n")) == (1, 2)
+    assert "wide.png is shrunk" in result.err
     assert "cannot write out/a.detected.jpg" in result.err
     assert len(reported()) == len(list(Path("out").glob("*.jpg"))) == 3
 

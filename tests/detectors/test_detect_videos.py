@@ -210,10 +210,10 @@ def test_a_playlist_is_followed_only_from_an_address_and_never_to_a_file():
 
 
 def test_a_camera_runs_until_ctrl_c_and_its_password_is_kept_nowhere(monkeypatch):
-    def draw_until_the_fifth(found, photo, draw=Detections.draw):
+    def draw_until_the_fifth(found, *arguments, draw=Detections.draw):
         if len(Path("out/detections.jsonl").read_text().splitlines()) == 5:
             signal.raise_signal(signal.SIGTERM)
-        return draw(found, photo)
+        return draw(found, *arguments)
 
     monkeypatch.setattr(Detections, "draw", draw_until_the_fifth)
     with camera.rtsp() as rtsp, camera.files(Path.cwd()) as http:

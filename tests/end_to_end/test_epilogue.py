@@ -119,7 +119,7 @@ def test_a_batch_is_finished_as_detector_finishes_it(runtime, framework, convent
         outputs = {tensor.value.name: tensor.value for tensor in (count, *tensors)}
         for value in outputs.values():
             value.name += ".given"
-        results = epilogue.finish(settings, outputs, Prepared({}, limits, ratio))
+        results = epilogue.finish(settings, outputs, Prepared({}, limits, ratio), None)
         return {value.name: count.builder.read(value, value.dtype) for value in results}
 
     counts = np.int32([12, 9])

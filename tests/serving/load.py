@@ -29,7 +29,7 @@ DAMAGES = [
     (lambda content: content[: len(content) // 2], "truncated"),
     (lambda content: content[::-1], "not a picture in a known format"),
     (lambda content: b"", "not a picture in a known format"),
-    (lambda content: b"P6 20000 20000 255 " + content, "400000000 pixels"),
+    (lambda content: b"P6 20000 20000 255 " + content, "more than Pillow's limit"),
 ]
 
 

@@ -168,7 +168,7 @@ def test_the_flags_for_sizes_and_counts(weights, tmp_path):
     [
         ("panoptic_fpn_R_50_1x", "MODEL.DEVICE=cpu", "is a PanopticFPN, which is not supported"),
         ("retinanet_R_50_FPN_3x", "MODEL.DEVICE=cpu", "is a RetinaNet, which is not supported"),
-        ("fast_rcnn_R_50_FPN_1x", "MODEL.DEVICE=cpu", "proposal_generator is missing"),
+        ("fast_rcnn_R_50_FPN_1x", "MODEL.DEVICE=cpu", "has no proposal network"),
         ("mask_rcnn_R_50_FPN_1x", "MODEL.DEVICE=cpu", "has more than one"),
         (
             "mask_rcnn_R50_FPN_3x",

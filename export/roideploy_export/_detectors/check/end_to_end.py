@@ -15,7 +15,6 @@ from roideploy_export._check.outputs import compare_outputs, live_rows, padding_
 from roideploy_export._check.tensors import TOLERANCE, Arrays, Difference, difference
 from roideploy_export._detectors.check.finishing import compare_finishing
 from roideploy_export._detectors.check.probe import Probe
-from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.reference import Results, Stages
 from roideploy_export._graph.plain import INPUTS, PLAIN
 
@@ -44,10 +43,10 @@ def _above(outputs: Arrays, thresholds: Array) -> Arrays:
 
 
 class EndToEndCheck:
-    def __init__(self, probe: Probe, description: Description, tolerance: float) -> None:
+    def __init__(self, probe: Probe, max_output: int, tolerance: float) -> None:
         self._probe, self._tolerance = probe, tolerance
         self._settings = dataclasses.replace(probe.settings, end_to_end=True)
-        self._length = description.selection.max_output
+        self._length = max_output
         if self._settings.takes_boxes:
             self._length = self._feeds([np.zeros((1, 1, 1))])[BOXES_INPUT].shape[1]
 

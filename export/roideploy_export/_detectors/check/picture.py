@@ -51,7 +51,7 @@ class PictureCheck:
         self._stages = StageComparer(description, tolerance, self._probe.is_half)
         self._tolerance = tolerance
         self._output_names = output_names(description)
-        self._ends = EndToEndCheck(self._probe, description, tolerance)
+        self._ends = EndToEndCheck(self._probe, description.selection.max_output, tolerance)
 
     def for_strips(self: Check) -> Check:
         """They show faults of shape, which are gross. A trained network has seen nothing like them,
