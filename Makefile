@@ -41,7 +41,7 @@ TWO_JOBS = --no-print-directory --jobs 2
 # The oldest PyTorch runs openssl all the same, and finds it in its own environment.
 in_environment = $(NO_SPINNING) PATH="$$PATH:$(CURDIR)/.venv/$(1)/bin" PYTHONPATH=tests .venv/$(1)/bin/python
 
-.PHONY: demo check test test-more test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-tuned bench-ends bench-rotated bench-tiles bench-triton shapes install native asan tsan lint site format clean $(SUITES)
+.PHONY: demo check test test-more test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-attention bench-tuned bench-ends bench-rotated bench-tiles bench-triton shapes install native asan tsan lint site format clean $(SUITES)
 
 demo: install
 	@examples/demo.sh
@@ -112,12 +112,15 @@ fuzz: install
 	mkdir -p build/fuzz/corpus
 	cd build/fuzz && tests/native/fuzz corpus -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 -timeout=20
 
-bench-detectors bench-tuned bench-ends bench-rotated bench-triton: export PYTHONPATH = tests
+bench-detectors bench-attention bench-tuned bench-ends bench-rotated bench-triton: export PYTHONPATH = tests
 
 bench-detectors: install $(FRAMEWORKS)
 	python tests/detectors/benchmark.py
 	.venv/frameworks/detectron2/bin/python -m frameworks.benchmark detectron2
 	.venv/frameworks/mmdet/bin/python -m frameworks.benchmark mmdet
+
+bench-attention: install
+	python -W ignore -m attention.benchmark
 
 # MODEL is a folder from examples/voc/fine_tune.py, BODY its backbone, and DATA the VOC folder.
 bench-tuned: install

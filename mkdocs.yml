@@ -26,6 +26,7 @@ nav:
       - eval.md
   - Exporting:
       - export.md
+      - attention.md
       - checks.md
       - info.md
       - int8.md

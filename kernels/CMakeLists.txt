@@ -20,6 +20,7 @@ target_link_libraries(roideploy_internal INTERFACE roideploy_options highway_hea
 
 add_library(roideploy_host OBJECT
   api/api.cc api/masks.cc api/operator_list.cc api/threads.cc
+  ops/attention/cpu/schedule.cc ops/attention/cpu/simd.cc
   ops/deform/deform_im2col.cc ops/deform/cpu/direct.cc ops/deform/cpu/schedule.cc
   ops/deform/cpu/simd/backward.cc ops/deform/cpu/simd/forward.cc
   ops/images/prepare_images.cc ops/images/cpu/schedule.cc ops/images/cpu/simd/band.cc
@@ -48,7 +49,7 @@ target_sources(roideploy_cpu INTERFACE $<TARGET_OBJECTS:roideploy_host>)
 target_link_libraries(roideploy_cpu INTERFACE Threads::Threads)
 
 set(sources
-  ops/deform/cuda/backward.cu ops/deform/cuda/forward.cu
+  ops/attention/cuda/attend.cu ops/deform/cuda/backward.cu ops/deform/cuda/forward.cu
   ops/images/cuda/prepare.cu ops/keypoints/cuda/search.cu
   ops/nms/cuda/one_block.cu ops/nms/cuda/order.cu ops/nms/cuda/settle.cu ops/nms/cuda/suppress.cu
   ops/pooling/cuda/backward.cu ops/pooling/cuda/forward.cc ops/pooling/cuda/forward_direct.cu
@@ -56,8 +57,8 @@ set(sources
   ops/rows/cuda/list.cu)
 set(roideploy_cuda_sources ${sources} PARENT_SCOPE)
 if(NOT cuda_architectures)
-  set(sources ops/deform/cuda/absent.cc ops/images/cuda/absent.cc ops/keypoints/cuda/absent.cc
-    ops/nms/cuda/absent.cc ops/pooling/cuda/absent.cc ops/rows/cuda/absent.cc)
+  set(sources attention deform images keypoints nms pooling rows)
+  list(TRANSFORM sources REPLACE .+ ops/\\0/cuda/absent.cc)
 endif()
 add_library(roideploy_cuda OBJECT ${sources})
 target_link_libraries(roideploy_cuda PRIVATE roideploy_internal)

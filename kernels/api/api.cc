@@ -27,6 +27,24 @@ RoideployStatus with_inputs(const RoideployOperator* op, const Tensor* tensors, 
   });
 }
 
+// -1 if it is unknown. Each axis is below 2^31, and no rule multiplies more than two.
+int64_t length_by(const RoideployAxis& rule, Inputs inputs) {
+  if (rule.input < 0) return rule.value;
+  int64_t product = 1;
+  for (int axis = rule.axis; axis < rule.axis + rule.count; ++axis) {
+    const int64_t factor = length(inputs[rule.input], axis);
+    if (factor < 0) return -1;
+    product *= factor;
+  }
+  return product / rule.value;
+}
+
+bool has_gradient(const RoideployDescription& description, int input) {
+  const int role = input_at(description, input).role;
+  return role <= ROIDEPLOY_ROLE_VALUES ||
+         (role == ROIDEPLOY_ROLE_COORDINATES && description.has_coordinate_gradients);
+}
+
 Tensor infer(const RoideployOperator& op, Inputs inputs) {
   const RoideployShape rule = op.implementation->output_shape();
   Tensor output{};
@@ -34,12 +52,7 @@ Tensor infer(const RoideployOperator& op, Inputs inputs) {
   output.rank = rule.rank;
   int64_t bytes = sizeof(double);
   for (int i = 0; i < rule.rank; ++i) {
-    const RoideployAxis& axis = rule.axes[i];
-    output.shape[i] = axis.value;
-    if (axis.input >= 0) {
-      const int64_t source = length(inputs[axis.input], axis.axis);
-      output.shape[i] = source < 0 ? -1 : source / axis.value;
-    }
+    output.shape[i] = length_by(rule.axes[i], inputs);
     if (output.shape[i] > 0 && __builtin_mul_overflow(bytes, output.shape[i], &bytes)) {
       refuse("the output is too large to address");
     }
@@ -164,7 +177,7 @@ RoideployStatus roideploy_backward(const RoideployOperator* op, const Tensor* te
     required(gradients, "the list of gradients");
     if (!op->description.has_backward) return;  // none was asked for
     for (int i = 0; i < inputs.count; ++i) {
-      if (input_at(op->description, i).role > ROIDEPLOY_ROLE_VALUES || !gradients[i].data) continue;
+      if (!has_gradient(op->description, i) || !gradients[i].data) continue;
       Tensor model = inputs[i];
       model.type = role_type(ROIDEPLOY_ROLE_COORDINATES, model.type);
       expect_like(gradients[i], "the gradient of " + input_name(op->description, i), model);

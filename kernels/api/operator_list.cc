@@ -1,5 +1,6 @@
 #include "api/operator_list.h"
 
+#include "ops/attention/deformable_attention.h"
 #include "ops/deform/deform_im2col.h"
 #include "ops/images/prepare_images.h"
 #include "ops/keypoints/find_keypoints.h"
@@ -30,7 +31,9 @@ Registration registration() {
                         result.parameters.size(),
                         Op::kOutputRole,
                         kHasBackward,
-                        Implementation::kMayBeCut};
+                        Implementation::kMayBeCut,
+                        Implementation::kTakesMaps,
+                        Implementation::kHasCoordinateGradients};
   result.make = []() -> std::unique_ptr<Operator> { return std::make_unique<Implementation>(); };
   return result;
 }
@@ -60,6 +63,7 @@ const std::vector<Registration>& operator_list() {
     all.push_back(registration<LiveRows>());
     all.push_back(registration<PrepareImages>());
     all.push_back(registration<FindKeypoints>());
+    all.push_back(registration<MultiScaleDeformableAttention>());
     all.push_back(registration<QuantizedMultiScaleRoIAlign>());
     return all;
   }();

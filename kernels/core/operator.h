@@ -9,16 +9,20 @@ namespace roideploy {
 
 using Context = RoideployContext;
 
-constexpr RoideployAxis constant_axis(int64_t value) { return {-1, 0, value}; }
+constexpr RoideployAxis constant_axis(int64_t value) { return {-1, 0, 0, value}; }
 constexpr RoideployAxis input_axis(int input, int axis, int64_t divisor = 1) {
-  return {input, axis, divisor};
+  return {input, axis, 1, divisor};
+}
+constexpr RoideployAxis merged_axes(int input, int axis, int count) {
+  return {input, axis, count, 1};
 }
 
 // The C API checks the number and types of the inputs before `check`, and calls the rest only with
 // inputs that passed it and with an output that is dense and not empty.
 class Operator {
  public:
-  static constexpr bool kMayBeCut = false;  // see RoideployDescription
+  // See RoideployDescription.
+  static constexpr bool kMayBeCut = false, kTakesMaps = true, kHasCoordinateGradients = false;
 
   virtual ~Operator() = default;
   virtual void attributes(Attributes& attributes) = 0;

@@ -16,6 +16,16 @@ bool is_empty(const Tensor& tensor) {
   return std::count(tensor.shape, tensor.shape + tensor.rank, 0) > 0;
 }
 
+bool is_dense(const Tensor& tensor) {
+  if (is_empty(tensor)) return true;
+  Tensor dense = tensor;
+  roideploy_set_dense_strides(&dense);
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] != dense.strides[axis]) return false;
+  }
+  return true;
+}
+
 std::string shape_text(const Tensor& tensor) {
   if (tensor.rank < 0 || tensor.rank > ROIDEPLOY_MAX_RANK) return join("rank ", tensor.rank);
   std::string text = "shape [";
@@ -75,14 +85,7 @@ void expect_like(const Tensor& tensor, const std::string& name, const Tensor& mo
 }
 
 void expect_dense(const Tensor& tensor, const std::string& name) {
-  if (is_empty(tensor)) return;
-  Tensor dense = tensor;
-  roideploy_set_dense_strides(&dense);
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] > 1 && tensor.strides[axis] != dense.strides[axis]) {
-      refuse(name, " must be dense and row-major");
-    }
-  }
+  if (!is_dense(tensor)) refuse(name, " must be dense and row-major");
 }
 
 }  // namespace roideploy

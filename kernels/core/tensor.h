@@ -25,6 +25,7 @@ inline bool differ(int64_t a, int64_t b) { return a >= 0 && b >= 0 && a != b; }
 
 size_t element_bytes(int type);
 bool is_empty(const Tensor& tensor);
+bool is_dense(const Tensor& tensor);  // and row-major
 std::string shape_text(const Tensor& tensor);
 std::string type_text(int type);
 

@@ -1,5 +1,6 @@
 // Tells ONNX Runtime the output's type and shape while it loads a graph.
 #include <atomic>
+#include <numeric>
 
 #include "ort.h"
 
@@ -32,10 +33,12 @@ void infer_shape(const RoideployDescription& description, OrtShapeInferContext* 
     names[i] = "";
     if (axis.input < 0 || size_t(axis.input) >= count) continue;
     const RoideployTensor& input = inputs[size_t(axis.input)];
-    if (axis.axis >= input.rank) continue;
-    if (input.shape[axis.axis] >= 0) {
-      shape[i] = input.shape[axis.axis] / axis.value;
-    } else if (axis.value == 1) {
+    if (axis.axis + axis.count > input.rank) continue;
+    const int64_t *const first = input.shape + axis.axis, *const end = first + axis.count;
+    if (std::all_of(first, end,
+                    [](int64_t length) { return length >= 0 && length <= INT32_MAX; })) {
+      shape[i] = std::accumulate(first, end, int64_t{1}, std::multiplies()) / axis.value;
+    } else if (axis.value == 1 && axis.count == 1) {
       names[i] = symbols[size_t(axis.input)][size_t(axis.axis)];
     }
   }

@@ -118,6 +118,10 @@ class Plugin final : public IPluginV3,
         const IDimensionExpr* length = builder.constant(axis.value);
         if (axis.input >= 0) {
           const IDimensionExpr* source = inputs[axis.input].d[axis.axis];
+          for (int n = 1; n < axis.count; ++n) {
+            const IDimensionExpr& factor = *inputs[axis.input].d[axis.axis + n];
+            source = builder.operation(DimensionOperation::kPROD, *source, factor);
+          }
           length = axis.value == 1
                        ? source
                        : builder.operation(DimensionOperation::kFLOOR_DIV, *source, *length);
@@ -140,8 +144,8 @@ class Plugin final : public IPluginV3,
     if (map == &desc) {
       const bool floating = desc.type == DataType::kFLOAT || desc.type == DataType::kHALF ||
                             desc.type == DataType::kBF16;
-      return floating &&
-             (desc.format == TensorFormat::kLINEAR || desc.format == channels_last(desc.type));
+      return floating && (desc.format == TensorFormat::kLINEAR ||
+                          (description_.takes_maps && desc.format == channels_last(desc.type)));
     }
     return element_type(desc.type) ==
                role_type(role, map ? element_type(map->type) : ROIDEPLOY_FLOAT32) &&

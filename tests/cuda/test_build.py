@@ -47,6 +47,7 @@ def resources(source, architecture):
         ("pooling/cuda/forward_lines", 3, [64, 12 << 10, 0, 0]),
         ("pooling/cuda/forward_vectors", 3, [64, 12 << 10, 0, 0]),
         ("pooling/cuda/forward_taps", 6, [128, 48 << 10, 256, 0]),
+        ("attention/cuda/attend", 20, [128, 0, 0, 0]),
         ("deform/cuda/forward", 12, [128, 0, 0, 0]),
         ("deform/cuda/backward", 12, [128, 0, 0, 0]),
         ("images/cuda/prepare", 3, [64, 0, 64, 0]),

@@ -122,8 +122,8 @@ struct Owned {
 };
 
 RoideployTensor rarely_spoilt(Bytes& bytes, RoideployTensor t) {
-  if (bytes.rarely()) t.shape[bytes.below(4)] = bytes.below(9);
-  if (bytes.rarely()) t.rank = bytes.below(5);
+  if (bytes.rarely()) t.shape[bytes.below(std::max(t.rank, 4))] = bytes.below(9);
+  if (bytes.rarely()) t.rank = bytes.below(ROIDEPLOY_MAX_RANK + 1);
   if (bytes.rarely()) t.type = kElements[bytes.below(5)];
   return t;
 }
@@ -283,6 +283,46 @@ std::vector<Owned> make_keypoint_inputs(Bytes& bytes) {
   return inputs;
 }
 
+// The inputs of MultiScaleDeformableAttention. Now and then its levels do not add up.
+std::vector<Owned> make_attention_inputs(Bytes& bytes, int64_t levels) {
+  std::vector<int32_t> sides(size_t(2 * levels));
+  for (int32_t& side : sides) side = 1 + bytes.below(7);
+  int64_t cells = 0;
+  for (size_t at = 0; at < sides.size(); at += 2) cells += sides[at] * sides[at + 1];
+  for (int32_t& side : sides) {
+    if (bytes.rarely()) side = bytes.raw<int32_t>() >> bytes.below(32);
+  }
+  const int64_t images = 1 + bytes.below(2), queries = bytes.below(5), heads = 1 + bytes.below(3);
+  const int64_t channels = (1 + bytes.below(5)) << bytes.below(5), points = bytes.below(6);
+  const int element = kElements[bytes.below(5)];
+  const int real = element == ROIDEPLOY_FLOAT64 ? element : ROIDEPLOY_FLOAT32;
+  const RoideployTensor shapes[] = {
+      {nullptr, element, 4, {images, cells, heads, channels}, {}},
+      {nullptr, ROIDEPLOY_INT32, 2, {levels, 2}, {}},
+      {nullptr, real, 6, {images, queries, heads, levels, points, 2}, {}},
+      {nullptr, element, 5, {images, queries, heads, levels, points}, {}}};
+  std::vector<Owned> inputs;
+  for (const RoideployTensor& shape : shapes) {
+    const RoideployTensor spoilt = rarely_spoilt(bytes, shape);
+    inputs.emplace_back(spoilt, bytes.below(4) == 3);
+  }
+  for (Owned* tensor : {&inputs[0], &inputs[3]}) {
+    for (size_t at = 0; at < tensor->count(); ++at) tensor->set(at, feature(at));
+  }
+  std::copy_n(reinterpret_cast<const char*>(sides.data()),
+              std::min(inputs[1].memory.size(), sides.size() * 4), inputs[1].memory.begin());
+  float locations[61];
+  constexpr float kNotFinite[] = {NAN, INFINITY, -INFINITY};
+  for (float& location : locations) {
+    location = bytes.rarely()   ? kNotFinite[bytes.below(3)]
+               : bytes.below(4) ? float(bytes.below(256) - 32) / 192
+                                : bytes.number();
+  }
+  for (size_t at = 0; at < inputs[2].count(); ++at)
+    inputs[2].set(at, locations[at % std::size(locations)]);
+  return inputs;
+}
+
 void expect_close(const Owned& cpu, const Owned& cuda) {
   if (cpu.view.type == ROIDEPLOY_INT32 && cpu.memory != cuda.memory) std::abort();
   for (size_t at = 0; cpu.view.type == ROIDEPLOY_FLOAT32 && at < cpu.count(); ++at) {
@@ -307,10 +347,11 @@ void fuzz_call(Bytes& bytes, const RoideployDescription& description) {
   roideploy_output_shape(op.get(), &rule);
   const std::string name = description.name;
   const std::vector<Owned> inputs =
-      name == "DeformIm2Col"    ? make_deform_inputs(bytes, attributes)
-      : name == "PrepareImages" ? make_photo_inputs(bytes, rule.axes[1].value)
-      : name == "FindKeypoints" ? make_keypoint_inputs(bytes)
-                                : make_inputs(bytes, description, rule, levels);
+      name == "DeformIm2Col"                    ? make_deform_inputs(bytes, attributes)
+      : name == "PrepareImages"                 ? make_photo_inputs(bytes, rule.axes[1].value)
+      : name == "FindKeypoints"                 ? make_keypoint_inputs(bytes)
+      : name == "MultiScaleDeformableAttention" ? make_attention_inputs(bytes, levels)
+                                                : make_inputs(bytes, description, rule, levels);
   std::vector<RoideployTensor> views, targets;
   for (const Owned& input : inputs) views.push_back(input.view);
 

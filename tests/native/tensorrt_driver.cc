@@ -98,7 +98,8 @@ void run(Call& call) {
   std::vector<DynamicPluginTensorDesc> ranges;
   std::vector<const void*> data;
   for (const RoideployTensor& tensor : call.inputs.views) {
-    const bool is_map = input_role(description, data.size()) == ROIDEPLOY_ROLE_FEATURES;
+    const bool is_map =
+        description.takes_maps && input_role(description, data.size()) == ROIDEPLOY_ROLE_FEATURES;
     descs.push_back(describe(tensor, call.hwc && is_map));
     data.push_back(tensor.data);
   }

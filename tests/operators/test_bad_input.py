@@ -129,7 +129,7 @@ def test_wrong_shapes(host, op):
     case = good(op, group_size=2)
     boxes, features, columns = case.boxes_at, 1 - case.boxes_at, case.boxes.shape[1]
     refused(features, case.features[0], r"has shape \[\d+,13,19\], but must be \[N,C,H,W\]")
-    refused(features, case.features[None], r"has rank 5, but must be \[N,C,H,W\]")
+    refused(features, case.features[None, None, None], r"has rank 7, but must be \[N,C,H,W\]")
     refused(features, case.features[:, :, :0], "H and W from 1")
     refused(
         boxes, case.boxes[:, 1:], rf"has shape \[4,{columns - 1}\], but must be \[K,{columns}\]"

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from roideploy._core import native
-from support import cases, deform, graphs, nms, specs
+from support import attention, cases, deform, graphs, nms, specs
 from support.hosts import OnnxRuntime, OpenVino, Portable, in_openvino, lower
 
 LOWERED = [op for op in specs.SPECS if op != "PaddedNMSRotated"]
@@ -52,6 +52,7 @@ def test_one_file_takes_any_shapes_in_openvino(op):
             "DeformIm2Col": {"size": (12, 5), "images": 3},
             "PrepareImages": {"old": (40, 9), "new": (7, 30)},
             "FindKeypoints": {"boxes": 7, "cells": (9, 4)},
+            attention.OP: {"images": 1, "heads": 2, "sizes": [(4, 4), (1, 3), (2, 7)], "points": 5},
         }.get(op, {"count": 7})
         others = [specs.SPECS[op].make(seed=1, **options)]
     for case in others:
@@ -59,7 +60,9 @@ def test_one_file_takes_any_shapes_in_openvino(op):
 
 
 @pytest.mark.parametrize("opset", [11, 17, 22])
-@pytest.mark.parametrize("op", ["MultiScaleRoIAlign", "RoIPool", "PaddedNMS", "DeformIm2Col"])
+@pytest.mark.parametrize(
+    "op", ["MultiScaleRoIAlign", "RoIPool", "PaddedNMS", "DeformIm2Col", attention.OP]
+)
 def test_other_opsets(op, opset):
     case = specs.SPECS[op].make(seed=1)
     model = with_free_axes(case, opset)

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+WITHOUT_BOXES = ("DeformIm2Col", "MultiScaleDeformableAttention", "PrepareImages")
+
 
 def expect_nan_boxes_refused(op, session, feeds):
     spoilt = {n: a * np.float32("nan") if a.dtype.kind == "f" else a for n, a in feeds.items()}
@@ -30,7 +32,7 @@ for path in models:
     expected = feeds.pop("output")
     if path.stem == "LiveRows":  # which reads no box, and is cut on the CPU
         expected = expected[expected >= 0]
-    elif path.stem not in ("DeformIm2Col", "PrepareImages"):  # which have no boxes
+    elif path.stem not in WITHOUT_BOXES:
         expect_nan_boxes_refused(path.stem, session, feeds)
     np.testing.assert_allclose(session.run(None, feeds)[0], expected, atol=1e-4, rtol=0)
 print(len(models), "models on", onnxruntime.__version__)

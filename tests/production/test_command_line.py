@@ -118,6 +118,15 @@ def test_bench_of_a_deformable_convolution(tmp_path):
     assert "conv-64 has no boxes" in cli.fails(*command, "--boxes", "5")
 
 
+def test_bench_of_deformable_attention(tmp_path):
+    command = ("bench", "attention-encoder", "--features", "2x20x9x11", "--seconds", "0")
+    cli.succeeds(*command, "--json", tmp_path / "r.json")
+    (result,) = json.loads((tmp_path / "r.json").read_text())["results"]
+    assert result["peers_ms"].keys() == {"pytorch", "onnxruntime", "openvino"}
+    assert "pytorch" in cli.succeeds(*command, "--backward").out
+    assert "float16" in cli.succeeds(*command, "--layouts").out
+
+
 @pytest.mark.gpu
 def test_bench_on_a_device():
     printed = cli.succeeds("bench", "fpn-mask", "--device", "cuda", "--seconds", "0.1").out

@@ -22,7 +22,7 @@ TORCHVISION = {
 
 
 def tensors_of(case, grad=True):
-    return [torch.tensor(array).requires_grad_(grad and array.ndim == 4) for array in case.inputs]
+    return [torch.tensor(array).requires_grad_(grad and array.ndim >= 4) for array in case.inputs]
 
 
 def public(case):

@@ -47,11 +47,11 @@ class Case:
         return self.boxes if self.op == "CropAndResize" else self.boxes[:, 1:]
 
     def astype(self, dtype):
-        """Boxes follow only to float64."""
+        """Boxes and sampling locations follow only to float64."""
 
         def convert(array):
             wide = dtype == np.float64 and array.dtype == np.float32
-            return array.astype(dtype) if array.ndim == 4 or wide else array.copy()
+            return array.astype(dtype) if array.ndim in (4, 5) or wide else array.copy()
 
         return Case(self.op, dict(self.attributes), [convert(array) for array in self.inputs])
 

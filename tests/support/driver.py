@@ -8,6 +8,8 @@ import tempfile
 import numpy as np
 import onnx
 
+from roideploy._core.abi import MAX_RANK
+
 
 def ints(*values):
     return struct.pack(f"<{len(values)}q", *values)
@@ -33,11 +35,11 @@ def memory_order(array):
 
 def pack_tensors(arrays, memory=None):
     """Each array is dense, in any order of its axes. None stands for a tensor with no data."""
-    packed = ints(len(arrays))
+    packed, padding = ints(len(arrays)), [0] * MAX_RANK
     for index, array in enumerate(arrays):
         array = np.empty(0, np.float32) if array is None else array
-        shape = [*array.shape, 0, 0, 0, 0][:4]
-        strides = [*(stride // array.itemsize for stride in array.strides), 0, 0, 0, 0][:4]
+        shape = [*array.shape, *padding][:MAX_RANK]
+        strides = [*(stride // array.itemsize for stride in array.strides), *padding][:MAX_RANK]
         packed += ints(
             onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.ndim, *shape, *strides
         )

@@ -146,7 +146,7 @@ class PyTorch(Host):
             return to_numpy(call_torch(op, attributes, self._tensors(inputs)))
 
     def backward(self, op, attributes, inputs, incoming):
-        tensors = [tensor.requires_grad_(tensor.ndim == 4) for tensor in self._tensors(inputs)]
+        tensors = [tensor.requires_grad_(tensor.ndim >= 4) for tensor in self._tensors(inputs)]
         call_torch(op, attributes, tensors).backward(to_torch(incoming).to(self.device))
         return {n: to_numpy(t.grad) for n, t in enumerate(tensors) if t.requires_grad}
 
@@ -182,13 +182,13 @@ class Native(Host):
 
     def backward(self, op, attributes, inputs, incoming):
         real = np.float64 if incoming.dtype == np.float64 else np.float32
-        zeros = [self._lay_out(np.zeros(a.shape, real)) if a.ndim == 4 else None for a in inputs]
+        zeros = [self._lay_out(np.zeros(a.shape, real)) if a.ndim >= 4 else None for a in inputs]
         found = self._request(
             op, attributes, [*map(self._lay_out, inputs)], [np.ascontiguousarray(incoming)], zeros
         )
         return {
             n: np.ndarray(like.shape, real, found[n].tobytes(), strides=like.strides).astype(
-                incoming.dtype
+                inputs[n].dtype
             )
             for n, like in enumerate(zeros)
             if like is not None

@@ -6,7 +6,17 @@ from collections.abc import Callable
 
 import pytest
 
-from support import cases, deform, images, keypoints, live_rows, nms, reference, rotated_nms
+from support import (
+    attention,
+    cases,
+    deform,
+    images,
+    keypoints,
+    live_rows,
+    nms,
+    reference,
+    rotated_nms,
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,6 +96,15 @@ SPECS = {
         large=functools.partial(keypoints.make, boxes=8, cells=(56, 56)),
         expect=lambda case: (keypoints.expect(case), None, {}),
         tolerance={"atol": 1e-5, "rtol": 2e-5},
+    ),
+    attention.OP: Spec(
+        make=attention.make,
+        sweep=attention.sweep_case,
+        large=functools.partial(attention.make, queries=600, heads=4, channels=32),
+        expect=attention.expect,
+        tolerance={"atol": 1e-5, "rtol": 0},
+        gradient_tolerance={"atol": 2e-4, "rtol": 1e-5},
+        half_types=True,
     ),
 }
 

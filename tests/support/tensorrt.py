@@ -41,7 +41,9 @@ def in_channels_last(array):
 
 
 def is_map(op, index, array):
-    return array.ndim == 4 and native.operators()[op].input_at(index).role == native.Role.FEATURES
+    operator = native.operators()[op]
+    is_features = operator.input_at(index).role == native.Role.FEATURES
+    return array.ndim == 4 and operator.takes_maps and is_features
 
 
 # Which plugin runs: that of a new engine, the builder's own, or that of an engine whose fields are

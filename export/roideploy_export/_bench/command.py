@@ -2,22 +2,23 @@
 
 import contextlib
 import dataclasses
+import importlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from roideploy._core import device, native
 from roideploy._core.cuda_build import why_kernels_fail
 from roideploy._core.extras import require
-from roideploy_export._bench import convolution, measure, plot, report, sweep
+from roideploy_export._bench import measure, plot, report, sweep
 from roideploy_export._bench.console import with_progress
 from roideploy_export._bench.measure import Result
 from roideploy_export._bench.workloads import (
-    CONVOLUTIONS,
+    ALL_WORKLOADS,
     WORKLOADS,
     AnyWorkload,
-    ConvolutionWorkload,
+    AttentionWorkload,
     Workload,
 )
 from roideploy_export._io.files import staged
@@ -31,11 +32,11 @@ def choose_workloads(
     names: Sequence[str], changes: Mapping[str, Any], swept: bool
 ) -> list[AnyWorkload]:
     """`changes` replace fields of each workload."""
-    known: dict[str, AnyWorkload] = {**WORKLOADS, **CONVOLUTIONS}
+    known = ALL_WORKLOADS
     for name in names:
         if name not in known:
             raise ValueError(f"there is no workload {name!r}; there are {', '.join(known)}")
-        if name in CONVOLUTIONS and (swept or changes.keys() & {"boxes", "output"}):
+        if name not in WORKLOADS and (swept or changes.keys() & {"boxes", "output"}):
             raise ValueError(f"{name} has no boxes, so of its shape only --features can be given")
     if not names and changes:
         names = ["c4"]
@@ -59,26 +60,23 @@ def _why_no_cuda() -> str | None:
     return why_kernels_fail()
 
 
-def _measure_convolution(
-    mode: Mode, workload: ConvolutionWorkload, threads: int, seconds: float
-) -> Result:
-    if mode == "forward":
-        return convolution.forward(workload, threads, seconds)
-    require("torch")
-    from roideploy_export._bench import convolution_pytorch
+def _measure_layer(mode: Mode, workload: Any, threads: int, seconds: float) -> Result:
+    """Each kind has a module for ONNX Runtime, and one for PyTorch."""
+    kind = "attention" if isinstance(workload, AttentionWorkload) else "convolution"
+    if mode != "forward":
+        require("torch")
+        kind += "_pytorch"
+    module = importlib.import_module(f"{__package__}.{kind}")
+    if mode == "cuda":
+        from roideploy_export._bench.cuda import event_clock
 
-    if mode == "backward":
-        return convolution_pytorch.backward(workload, threads, seconds)
-    if mode == "layouts":
-        return convolution_pytorch.layouts(workload, threads, seconds)
-    from roideploy_export._bench.cuda import event_clock
-
-    return convolution_pytorch.on_cuda(workload, seconds, event_clock)
+        return cast(Result, module.on_cuda(workload, seconds, event_clock))
+    return cast(Result, getattr(module, mode)(workload, threads, seconds))
 
 
 def _measure(mode: Mode, workload: AnyWorkload, threads: int, seconds: float) -> list[Result]:
-    if isinstance(workload, ConvolutionWorkload):
-        return [_measure_convolution(mode, workload, threads, seconds)]
+    if not isinstance(workload, Workload):
+        return [_measure_layer(mode, workload, threads, seconds)]
     if mode == "forward":
         return [measure.forward(workload, threads, seconds)]
     from roideploy_export._bench import pytorch

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,18 +34,11 @@ def _tensors(workload: ConvolutionWorkload, change: Callable[[Tensor], Tensor]) 
 
 
 def _forward(function: Callable[..., Tensor], tensors: Tensors) -> Contender:
-    call = functools.partial(function, **tensors, padding=1)
-    return Contender(call, lambda output: output.float().numpy(force=True))
+    return pytorch.forward_contender(functools.partial(function, **tensors, padding=1))
 
 
 def _backward(function: Callable[..., Tensor], tensors: Tensors) -> Contender:
-    output = function(**tensors, padding=1)
-    incoming = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
-    leaves = list(tensors.values())
-    return Contender(
-        lambda: torch.autograd.grad(output, leaves, incoming, retain_graph=True, allow_unused=True),
-        lambda found: np.concatenate([gradient.numpy().ravel() for gradient in found]),
-    )
+    return pytorch.gradients_contender(function(**tensors, padding=1), list(tensors.values()))
 
 
 def _timed(

@@ -54,8 +54,11 @@ def result_of(
 ) -> Result:
     ours, floor = times.pop(OURS), times.pop(FLOOR, None)
     variants = {name: times.pop(name) for name in VARIANTS if name in times}
+    # A peer's forms are named peer/form, and its fastest counts.
+    slowest_first = sorted(times, key=times.__getitem__, reverse=True)
+    peers = {name.partition("/")[0]: times[name] for name in (*times, *slowest_first)}
     return Result(
-        workload.name + suffix, workload.describe(), threads, ours, times, floor, variants
+        workload.name + suffix, workload.describe(), threads, ours, peers, floor, variants
     )
 
 

@@ -27,6 +27,18 @@ LAYOUTS: tuple[Callable[[Tensor], Tensor], ...] = (
 )
 
 
+def forward_contender(call: Callable[[], Tensor]) -> Contender:
+    return Contender(call, lambda output: output.float().numpy(force=True))
+
+
+def gradients_contender(output: Tensor, leaves: Sequence[Tensor]) -> Contender:
+    incoming = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+    return Contender(
+        lambda: torch.autograd.grad(output, leaves, incoming, retain_graph=True, allow_unused=True),
+        lambda found: np.concatenate([gradient.numpy().ravel() for gradient in found]),
+    )
+
+
 def our_call(workload: Workload, tensors: Sequence[Tensor]) -> Callable[[], Tensor]:
     variadic = native.operators()[workload.op].inputs[-1].arity == native.Arity.VARIADIC
     inputs = [tensors[0], list(tensors[1:])] if variadic else tensors
@@ -83,7 +95,7 @@ def layouts(workload: Workload, threads: int, seconds: float) -> Result:
 
     def contender(change: Callable[[Tensor], Tensor]) -> Contender:
         call = our_call(workload, [change(t) if t.ndim == 4 else t for t in tensors])
-        return Contender(call, lambda output: output.float().numpy())
+        return forward_contender(call)
 
     every = dict(zip((OURS, *VARIANTS), map(contender, LAYOUTS), strict=True))
     check(workload, every)

@@ -107,7 +107,39 @@ class ConvolutionWorkload:
         return {name: array.astype(np.float32) for name, array in arrays.items()}
 
 
-AnyWorkload = Workload | ConvolutionWorkload
+@dataclass(frozen=True)
+class AttentionWorkload:
+    """Four levels, 8 heads and 4 points, whose offsets spread by 2 cells."""
+
+    name: str
+    queries: int | None  # None for one in each cell, as an encoder has
+    channels: int = 256
+    size: tuple[int, int] = (100, 150)  # of the finest level
+    batch: int = 1
+    op = "MultiScaleDeformableAttention"
+
+    def describe(self) -> str:
+        shape = "×".join(map(str, (self.batch, self.channels, *self.size)))
+        return f"deformable attention on four levels from {shape}, {self.queries or 'all'} queries"
+
+    def inputs(self) -> list[Array]:
+        random, heads = np.random.default_rng(0), math.gcd(8, self.channels)
+        sizes = np.ceil(np.array(self.size) / 2 ** np.arange(4)[:, None]).astype(np.int32)
+        cells = [(np.indices(size).reshape(2, -1).T + 0.5) / size for size in sizes]
+        centres = random.random((self.queries, 2)) if self.queries else np.concatenate(cells)
+        rows = (self.batch, len(centres), heads, 4, 4)
+        locations = centres[:, None, None, None] + random.normal(0, 2, (*rows, 2)) / sizes[:, None]
+        weights = np.exp(random.standard_normal(rows, dtype=np.float32))
+        shape = (self.batch, sum(map(len, cells)), heads, self.channels // heads)
+        return [
+            random.standard_normal(shape, dtype=np.float32),
+            sizes,
+            np.ascontiguousarray(locations[..., ::-1], np.float32),
+            weights / weights.sum((3, 4), keepdims=True),
+        ]
+
+
+AnyWorkload = Workload | ConvolutionWorkload | AttentionWorkload
 
 _TWO = {"sampling_ratio": 2}
 _DEFORM = {"group_size": 7, "sample_per_part": 4, "trans_std": 0.1}
@@ -134,3 +166,10 @@ CONVOLUTIONS = {
     f"conv-{channels}": ConvolutionWorkload(f"conv-{channels}", channels, size)
     for channels, size in ((64, (128, 128)), (128, (100, 152)), (256, (50, 76)), (512, (25, 38)))
 }
+
+ATTENTIONS = {
+    name: AttentionWorkload(name, queries)
+    for name, queries in (("attention-encoder", None), ("attention-decoder", 300))
+}
+
+ALL_WORKLOADS: dict[str, AnyWorkload] = {**WORKLOADS, **CONVOLUTIONS, **ATTENTIONS}

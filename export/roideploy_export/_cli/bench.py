@@ -69,10 +69,10 @@ def _own_shape(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _is_model(name: str) -> bool:
-    from roideploy_export._bench.workloads import CONVOLUTIONS, WORKLOADS
+    from roideploy_export._bench.workloads import ALL_WORKLOADS
 
     is_path = "." in name or "/" in name or os.path.isfile(name)
-    return is_path and name not in WORKLOADS and name not in CONVOLUTIONS
+    return is_path and name not in ALL_WORKLOADS
 
 
 def _time_models(arguments: argparse.Namespace) -> None:

@@ -18,7 +18,7 @@ from roideploy_export._check.runs import (
     open_contestant,
 )
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
-from roideploy_export._check.tensors import tolerance_for
+from roideploy_export._check.tensors import Arrays, tolerance_for
 from roideploy_export._graph.model_file import data_files, load_model, save_model
 from roideploy_export._graph.nodes import has_halves
 from roideploy_export._io.files import StrPath, expect_distinct_model, staged
@@ -82,7 +82,11 @@ def convert_file(
     data = data_files(model)
     expect_distinct_model(output, source, *examples, *data)
     _expect_readable(model, examples)
-    conversion, lowering = ConvertPass(), PortablePass()
+
+    def example() -> Arrays:
+        return next(read_examples(model, examples))[1] if examples else synthetic_inputs(model)
+
+    conversion, lowering = ConvertPass(None if portable else example), PortablePass()
     modified = conversion(model).modified
     changes = conversion.changes
     if portable:

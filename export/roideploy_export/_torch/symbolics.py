@@ -16,7 +16,7 @@ import torch
 from torch.onnx import symbolic_helper
 from torch.onnx._internal.torchscript_exporter.registration import registry
 
-from roideploy._core import native
+from roideploy._core import abi, native
 from roideploy._core.native import DOMAIN, VERSION, Arity, Description, Kind, Role
 from roideploy._torch.library import split_arguments
 from roideploy_export._graph.convolution import SAMPLER
@@ -34,6 +34,7 @@ _TORCHVISION = {
     "ps_roi_pool": ("PSRoIPool", _SIZE),
 }
 _FIRST_OPSET = 9
+_ANY_SHAPE = [None] * abi.MAX_RANK
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ def _torchscript(mapping: _Mapping) -> Callable[..., Any]:
         elif symbolic_helper._is_none(given[last]):
             given[last] = None
         inputs, values = split_arguments(node, given)
-        shapes = [symbolic_helper._get_tensor_sizes(value) or [None] * 4 for value in inputs]
+        shapes = [symbolic_helper._get_tensor_sizes(value) or _ANY_SHAPE for value in inputs]
         inputs = [
             graph.op("Cast", value, to_i=int(ir.DataType.FLOAT))
             if mapping.is_boxes(index) and value.type().scalarType() != "Float"

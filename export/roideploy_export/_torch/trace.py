@@ -1,6 +1,7 @@
 """Runs one of torch.onnx's exporters."""
 
 import contextlib
+import logging
 import re
 import tempfile
 import warnings
@@ -30,6 +31,7 @@ from roideploy_export._torch.runner import to_tensor
 from roideploy_export._torch.symbolics import symbolics
 
 EXPORTERS = ("dynamo", "torchscript")
+_FOLDING = "onnxscript.optimizer._constant_folding"  # which warns of each node that it leaves
 
 Patches = Callable[[], contextlib.AbstractContextManager[object]]
 
@@ -171,6 +173,7 @@ def trace(
         torch.no_grad(),
         warnings.catch_warnings(),
         _naming_fixed_axes(list(axes)),
+        mock.patch.object(logging.getLogger(_FOLDING), "disabled", True),
     ):
         # These speak of PyTorch's own plans and internals, which the caller cannot act on.
         warnings.simplefilter("ignore", DeprecationWarning)

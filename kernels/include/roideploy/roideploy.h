@@ -14,13 +14,13 @@ extern "C" {
 #endif
 
 #define ROIDEPLOY_API __attribute__((visibility("default")))
-#define ROIDEPLOY_MAX_RANK 4
+#define ROIDEPLOY_MAX_RANK 6
 #define ROIDEPLOY_MAX_INPUTS 9
 
 /* ---- Versions ---- */
 
 /* Rises whenever the API changes. Compile a program against the header of its library. */
-#define ROIDEPLOY_API_VERSION 8
+#define ROIDEPLOY_API_VERSION 9
 
 /* That of the loaded library. */
 ROIDEPLOY_API uint32_t roideploy_api_version(void);
@@ -74,9 +74,10 @@ static inline void roideploy_set_dense_strides(RoideployTensor* tensor) {
 
 /* ---- The operator list ---- */
 
-/* What a tensor holds, which fixes its type. The first two roles have gradients. */
+/* What a tensor holds, which fixes its type. The first two roles have gradients, and so have the
+ * coordinates of an operator that says so. */
 enum {
-  ROIDEPLOY_ROLE_FEATURES = 0,    /* an [N,C,H,W] map of any floating type */
+  ROIDEPLOY_ROLE_FEATURES = 0,    /* of any floating type */
   ROIDEPLOY_ROLE_VALUES = 1,      /* of the features' type */
   ROIDEPLOY_ROLE_COORDINATES = 2, /* float32, or float64 beside float64 features */
   ROIDEPLOY_ROLE_INDICES = 3,     /* int32 */
@@ -123,6 +124,8 @@ typedef struct RoideployDescription {
    * without those. A host whose shapes may depend on data can cut them off, but keeps the first
    * entry. roideploy_forward always writes the whole list. */
   int32_t may_be_cut;
+  int32_t takes_maps; /* its features are [N,C,H,W], so a host may keep the channels last */
+  int32_t has_coordinate_gradients;
 } RoideployDescription;
 
 /* The operator at `index` of the list, or null past its end. */
@@ -138,10 +141,12 @@ ROIDEPLOY_API RoideployStatus roideploy_create(const char* name,
                                                RoideployOperator** op, RoideployError* error);
 ROIDEPLOY_API void roideploy_destroy(RoideployOperator* op);
 
-/* An output axis is `value` when `input` is negative, and else that input's axis over `value`. */
+/* An output axis is `value` when `input` is negative. Otherwise it is the product of `count` of
+ * that input's axes, from `axis` on, over `value`. */
 typedef struct RoideployAxis {
   int32_t input;
   int32_t axis;
+  int32_t count;
   int64_t value;
 } RoideployAxis;
 

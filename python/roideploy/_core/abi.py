@@ -4,7 +4,7 @@ import ctypes
 from ctypes import POINTER, c_char, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
 
-MAX_RANK = 4
+MAX_RANK = 6
 
 
 class Error(ctypes.Structure):
@@ -51,11 +51,13 @@ class Description(ctypes.Structure):
         ("output_role", c_int32),
         ("has_backward", c_int32),
         ("may_be_cut", c_int32),
+        ("takes_maps", c_int32),
+        ("has_coordinate_gradients", c_int32),
     )
 
 
 class Axis(ctypes.Structure):
-    _fields_ = (("input", c_int32), ("axis", c_int32), ("value", c_int64))
+    _fields_ = (("input", c_int32), ("axis", c_int32), ("count", c_int32), ("value", c_int64))
 
 
 class Shape(ctypes.Structure):

@@ -49,9 +49,17 @@ class Description:
     output_role: Role
     has_backward: bool
     may_be_cut: bool  # a host may cut the -1s off the end of its output
+    takes_maps: bool  # its features are [N,C,H,W]
+    has_coordinate_gradients: bool
 
     def input_at(self, index: int) -> Input:
         return self.inputs[min(index, len(self.inputs) - 1)]
+
+    def has_gradient(self, index: int) -> bool:
+        role = self.input_at(index).role
+        if role == Role.COORDINATES:
+            return self.has_coordinate_gradients
+        return role in (Role.FEATURES, Role.VALUES)
 
     def features_index(self) -> int | None:
         """The input whose element type the others follow."""
@@ -111,6 +119,8 @@ def all_operators() -> dict[str, Description]:
             Role(raw.output_role),
             bool(raw.has_backward),
             bool(raw.may_be_cut),
+            bool(raw.takes_maps),
+            bool(raw.has_coordinate_gradients),
         )
     return found
 
@@ -160,17 +170,23 @@ class Operator:
         self.description = all_operators()[name]
         rule = abi.Shape()
         self._kernels.roideploy_output_shape(self._handle, rule)
-        # For each axis of the output: an input and its axis and a divisor, or -1, 0 and a constant.
-        self.shape_rule = [(a.input, a.axis, a.value) for a in rule.axes[: rule.rank]]
+        # For each axis of the output: an input, its axes that are multiplied, and a divisor. Where
+        # there are no axes, the last is the length.
+        self.shape_rule = [
+            (a.input, range(a.axis, a.axis + a.count), a.value) for a in rule.axes[: rule.rank]
+        ]
 
     def output_shape(self, shapes: Sequence[Sequence[Any]]) -> list[Any]:
         """Works on symbolic axes too. An unknown one is None."""
 
-        def length(source: int, axis: int, value: int) -> Any:
-            if source < 0:
+        def length(source: int, axes: range, value: int) -> Any:
+            if not axes:
                 return value
-            given = shapes[source][axis]
-            return given if value == 1 or given is None else given // value
+            factors = [shapes[source][axis] for axis in axes]
+            if any(factor is None for factor in factors):
+                return None
+            product = math.prod(factors[1:], start=factors[0])
+            return product if value == 1 else product // value
 
         return [length(*rule) for rule in self.shape_rule]
 

@@ -15,13 +15,16 @@ from roideploy._torch.kernels import ShapeError, real_dtype
 if TYPE_CHECKING:
     Tensors = Sequence[Tensor]
     Floats = Sequence[float]
+    Pairs = Sequence[Sequence[int]]
     Size = int | Sequence[int] | np.integer[Any] | NDArray[np.integer[Any]] | Tensor
 else:  # the nearest types that TorchScript has
     Tensors = list[Tensor]
     Floats = list[float]
+    Pairs = list[tuple[int, int]]
     Size = int | tuple[int, int] | list[int]
 # torch.fx of PyTorch 2.9 cannot print a module's annotations that are written with `|`.
 Boxes = Union[Tensor, Tensors]  # noqa: UP007
+LevelSizes = Union[Tensor, Pairs]  # noqa: UP007
 OptionalTensor = Optional[Tensor]  # noqa: UP045
 
 
@@ -118,6 +121,24 @@ def as_image_indices(indices: Tensor) -> Tensor:
     if _fits_int32(indices):
         return as_type(indices, torch.int32)
     return _as_int64(indices).clamp(-1, (1 << 31) - 1).int()  # no wrapping around to a valid one
+
+
+@torch.jit.unused
+def _traced_sizes(sizes: Any) -> Tensor:
+    """In TorchScript's tracer a length is a tensor, which `torch.tensor` would make a constant."""
+    sides = [n if isinstance(n, Tensor) else torch.tensor(n) for level in sizes for n in level]
+    return torch.stack(sides).view(-1, 2)
+
+
+def as_level_sizes(sizes: LevelSizes, value: Tensor) -> Tensor:
+    """As int32, on the value's device."""
+    if isinstance(sizes, Tensor):
+        given = sizes
+    elif torch.jit.is_scripting():
+        given = torch.tensor([[height, width] for height, width in sizes])
+    else:
+        given = _traced_sizes(sizes) if torch.jit.is_tracing() else torch.tensor(plain(sizes))
+    return as_image_indices(given).to(value.device)
 
 
 @torch.jit.unused

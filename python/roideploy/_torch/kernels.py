@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from roideploy._core import abi, interrupts, native
-from roideploy._core.native import Description, Operator, PreparedForward, Role
+from roideploy._core.native import Description, Operator, PreparedForward
 from roideploy._torch.threads import cpu_context
 
 # ONNX's numbers, which the C API uses. It refuses most of these types, by name.
@@ -147,7 +147,3 @@ def backward(
         for total, tensor, flag in zip(sums, inputs, wanted, strict=True)
         if flag and total is not None
     ]
-
-
-def has_gradient(role: Role) -> bool:
-    return role in (Role.FEATURES, Role.VALUES)

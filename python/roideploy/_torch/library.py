@@ -106,7 +106,7 @@ def _register_autograd(description: Description) -> None:
         tensors, ctx.values = split_arguments(description, inputs)
         ctx.save_for_backward(*tensors)
         ctx.wanted = [
-            tensor.requires_grad and kernels.has_gradient(description.input_at(index).role)
+            tensor.requires_grad and description.has_gradient(index)
             for index, tensor in enumerate(tensors)
         ]
 

@@ -11,6 +11,7 @@ from roideploy._core.extras import require
 
 require("torch")
 
+from roideploy.nn._attention import replace_deformable_attention
 from roideploy.nn._crop import CropAndResize, CropRoIAlign
 from roideploy.nn._deform_conv import DCN, DCNv2, DeformConv2d
 from roideploy.nn._deformable import DCNPooling, DCNv2Pooling
@@ -31,4 +32,7 @@ __all__ = [
     "RoIAlign",
     "RoIAlignRotated",
     "RoIPool",
+    "replace_deformable_attention",
 ]
+
+replace_deformable_attention.__module__ = __name__  # which pickles of its models name

@@ -18,6 +18,7 @@ from roideploy._core.extras import require
 require("torch")
 
 from roideploy._torch.deform_conv import deform_conv2d
+from roideploy.ops._attention import multi_scale_deformable_attention
 from roideploy.ops._nms import padded_nms, padded_nms_rotated
 from roideploy.ops._pooling import (
     crop_and_resize,
@@ -35,6 +36,7 @@ __all__ = [
     "deform_conv2d",
     "deform_ps_roi_pool",
     "level_areas",
+    "multi_scale_deformable_attention",
     "multi_scale_roi_align",
     "multi_scale_roi_align_rotated",
     "padded_nms",

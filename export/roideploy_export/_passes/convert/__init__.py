@@ -7,10 +7,11 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from roideploy._core import native
-from roideploy._core.native import DOMAIN, VERSION, Role
+from roideploy._core.native import DOMAIN, VERSION
 from roideploy_export._graph.builder import Builder
 from roideploy_export._graph.convolution import SAMPLER, convolution_nodes
 from roideploy_export._graph.nodes import (
+    ROLE_TYPES,
     all_nodes,
     complete_attributes,
     make_node,
@@ -18,7 +19,9 @@ from roideploy_export._graph.nodes import (
 )
 from roideploy_export._graph.splice import substitute
 from roideploy_export._graph.tensor import FLOAT, Tensor, concat
+from roideploy_export._passes.convert.attention import Example, replace_attention
 from roideploy_export._passes.convert.foreign import (
+    ATTENTION,
     Equal,
     EqualConvolution,
     UnequalError,
@@ -56,16 +59,19 @@ def _replace(old: ir.Node, equal: Equal, opset: int, maybe_double: bool) -> None
         raise UnequalError(str(error)) from None
 
     builder = Builder(opset, f"{old.outputs[0].name}/roideploy_")
+    types = [ROLE_TYPES.get(description.input_at(n).role) for n in range(len(equal.inputs))]
     inputs = [
-        builder.read(value, FLOAT).value
-        if description.input_at(n).role == Role.COORDINATES
-        else value
-        for n, value in enumerate(equal.inputs)
+        value if dtype is None else builder.read(value, dtype).value
+        for value, dtype in zip(equal.inputs, types, strict=True)
     ]
     if equal.indices is not None:
         column = builder.read(equal.indices, FLOAT).reshape(-1, 1)
         inputs[1] = concat([column, Tensor(builder, inputs[1], FLOAT)], 1).value
-    _substitute(old, [*builder.nodes, make_node(equal.op, inputs, equal.attributes)])
+    result = builder.append(make_node(equal.op, inputs, equal.attributes)).outputs[0]
+    if equal.has_heads:
+        heads = Tensor(builder, inputs[0], None).shape().slice(2, 4)
+        Tensor(builder, result, None).reshape(0, 0, heads)
+    _substitute(old, builder.nodes)
 
 
 def _replace_convolution(old: ir.Node, equal: EqualConvolution, maybe_double: bool) -> None:
@@ -150,16 +156,27 @@ def _replace_nodes(nodes: list[ir.Node], opset: int, maybe_double: bool) -> list
 
 
 class ConvertPass(ir.passes.InPlacePass):
-    """`changes` then says what became of each foreign node, and of each lowering."""
+    """`changes` then says what became of each foreign node, and of each lowering.
 
-    def __init__(self) -> None:
+    Without `example`, which gives inputs for the model, attention with GridSample is left alone.
+    """
+
+    def __init__(self, example: Example | None = None) -> None:
         super().__init__()
+        self._example = example
         self.changes: list[Change] = []
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         self.changes = _restore_lowerings(model) + _unknown_nodes(model)
-        if not any(map(rule_for, all_nodes(model))):
-            return ir.passes.PassResult(model, any(change.became for change in self.changes))
+        if any(map(rule_for, all_nodes(model))):
+            self._replace_foreign_nodes(model)
+        # Last, since the model must run.
+        for name, reason in replace_attention(model, self._example) if self._example else ():
+            became = None if reason else ATTENTION
+            self.changes.append(Change(name, "attention with GridSample", became, reason))
+        return ir.passes.PassResult(model, any(change.became for change in self.changes))
+
+    def _replace_foreign_nodes(self, model: ir.Model) -> None:
         # Such a function's nodes have no attributes of their own until it is inlined.
         while any(map(_takes_attributes, model.functions.values())):
             if not passes.InlinePass(criteria=_takes_attributes)(model).modified:
@@ -180,4 +197,3 @@ class ConvertPass(ir.passes.InPlacePass):
             self.changes += changes
         if any(change.became == SAMPLER for change in self.changes):
             DeformWeightsPass()(model)
-        return ir.passes.PassResult(model, any(change.became for change in self.changes))

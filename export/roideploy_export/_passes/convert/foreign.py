@@ -24,6 +24,7 @@ class Equal:
     inputs: Sequence[ir.Value]
     attributes: dict[str, Any]
     indices: ir.Value | None = None  # to be put before the boxes, as their first column
+    has_heads: bool = False  # the result is [B,Q,heads,D], which our attention joins
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class EqualConvolution:
 
 Rule = Callable[[ir.Node, int], Equal | EqualConvolution]
 
+ATTENTION = "MultiScaleDeformableAttention"
 _SIZE = ("output_height", "output_width")
 _PYRAMID = (*_SIZE, "sampling_ratio", "finest_scale", "featmap_strides")
 
@@ -196,6 +198,30 @@ def _mmcv_deform_conv(node: ir.Node, _opset: int) -> EqualConvolution:
     return _convolution(operands, given["groups"], stride, padding * 2, dilation)
 
 
+def _attention(node: ir.Node, has_heads: bool) -> Equal:
+    value, sizes, starts, locations, weights = _inputs(node, 5)[:5]
+    known = [ir.convenience.get_const_tensor(given) for given in (sizes, starts)]
+    if known[0] is not None and known[1] is not None:
+        cells = known[0].numpy().prod(-1)
+        if known[1].numpy().tolist() != (cells.cumsum() - cells).tolist():
+            raise UnequalError("by its level_start_index, the levels do not follow each other")
+    if locations.shape is not None and locations.shape.rank() != 6:
+        raise UnequalError("its fourth input is not the sampling locations")
+    return Equal(ATTENTION, [value, sizes, locations, weights], {}, has_heads=has_heads)
+
+
+def _mmdeploy_attention(node: ir.Node, _opset: int) -> Equal:
+    _read(node, im2col_step=0)
+    return _attention(node, has_heads=False)
+
+
+def _tensorrt_attention(node: ir.Node, _opset: int) -> Equal:
+    """The plugin keeps the heads apart, but a traced file may declare PyTorch's three axes."""
+    _read(node, plugin_version="", plugin_namespace="", im2col_step=0)
+    declared = node.outputs[0].shape
+    return _attention(node, has_heads=declared is None or declared.rank() != 3)
+
+
 def _never(reason: str) -> Rule:
     def refuse(_node: ir.Node, _opset: int) -> Equal:
         raise UnequalError(reason)
@@ -219,9 +245,10 @@ _RULES: dict[tuple[str, str], Rule] = {
     ("mmcv", "MMCVModulatedDeformConv2d"): _mmcv_deform_conv,
     ("mmdeploy", "MMCVDeformConv2d"): _mmcv_deform_conv,
     ("mmdeploy", "MMCVModulatedDeformConv2d"): _mmcv_deform_conv,
+    ("mmdeploy", "MMCVMultiScaleDeformableAttention"): _mmdeploy_attention,
 }
-# In any domain.
-_DIFFERENT = {
+_IN_ANY_DOMAIN = {
+    "MultiscaleDeformableAttnPlugin_TRT": _tensorrt_attention,
     "PyramidROIAlign_TRT": _never("it picks levels and places samples by other rules than ours"),
     "MMCVDeformRoIPool": _never("it samples as RoIAlign does, and not as DeformPSRoIPool does"),
 }
@@ -229,7 +256,7 @@ _DIFFERENT = {
 
 def rule_for(node: ir.Node) -> Rule | None:
     """It takes the node and the graph's standard opset."""
-    return _RULES.get((node.domain, node.op_type)) or _DIFFERENT.get(node.op_type)
+    return _RULES.get((node.domain, node.op_type)) or _IN_ANY_DOMAIN.get(node.op_type)
 
 
 def why_unknown(node: ir.Node) -> str | None:

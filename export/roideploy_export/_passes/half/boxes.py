@@ -2,9 +2,10 @@
 
 float16 cannot hold a pixel coordinate. So boxes stay float32, with all that computes them, back to
 the convolution or the last dense layer that turns features into offsets, and all that they feed.
+The same goes for the locations of deformable attention.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -21,10 +22,10 @@ def role_of(node: ir.Node, index: int) -> Role | None:
     return native.operators()[node.op_type].input_at(index).role if node.domain == DOMAIN else None
 
 
-def _makes_features(node: ir.Node) -> bool:
+def _makes_features(node: ir.Node, layers: Sequence[str]) -> bool:
     if node.domain == DOMAIN:
         return native.operators()[node.op_type].output_role == Role.VALUES
-    return node.op_type in _CONVOLUTIONS
+    return node.op_type in layers
 
 
 class Boxes:
@@ -37,6 +38,9 @@ class Boxes:
             for index, value in enumerate(node.inputs)
             if value is not None and role_of(node, index) == Role.FEATURES
         }
+        # A transformer mixes positions into its features, and has no convolution that ends that.
+        has_attention = any(node.op_type == "MultiScaleDeformableAttention" for node in graph)
+        self._layers = (*_CONVOLUTIONS, *_DENSE) if has_attention else _CONVOLUTIONS
         # The values that are computed from feature maps and constants alone.
         self.features = set(self._maps)
         self._constants = set(graph.initializers.values())
@@ -56,7 +60,7 @@ class Boxes:
         floats = [value for value in inputs if is_float(value)]
         if not inputs:
             self._constants.update(node.outputs)
-        elif _makes_features(node) or (floats and self.features.issuperset(floats)):
+        elif _makes_features(node, self._layers) or (floats and self.features.issuperset(floats)):
             self.features.update(node.outputs)
 
     def _neighbours(self, value: ir.Value) -> Iterator[ir.Node]:

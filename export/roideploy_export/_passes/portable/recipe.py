@@ -16,6 +16,7 @@ from roideploy_export._graph.nodes import ROLE_TYPES, complete_attributes
 from roideploy_export._graph.tensor import Tensor
 from roideploy_export._passes.portable import (
     align,
+    attention,
     cells,
     crop,
     deformable,
@@ -43,6 +44,7 @@ LOWERINGS: dict[str, Callable[..., Tensor]] = {
     "LiveRows": live_rows.live_rows,
     "PrepareImages": images.prepare_images,
     "FindKeypoints": keypoints.find_keypoints,
+    "MultiScaleDeformableAttention": attention.multi_scale_deformable_attention,
 }
 
 

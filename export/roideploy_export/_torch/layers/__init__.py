@@ -1,6 +1,6 @@
 """Stand-ins for other packages' RoI layers, which call our operators during a trace.
 
-Each module here is named for its package, and lists its `STAND_INS`.
+Each module of `_PACKAGES` is named for its package, and lists its `STAND_INS`.
 """
 
 import contextlib
@@ -38,4 +38,5 @@ def patched(stand_ins: Iterable[StandIn]) -> Iterator[None]:
 def roi_layers() -> contextlib.AbstractContextManager[None]:
     packages = [name for needed, name in _PACKAGES.items() if sys.modules.get(needed)]
     modules = [importlib.import_module(f"{__name__}.{name}") for name in packages]
-    return patched(stand_in for module in modules for stand_in in module.STAND_INS)
+    listed = [stand_in for module in modules for stand_in in module.STAND_INS]
+    return patched([*listed, *importlib.import_module(f"{__name__}.attention").stand_ins()])

@@ -1,7 +1,7 @@
 """Stand-ins for a plain function, which callers may hold under any name."""
 
 from collections.abc import Callable
-from types import CodeType, FunctionType
+from types import CodeType
 from typing import Any
 
 from roideploy_export._torch.layers import StandIn
@@ -38,21 +38,16 @@ class _Body:
         self._function.__code__ = self._own
 
 
+def code_stand_in(function: Any, code: CodeType) -> StandIn:
+    return _Body(function), "code", code
+
+
 def body_stand_ins(function: Any, replacement: Callable[..., Any]) -> list[StandIn]:
     """The function stays the same object, and passes its arguments on to `replacement`."""
     cells = "".join(f"{name}, " for name in function.__code__.co_freevars)
     module = compile(_FORWARDER.format(cells=cells), __file__, "exec")
     return [
-        (_Body(function), "code", _only_code_in(_only_code_in(module))),
+        code_stand_in(function, _only_code_in(_only_code_in(module))),
         (function, "__defaults__", None),
         (function, "__kwdefaults__", {"_replacement": replacement}),
     ]
-
-
-def copy_of(function: Any) -> Callable[..., Any]:
-    """It keeps the body that the function has now."""
-    copy = FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy

@@ -7,8 +7,9 @@ import torch
 from mmcv.ops.nms import batched_nms, nms_rotated
 from torch import Tensor
 
+from roideploy._core.functions import copy_of
 from roideploy_export._torch.layers import StandIn
-from roideploy_export._torch.layers.bodies import body_stand_ins, copy_of
+from roideploy_export._torch.layers.bodies import body_stand_ins
 from roideploy_export._torch.layers.rotated_nms import kept_indices
 
 _own_batched_nms = copy_of(batched_nms)

@@ -1,4 +1,5 @@
 // The forward kernels of DeformIm2Col.
+#include "cuda/pack.h"
 #include "ops/deform/cuda/jobs.h"
 #include "ops/deform/executors.h"
 
@@ -11,13 +12,6 @@ using deform::Position;
 using deform::Problem;
 using deform::Run;
 using deform::Sample;
-
-// As many adjacent channels as one instruction moves.
-template <class T>
-struct alignas(16) Pack {
-  static constexpr int kChannels = 16 / sizeof(T);
-  T values[kChannels];
-};
 
 // Takes any layout.
 template <class T>
@@ -76,13 +70,6 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     for (int c = 0; c < kChannels; ++c) pack.values[c] = convert<T>(sums[c]);
     reinterpret_cast<Pack<T>*>(columns)[item] = pack;
   }
-}
-
-// Whether packs that start at `data`, or any of these numbers of elements on, are aligned.
-template <class T, class... Steps>
-bool are_whole_packs(const void* data, Steps... steps) {
-  return reinterpret_cast<uintptr_t>(data) % sizeof(Pack<T>) == 0 &&
-         ((steps % Pack<T>::kChannels == 0) && ...);
 }
 
 template <class T>

@@ -5,6 +5,7 @@ the same whichever of the two built it.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -34,7 +35,8 @@ def _supports(description: Description, position: int, descs: Sequence[Any], cou
     first = description.features_index()
     element, layout = descs[position].type.name, descs[position].format.name
     if position == first:
-        return element in _CHANNELS_LAST and layout in ("LINEAR", _CHANNELS_LAST[element])
+        is_channels_last = description.takes_maps and layout == _CHANNELS_LAST.get(element)
+        return element in _CHANNELS_LAST and (layout == "LINEAR" or is_channels_last)
     if role in (Role.COORDINATES, Role.INDICES, Role.PIXELS) or first is None:
         return (element, layout) == ("INT32" if role == Role.INDICES else "FLOAT", "LINEAR")
     wanted = descs[first].format.name if role == Role.FEATURES else "LINEAR"
@@ -112,11 +114,13 @@ def make_creators(trt: Any) -> list[Any]:
             ]
             self._operator.infer([native.tensor(0, shape) for shape in known])
             output = trt.DimsExprs(len(self._operator.shape_rule))
-            for index, (source, axis, value) in enumerate(self._operator.shape_rule):
+            multiply = functools.partial(builder.operation, trt.DimensionOperation.PROD)
+            divide = functools.partial(builder.operation, trt.DimensionOperation.FLOOR_DIV)
+            for index, (source, axes, value) in enumerate(self._operator.shape_rule):
                 length = builder.constant(value)
-                if source >= 0:
-                    given, divide = inputs[source][axis], trt.DimensionOperation.FLOOR_DIV
-                    length = given if value == 1 else builder.operation(divide, given, length)
+                if axes:
+                    given = functools.reduce(multiply, (inputs[source][axis] for axis in axes))
+                    length = given if value == 1 else divide(given, length)
                 output[index] = length
             return [output]
 

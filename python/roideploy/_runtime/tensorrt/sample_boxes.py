@@ -57,7 +57,7 @@ def make(
     It is empty if the boxes are of a kind that this does not know.
     """
     maps = [
-        t.shape[:] for n, t in enumerate(inputs) if description.input_at(n).role == Role.FEATURES
+        t.shape[:4] for n, t in enumerate(inputs) if description.input_at(n).role == Role.FEATURES
     ]
     if not maps:
         return b""

@@ -1,0 +1,100 @@
+"""Models of transformers that have deformable attention, with seeded weights."""
+
+import torch
+import transformers
+from torch import nn
+
+LAYERS = {"encoder_layers": 1, "decoder_layers": 2}
+
+
+def resnet(small, **options):
+    narrow = {"embedding_size": 8, "hidden_sizes": [8, 16, 16, 32], "depths": [1] * 4}
+    return options | (narrow if small else {})
+
+
+def deformable_detr(small):
+    backbone = transformers.ResNetConfig(**resnet(small, out_indices=[2, 3, 4]))
+    narrow = LAYERS | {
+        "d_model": 32,
+        "encoder_ffn_dim": 32,
+        "decoder_ffn_dim": 32,
+        "num_queries": 9,
+    }
+    config = transformers.DeformableDetrConfig(backbone_config=backbone, **narrow if small else {})
+    return transformers.DeformableDetrForObjectDetection(config)
+
+
+REAL_TIME = LAYERS | {
+    "d_model": 32,
+    "encoder_hidden_dim": 32,
+    "encoder_ffn_dim": 32,
+    "decoder_ffn_dim": 32,
+    "encoder_in_channels": [16, 16, 32],
+    "decoder_in_channels": [32] * 3,
+    "num_queries": 9,
+}
+
+
+def real_time(config, model, **options):
+    def make(small):
+        backbone = transformers.RTDetrResNetConfig(**resnet(small, out_indices=[2, 3, 4]))
+        given = options | (REAL_TIME if small else {})
+        return getattr(transformers, model)(
+            getattr(transformers, config)(backbone_config=backbone, **given)
+        )
+
+    return make
+
+
+def mask2former(small):
+    backbone = transformers.ResNetConfig(**resnet(small, out_indices=[1, 2, 3, 4]))
+    narrow = {"feature_size": 32, "mask_feature_size": 32, "hidden_dim": 32, "num_queries": 9}
+    narrow |= {"encoder_layers": 1, "decoder_layers": 2, "encoder_feedforward_dim": 32}
+    config = transformers.Mask2FormerConfig(backbone_config=backbone, **narrow if small else {})
+    return transformers.Mask2FormerForUniversalSegmentation(config)
+
+
+FAMILIES = {
+    "deformable-detr": deformable_detr,
+    "rt-detr": real_time("RTDetrConfig", "RTDetrForObjectDetection"),
+    "rt-detr-v2": real_time("RTDetrV2Config", "RTDetrV2ForObjectDetection"),
+    "d-fine": real_time("DFineConfig", "DFineForObjectDetection", decoder_n_points=[3, 6, 3]),
+    "mask2former": mask2former,
+}
+
+
+class Results(nn.Module):
+    """Only what a user keeps."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values):
+        found = self.model(pixel_values)
+        names = ("logits", "pred_boxes", "class_queries_logits", "masks_queries_logits")
+        return {name: found[name] for name in names if name in found}
+
+
+def measure_once(norm, inputs):
+    norm.running_var[:], norm.running_mean[:] = torch.var_mean(inputs[0], (0, 2, 3))
+    norm._forward_pre_hooks.clear()
+
+
+def seeded(family, small=True, size=(64, 96)):
+    """The model and a picture. Many layers start as zeros, under which a fault would not show."""
+    torch.manual_seed(0)
+    model, pixels = FAMILIES[family](small), torch.randn(1, 3, *size)
+    with torch.no_grad():
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear):
+                layer.weight.normal_(0, 0.5 * layer.in_features**-0.5)
+            elif isinstance(layer, nn.Conv2d):
+                layer.weight.normal_(0, layer.weight[0].numel() ** -0.5)
+            elif isinstance(layer, nn.BatchNorm2d):
+                layer.momentum = 1
+        for layer in model.modules():
+            if "FrozenBatchNorm" in type(layer).__name__:
+                layer.register_forward_pre_hook(measure_once)
+        model.train()(torch.randn(2, 3, *size))  # which gives the norms their statistics
+    return Results(model).eval(), pixels
