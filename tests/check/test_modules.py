@@ -1,5 +1,6 @@
 """What a trace bakes in is shown and caught, and a tie in a module is no fault."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -9,6 +10,8 @@ import torchvision.ops as tv
 
 import roideploy_export
 from roideploy_export._check.tensors import MismatchError
+from roideploy_export._commands import export as export_command
+from support import spoiling
 from support.modules import Function
 
 DYNAMIC = {"features": [0, 2, 3], "rois": [0]}
@@ -161,3 +164,30 @@ def test_a_script_that_cannot_be_exported_is_named(export):
 
 def test_torchvisions_own_checks_are_harmless_to_dynamo_too(export):
     assert export(guarded, exporter="dynamo").checked
+
+
+class BestQueries(torch.nn.Module):
+    """Hundreds of its scores lie closer together than float16 can tell."""
+
+    def __init__(self):
+        super().__init__()
+        self.score = torch.nn.Linear(8, 1)
+
+    def forward(self, tokens):
+        best = self.score(tokens)[:, 0].topk(900).indices
+        return tokens[best]
+
+
+def test_a_top_k_that_rounding_reorders_is_no_fault_but_a_wrong_one_is(tmp_path, monkeypatch):
+    export = functools.partial(
+        roideploy_export.export, BestQueries(), torch.randn(9000, 8), tmp_path / "m.onnx"
+    )
+    assert export(exporter="torchscript", fp16=True).difference < 0.01
+
+    def save_with_the_worst(model, path, save=export_command.save_model):
+        spoiling.changing_attribute("TopK", 0, "largest", 0)(model)
+        save(model, path)
+
+    monkeypatch.setattr(export_command, "save_model", save_with_the_worst)
+    with pytest.raises(MismatchError, match="disagrees with PyTorch"):
+        export(exporter="torchscript")

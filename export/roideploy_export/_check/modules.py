@@ -6,7 +6,8 @@ from roideploy._runtime.runner import Runner, cast_feeds
 from roideploy_export._check.outputs import compare_outputs
 from roideploy_export._check.progress import Progress, silent
 from roideploy_export._check.tally import Tally
-from roideploy_export._check.tensors import Arrays, MismatchError, is_finite
+from roideploy_export._check.tensors import Arrays, MismatchError, is_finite, outliers
+from roideploy_export._check.ties import Run
 from roideploy_export._check.variations import (
     Axes,
     count_variations,
@@ -49,6 +50,13 @@ def _cases(
         )
 
 
+def _are_close(expected: Arrays, found: Arrays, tolerance: float) -> bool:
+    return all(
+        wanted.shape == found[name].shape and not outliers(wanted, found[name], tolerance).any()
+        for name, wanted in expected.items()
+    )
+
+
 def check_module(
     original: Runner,
     exported: Runner,
@@ -56,7 +64,9 @@ def check_module(
     axes: Axes,
     tolerance: float,
     progress: Progress = silent,
+    with_its_choices: Run | None = None,
 ) -> Tally:
+    """`with_its_choices` is the original, with the file's top-k wherever that is as good."""
     tally = Tally()
     for when, feeds, expected in _cases(original, example, axes, progress):
         try:
@@ -68,6 +78,8 @@ def check_module(
                 f"the exported model has {len(found)} outputs, and PyTorch {len(expected)}{when}"
             )
         named = dict(zip(expected, found, strict=True))
+        if with_its_choices and not _are_close(expected, named, tolerance):
+            expected = with_its_choices(feeds)
         tally.add(compare_outputs(original, feeds, expected, named, tolerance))
         if fault := tally.first_fault:
             raise MismatchError(f"the exported model disagrees with PyTorch{when}: {fault}")

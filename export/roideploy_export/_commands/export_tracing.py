@@ -15,6 +15,7 @@ from roideploy_export._check.modules import check_module
 from roideploy_export._check.progress import Progress
 from roideploy_export._check.tally import Tally
 from roideploy_export._check.tensors import Arrays
+from roideploy_export._check.top_k import TopKChoices, top_k_indices
 from roideploy_export._check.variations import variations
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.check import check_detector
@@ -62,8 +63,14 @@ def traced_module(
         yield from (feeds for _, feeds in variations(original.example, axes))
 
     def check(path: Path, tolerance: float, progress: Progress) -> tuple[Tally, float | None]:
-        exported = open_as_declared(path)
-        tally = check_module(original, exported, original.example, axes, tolerance, progress)
+        exported, choices = open_as_declared(path), TopKChoices(path)
+
+        def with_its_choices(feeds: Arrays) -> Arrays:
+            return original(feeds, choices(feeds), tolerance)
+
+        following = with_its_choices if top_k_indices(traced.model) else None
+        example = original.example
+        tally = check_module(original, exported, example, axes, tolerance, progress, following)
         return tally, None if tally.is_empty else tally.largest
 
     traceable = Traceable(flat, outputs).eval()
