@@ -17,6 +17,9 @@ export CUDA_HOME := $(CURDIR)/.venv/nvcc/nvidia/cu13
 export PATH := $(CUDA_HOME)/bin:$(PATH)
 endif
 
+export ZIG_FOLDER = $(CURDIR)/.venv/zig/ziglang
+export ZIG_GLOBAL_CACHE_DIR = $(CURDIR)/build/windows/zig
+
 NATIVE_SOURCES = $(shell find kernels plugins tests examples -regex '.*\.\(h\|c\|cc\|cu\)')
 # The test builds share the headers of the release build.
 HEADERS = build/release/headers/highway build/release/headers/onnxruntime
@@ -41,7 +44,7 @@ TWO_JOBS = --no-print-directory --jobs 2
 # The oldest PyTorch runs openssl all the same, and finds it in its own environment.
 in_environment = $(NO_SPINNING) PATH="$$PATH:$(CURDIR)/.venv/$(1)/bin" PYTHONPATH=tests .venv/$(1)/bin/python
 
-.PHONY: demo check test test-more test-frameworks zoo test-gpu rehearse-gpu test-cpus fuzz bench-detectors bench-attention bench-tuned bench-ends bench-rotated bench-tiles bench-triton shapes install native asan tsan lint site format clean $(SUITES)
+.PHONY: demo check test test-more test-frameworks zoo test-gpu rehearse-gpu test-cpus wheel-windows test-windows bench-windows install-windows fuzz bench-detectors bench-attention bench-tuned bench-ends bench-rotated bench-tiles bench-triton shapes install native asan tsan lint site format clean $(SUITES)
 
 demo: install
 	@examples/demo.sh
@@ -105,6 +108,28 @@ test-cpus: install
 	cc examples/c/pool.c -Ikernels/include build/release/lib/libroideploy.so -o build/pool
 	LD_LIBRARY_PATH=build/release/lib qemu-x86_64 -cpu Nehalem build/pool | grep -x "5 6 9 10"
 
+# A wheel for 64-bit Windows, with no CUDA, in build/windows/dist.
+wheel-windows: $(HEADERS) .venv/zig/ready
+	rm -rf build/windows/dist
+	ROIDEPLOY_CUDA=OFF $(PART) wheel-windows .venv/bin/python -m pip wheel --quiet --no-deps --no-build-isolation . \
+		--wheel-dir build/windows/dist -Cbuild-dir=build/windows/cmake -Cwheel.tags=py3-none-win_amd64 -Cinstall.strip=false \
+		-Ccmake.toolchain-file=$(CURDIR)/cmake/windows-x86_64.cmake \
+		-Ccmake.define.ROIDEPLOY_WERROR=ON -Ccmake.define.ROIDEPLOY_TESTS=ON \
+		-Ccmake.define.ROIDEPLOY_HIGHWAY_ROOT=$(CURDIR)/build/release/headers/highway \
+		-Ccmake.define.ROIDEPLOY_ONNXRUNTIME_ROOT=$(CURDIR)/build/release/headers/onnxruntime
+
+# Needs Wine. It compares with the build for Linux.
+test-windows: install-windows
+	ROIDEPLOY_TEST_WINE=1 $(PART) windows $(PYTEST) $(CHOSEN) tests/windows tests/operators -k wine
+
+bench-windows: install-windows
+	PYTHONPATH=tests python -m windows.benchmark
+
+install-windows: install
+	@$(MAKE) $(TWO_JOBS) wheel-windows .venv/windows/ready
+	python -m pip install --quiet --no-deps --upgrade --platform win_amd64 \
+		--target .venv/windows/python/Lib/site-packages build/windows/dist/*.whl
+
 # Needs Clang with libFuzzer: Debian's clang and libclang-rt-dev.
 fuzz: install
 	$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=clang++ -DROIDEPLOY_SANITIZE=fuzzer-no-link,$(MEMORY_CHECKS)
@@ -158,6 +183,14 @@ shapes: .venv/ready
 .venv/nvcc/ready: requirements-nvcc.txt | .venv/build-tools
 	rm -rf $(@D) build/*/CMakeCache.txt
 	.venv/bin/python -m pip install --quiet --target $(@D) -r $<
+	touch $@
+
+.venv/zig/ready: | .venv/build-tools
+	.venv/bin/python -m pip install --quiet --upgrade --target $(@D) ziglang==0.15.2
+	touch $@
+
+.venv/windows/ready: tests/windows/environment.py | .venv/ready .venv/zig/ready
+	$(PART) install-windows PYTHONPATH=tests .venv/bin/python -m windows.environment
 	touch $@
 
 .venv/tools/ready: tests/environments.py | .venv/build-tools

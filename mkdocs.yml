@@ -9,6 +9,7 @@ nav:
   - Home: README.md
   - Getting started:
       - install.md
+      - windows.md
       - tutorial.md
       - choosing.md
       - migration.md

@@ -3,16 +3,22 @@
 # works alone when it is copied to a server or embedded in an engine.
 function(roideploy_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXPORTS;SOURCES;LINK")
-  set(script "${CMAKE_CURRENT_BINARY_DIR}/${name}.map")
-  list(JOIN arg_EXPORTS "; " symbols)
-  if(symbols)
-    set(symbols "global: ${symbols};")
-  endif()
-  file(CONFIGURE OUTPUT "${script}" CONTENT "{ @symbols@ local: *; };\n" @ONLY)
   add_library(${name} SHARED ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE roideploy_options ${arg_LINK})
-  # Hosts keep pointers into a plugin after they close it, so it is never unloaded.
-  target_link_options(${name} PRIVATE "LINKER:--version-script=${script}" "LINKER:-z,nodelete")
-  set_target_properties(${name} PROPERTIES LINK_DEPENDS "${script}"
-                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+  set(folder "${PROJECT_BINARY_DIR}/lib")
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${folder}"
+                        RUNTIME_OUTPUT_DIRECTORY "${folder}")
+  if(WIN32)
+    list(JOIN arg_EXPORTS "\n" symbols)
+    file(CONFIGURE OUTPUT ${name}.def CONTENT "EXPORTS\n@symbols@\n" @ONLY)
+    target_sources(${name} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/${name}.def")
+    set_target_properties(${name} PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
+  else()
+    set(script "${CMAKE_CURRENT_BINARY_DIR}/${name}.map")
+    list(JOIN arg_EXPORTS "; " symbols)
+    file(CONFIGURE OUTPUT "${script}" CONTENT "{ global: @symbols@; local: *; };\n" @ONLY)
+    # Hosts keep pointers into a plugin after they close it, so it is never unloaded.
+    target_link_options(${name} PRIVATE "LINKER:--version-script=${script}" "LINKER:-z,nodelete")
+    set_target_properties(${name} PROPERTIES LINK_DEPENDS "${script}")
+  endif()
 endfunction()

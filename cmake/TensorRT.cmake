@@ -1,7 +1,7 @@
 # Finds TensorRT's headers, at TensorRT_ROOT (one folder or a list) or in the usual places.
 # Sets `tensorrt_majors`, and makes the target tensorrtMAJOR_headers for each.
 set(tensorrt_majors "")
-if(NOT cuda_architectures AND NOT ROIDEPLOY_TESTS)
+if(NOT cuda_architectures AND (CMAKE_CROSSCOMPILING OR NOT ROIDEPLOY_TESTS))
   return()
 endif()
 find_package(CUDAToolkit QUIET)
@@ -15,7 +15,7 @@ if(NOT CUDAToolkit_FOUND)
   endif()
 endif()
 
-string(REPLACE ":" ";" given "${TensorRT_ROOT};$ENV{TensorRT_ROOT}")
+cmake_path(CONVERT "${TensorRT_ROOT};$ENV{TensorRT_ROOT}" TO_CMAKE_PATH_LIST given)
 list(REMOVE_ITEM given "")
 file(GLOB unpacked /opt/[Tt]ensor[Rr][Tt]* /usr/local/[Tt]ensor[Rr][Tt]*)
 foreach(root IN LISTS given CMAKE_PREFIX_PATH unpacked ITEMS /usr/local /usr)

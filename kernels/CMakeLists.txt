@@ -35,7 +35,8 @@ add_library(roideploy_host OBJECT
   ops/pooling/cpu/simd/quantized.cc ops/pooling/cpu/simd/windows.cc
   ops/rows/cpu/list.cc
   cpu/interrupt.cc cpu/isa.cc cpu/scratch.cc
-  core/attributes.cc core/signature.cc core/tensor.cc)
+  core/attributes.cc core/signature.cc core/tensor.cc
+  platform/platform.cc)
 target_link_libraries(roideploy_host PRIVATE roideploy_internal)
 target_compile_definitions(roideploy_host PRIVATE HWY_BASELINE_TARGETS=${baseline}
   "HWY_DISABLED_TARGETS=~(${simd_targets})" HWY_DISABLE_PCLMUL_AES HWY_BROKEN_EMU128=0)
@@ -46,7 +47,7 @@ set_source_files_properties(api/api.cc PROPERTIES COMPILE_DEFINITIONS
 # Everything but the CUDA executors.
 add_library(roideploy_cpu INTERFACE)
 target_sources(roideploy_cpu INTERFACE $<TARGET_OBJECTS:roideploy_host>)
-target_link_libraries(roideploy_cpu INTERFACE Threads::Threads)
+target_link_libraries(roideploy_cpu INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 set(sources
   ops/attention/cuda/attend.cu ops/deform/cuda/backward.cu ops/deform/cuda/forward.cu
@@ -77,7 +78,10 @@ if(cuda_architectures)
   endif()
 endif()
 
-roideploy_library(roideploy EXPORTS "roideploy_*" LINK roideploy_kernels)
+file(STRINGS include/roideploy/roideploy.h declarations REGEX "^ROIDEPLOY_API ")
+string(REGEX MATCHALL "roideploy_[a-z_]+" entry_points "${declarations}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/roideploy/roideploy.h)
+roideploy_library(roideploy EXPORTS ${entry_points} LINK roideploy_kernels)
 target_include_directories(roideploy INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 install(TARGETS roideploy EXPORT roideploy)
 install(DIRECTORY include/ TYPE INCLUDE)

@@ -59,6 +59,8 @@ MORE = [
     r"test_class_scores_and_embeddings\[(c4|rotated|oriented)",
     r"test_box_heads\.py::test_given_boxes\[(rotated|keypoints|roi-transformer)",
     r"test_objects_that_fill_a_tile",
+    r"test_two_stages_with_a_mask|test_grounding_dino",
+    r"test_in_wine\.py::test_pytorch",
     r"test_a_whole_model_exports_and_builds\[(rt|d-fine|mask)",
     r"test_a_whole_stock_export_converts\[(rt|d-fine|deformable)",
     r"test_one_photo_is_enough_to_(tune|quantize\[False)",

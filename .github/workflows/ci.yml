@@ -28,6 +28,33 @@ jobs:
       - run: make test
         env:
           PIP_NO_CACHE_DIR: "1"
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends wine wine64
+      - run: make test-windows
+
+  # With MSVC, which has never compiled this code.
+  windows:
+    strategy:
+      fail-fast: false
+      matrix:
+        cuda: ["OFF", "ON"]
+    runs-on: windows-2025
+    timeout-minutes: 60
+    env:
+      CMAKE_GENERATOR: Ninja
+      ROIDEPLOY_CUDA: ${{ matrix.cuda }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: ilammy/msvc-dev-cmd@v1
+      - if: matrix.cuda == 'ON'
+        run: |
+          pip install --target nvcc -r requirements-nvcc.txt
+          git clone --depth 1 https://github.com/NVIDIA/TensorRT
+          "CUDA_HOME=$PWD/nvcc/nvidia/cu13", "TensorRT_ROOT=$PWD/TensorRT" >> $env:GITHUB_ENV
+      - run: pip install --verbose ".[cpu]"
+      - run: python tests/production/run_stored_models.py (python -c "import roideploy; print(roideploy.ort_library_path())")
 
   # pyproject.toml says how each wheel is built and tested.
   wheel:

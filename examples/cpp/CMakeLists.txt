@@ -3,22 +3,25 @@ cmake_minimum_required(VERSION 3.24)
 project(detect CXX C)
 
 # roideploy pastes the masks. One that pip installed is found through the Python on the PATH.
-execute_process(COMMAND python3 -c "import roideploy; print(roideploy.ort_library_path())"
+find_program(python NAMES python3 python NAMES_PER_DIR)
+execute_process(COMMAND "${python}" -c "import roideploy; print(roideploy.ort_library_path())"
                 OUTPUT_VARIABLE installed OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+file(TO_CMAKE_PATH "${installed}" installed)
 cmake_path(GET installed PARENT_PATH installed)
 find_package(roideploy 0.1 REQUIRED HINTS "${installed}/cmake")
 find_package(libjpeg-turbo REQUIRED)
 find_package(PNG REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
-# These two have no CMake package in most of their builds.
-find_path(EXIF_INCLUDE_DIR libexif/exif-data.h REQUIRED)
-find_library(EXIF_LIBRARY exif REQUIRED)
+# It has no CMake package in most of its builds.
 find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_cxx_api.h REQUIRED
           PATH_SUFFIXES onnxruntime onnxruntime/core/session)
 find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 
 add_executable(detect main.cc detector.cc orientation.cc photo.cc)
 target_compile_features(detect PRIVATE cxx_std_17)
-target_include_directories(detect SYSTEM PRIVATE ${EXIF_INCLUDE_DIR} ${ONNXRUNTIME_INCLUDE_DIR})
+target_include_directories(detect SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(detect PRIVATE roideploy::roideploy libjpeg-turbo::turbojpeg PNG::PNG
-                                     nlohmann_json::nlohmann_json ${EXIF_LIBRARY} ${ONNXRUNTIME_LIBRARY})
+                                     nlohmann_json::nlohmann_json ${ONNXRUNTIME_LIBRARY})
+if(MINGW)
+  target_link_options(detect PRIVATE -municode)  # for wmain
+endif()

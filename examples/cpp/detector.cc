@@ -49,14 +49,14 @@ std::vector<int64_t> run_lengths(const RoideployMasks& mask) {
 
 }  // namespace
 
-Detector::Detector(const std::string& model, const std::string& library) {
+Detector::Detector(const std::filesystem::path& model, const std::filesystem::path& library) {
   Ort::SessionOptions options;
   if (!library.empty()) options.RegisterCustomOpsLibrary(library.c_str());
   session_ = Ort::Session(environment_, model.c_str(), options);
 
   const json settings = metadata_of(session_, "roideploy.detector");
   if (!settings.is_object() || !settings.value("end_to_end", false)) {
-    throw std::runtime_error(model + " is not from `roideploy export --end-to-end`");
+    throw std::runtime_error(model.u8string() + " is not from `roideploy export --end-to-end`");
   }
   if (settings.at("framework") == "torchvision") {
     mask_rule_ = ROIDEPLOY_WHOLE_PIXELS;

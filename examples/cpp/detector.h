@@ -4,6 +4,7 @@
 #include <onnxruntime_cxx_api.h>
 #include <roideploy/roideploy.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
@@ -12,8 +13,9 @@
 
 class Detector {
  public:
-  // `library` is libroideploy_ort.so, or empty for a file that was exported with --portable.
-  Detector(const std::string& model, const std::string& library);
+  // `library` is libroideploy_ort.so or roideploy_ort.dll, or empty for a file that was exported
+  // with --portable.
+  Detector(const std::filesystem::path& model, const std::filesystem::path& library);
 
   // A list of those that reach `score_threshold`, best first and in the photo's pixels.
   nlohmann::json detect(const Photo& photo, float score_threshold);

@@ -9,13 +9,15 @@
 
 namespace {
 
+using Path = std::filesystem::path;
+
 constexpr const char* kUsage =
-    "usage: detect [--library libroideploy_ort.so] [--threshold SCORE] MODEL.onnx PHOTO...";
+    "usage: detect [--library PATH] [--threshold SCORE] MODEL.onnx PHOTO...";
 
 struct Arguments {
-  std::string library, model;
+  Path library, model;
   std::optional<float> threshold;
-  std::vector<std::string> photos;
+  std::vector<Path> photos;
 };
 
 float parse_score(const char* text) {
@@ -27,20 +29,20 @@ float parse_score(const char* text) {
   return score;
 }
 
-Arguments parse(int count, char** words) {
+Arguments parse(const std::vector<Path>& words) {
   Arguments arguments;
-  for (int i = 1; i < count; ++i) {
-    const std::string word = words[i];
-    if (word == "--library" && i + 1 < count) {
+  for (size_t i = 1; i < words.size(); ++i) {
+    const std::string word = words[i].u8string();
+    if (word == "--library" && i + 1 < words.size()) {
       arguments.library = words[++i];
-    } else if (word == "--threshold" && i + 1 < count) {
-      arguments.threshold = parse_score(words[++i]);
+    } else if (word == "--threshold" && i + 1 < words.size()) {
+      arguments.threshold = parse_score(words[++i].u8string().c_str());
     } else if (word.rfind("--", 0) == 0) {
       throw std::invalid_argument(kUsage);
     } else if (arguments.model.empty()) {
-      arguments.model = word;
+      arguments.model = words[i];
     } else {
-      arguments.photos.push_back(word);
+      arguments.photos.push_back(words[i]);
     }
   }
   if (arguments.photos.empty()) throw std::invalid_argument(kUsage);
@@ -48,24 +50,23 @@ Arguments parse(int count, char** words) {
 }
 
 // A bad photo does not stop the others.
-bool report(Detector& detector, const std::string& path, float threshold) try {
+bool report(Detector& detector, const Path& path, float threshold) try {
   const Photo photo = read_photo(path, detector.loading());
-  const nlohmann::json line = {{"photo", path},
+  const nlohmann::json line = {{"photo", path.u8string()},
                                {"height", photo.height},
                                {"width", photo.width},
                                {"detections", detector.detect(photo, threshold)}};
   std::cout << line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) << std::endl;
   return bool(std::cout);
 } catch (const std::exception& error) {
-  std::cerr << path << ": " << error.what() << "\n";
+  std::cerr << path.u8string() << ": " << error.what() << "\n";
   return false;
 }
 
-}  // namespace
-
-int main(int count, char** words) try {
-  const Arguments arguments = parse(count, words);
-  setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);  // before ONNX Runtime starts
+int run(const std::vector<Path>& words) try {
+  const Arguments arguments = parse(words);
+  static char no_telemetry[] = "ORT_DISABLE_TELEMETRY=1";  // before ONNX Runtime starts
+  if (!std::getenv("ORT_DISABLE_TELEMETRY")) putenv(no_telemetry);
   Detector detector(arguments.model, arguments.library);
   const float threshold = arguments.threshold.value_or(detector.file_threshold());
   if (threshold < detector.file_threshold()) {
@@ -74,7 +75,7 @@ int main(int count, char** words) try {
                                 ": export it again with a lower --score-threshold");
   }
   int status = 0;
-  for (const std::string& path : arguments.photos) {
+  for (const Path& path : arguments.photos) {
     if (!report(detector, path, threshold)) status = 1;
   }
   return status;
@@ -84,6 +85,14 @@ int main(int count, char** words) try {
 } catch (const std::exception& error) {
   const std::string cause = error.what();
   const bool lacks_nodes = cause.find("is not a registered") != std::string::npos;
-  std::cerr << cause << (lacks_nodes ? ": give --library libroideploy_ort.so\n" : "\n");
+  std::cerr << cause << (lacks_nodes ? ": give --library, with the path of roideploy_ort\n" : "\n");
   return 1;
 }
+
+}  // namespace
+
+#ifdef _WIN32  // where only wide arguments can hold every name
+int wmain(int count, wchar_t** words) { return run({words, words + count}); }
+#else
+int main(int count, char** words) { return run({words, words + count}); }
+#endif

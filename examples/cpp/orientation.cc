@@ -1,22 +1,52 @@
 #include "orientation.h"
 
-#include <libexif/exif-data.h>
-
 #include <cctype>
 #include <cstdint>
-#include <memory>
 #include <string>
 
 using namespace std::literals;
 
+namespace {
+
+constexpr std::string_view kExif = "Exif\0\0"sv;
+
+// The number in so many bytes, or 0 if they lie beyond the end.
+size_t number(std::string_view bytes, size_t at, size_t size, bool is_big_endian) {
+  size_t value = 0;
+  for (size_t n = 0; n < size && at + size <= bytes.size(); ++n)
+    value = value << 8 | uint8_t(bytes[at + (is_big_endian ? n : size - 1 - n)]);
+  return value;
+}
+
+std::string_view exif_of_jpeg(std::string_view file) {
+  constexpr size_t kApp1 = 0xFFE1, kFill = 0xFFFF, kStartOfScan = 0xFFDA;
+  for (size_t at = 2, marker; (marker = number(file, at, 2, true)) > 0xFF00;) {
+    if (marker == kStartOfScan || at + 4 > file.size()) break;
+    const size_t length = number(file, at + 2, 2, true);
+    const std::string_view content = file.substr(at + 4, length - 2);
+    if (marker == kApp1 && content.substr(0, kExif.size()) == kExif) return content;
+    at += marker == kFill ? 1 : 2 + length;
+  }
+  return {};
+}
+
+}  // namespace
+
 int exif_orientation(std::string_view bytes) {
-  const std::unique_ptr<ExifData, void (*)(ExifData*)> exif(
-      exif_data_new_from_data(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()),
-      exif_data_unref);
-  const ExifEntry* entry =
-      exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
-  if (!entry || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 0;
-  return exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
+  constexpr size_t kEntryBytes = 12, kOrientation = 0x112, kShort = 3;
+  if (bytes.substr(0, 2) == "\xFF\xD8") bytes = exif_of_jpeg(bytes);
+  if (bytes.substr(0, kExif.size()) != kExif) return 0;
+  const std::string_view tiff = bytes.substr(kExif.size());
+  const auto read = [&](size_t at, size_t size) {
+    return number(tiff, at, size, tiff.substr(0, 2) == "MM");
+  };
+  const size_t directory = read(4, 4);
+  for (size_t n = 0; n < read(directory, 2); ++n) {
+    const size_t entry = directory + 2 + n * kEntryBytes;
+    if (read(entry, 2) == kOrientation && read(entry + 2, 2) == kShort)
+      return int(read(entry + 8, 2));
+  }
+  return 0;
 }
 
 int hexadecimal_exif_orientation(std::string_view text) {

@@ -4,7 +4,6 @@
 #include <turbojpeg.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 #include <iterator>
 #include <memory>
@@ -144,7 +143,7 @@ Photo decode_png(const Bytes& file, Loading loading) {
 
 }  // namespace
 
-Photo read_photo(const std::string& path, Loading loading) {
+Photo read_photo(const std::filesystem::path& path, Loading loading) {
   std::ifstream stream(path, std::ios::binary);
   if (!stream || std::filesystem::is_directory(path)) {
     throw std::runtime_error("it is no file that can be opened");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
+#include <filesystem>
 #include <vector>
 
 struct Photo {
@@ -21,4 +21,4 @@ struct Loading {
 
 // As in training, a PNG's alpha and gamma are ignored, and 16-bit colours keep their high bytes.
 // Throws std::runtime_error.
-Photo read_photo(const std::string& path, Loading loading);
+Photo read_photo(const std::filesystem::path& path, Loading loading);

@@ -53,9 +53,8 @@ Tensor infer(const RoideployOperator& op, Inputs inputs) {
   int64_t bytes = sizeof(double);
   for (int i = 0; i < rule.rank; ++i) {
     output.shape[i] = length_by(rule.axes[i], inputs);
-    if (output.shape[i] > 0 && __builtin_mul_overflow(bytes, output.shape[i], &bytes)) {
-      refuse("the output is too large to address");
-    }
+    if (output.shape[i] > INT64_MAX / bytes) refuse("the output is too large to address");
+    bytes *= std::max<int64_t>(output.shape[i], 1);
   }
   roideploy_set_dense_strides(&output);
   return output;

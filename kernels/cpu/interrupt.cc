@@ -1,8 +1,5 @@
 #include "cpu/interrupt.h"
 
-#include <pthread.h>
-#include <time.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
@@ -10,12 +7,12 @@
 #include <stdexcept>
 #include <thread>
 
-#include "cpu/thread_key.h"
+#include "platform/platform.h"
 
 namespace roideploy::cpu {
 
 struct Interrupt::Watch {
-  pthread_t thread;
+  std::thread::id thread;
   RoideployInterruptCheck check;
   void* data;
   int64_t due;  // in milliseconds
@@ -27,20 +24,14 @@ namespace {
 // A check may have to wait for a lock, such as Python's.
 constexpr int64_t kCheckMilliseconds = 100;
 
-int64_t coarse_milliseconds() {
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return int64_t(now.tv_sec) * 1000 + now.tv_nsec / 1000000;
+using platform::coarse_milliseconds;
+
+const platform::ThreadSlot& watch_slot() {
+  static const platform::ThreadSlot slot;
+  return slot;
 }
 
-pthread_key_t watch_key() {
-  static const ThreadKey slot;
-  return slot.key;
-}
-
-Interrupt::Watch* thread_watch() {
-  return static_cast<Interrupt::Watch*>(pthread_getspecific(watch_key()));
-}
+Interrupt::Watch* thread_watch() { return static_cast<Interrupt::Watch*>(watch_slot().get()); }
 
 }  // namespace
 
@@ -49,11 +40,11 @@ void set_interrupt_check(RoideployInterruptCheck check, void* data) {
   if (!watch) {
     if (!check) return;
     watch = static_cast<Interrupt::Watch*>(std::calloc(1, sizeof *watch));
-    if (!watch || pthread_setspecific(watch_key(), watch) != 0) {
+    if (!watch || !watch_slot().set(watch)) {
       std::free(watch);
       throw std::bad_alloc();
     }
-    watch->thread = pthread_self();
+    watch->thread = std::this_thread::get_id();
   }
   if (watch->checking) return;
   watch->check = check;
@@ -66,7 +57,7 @@ Interrupt::Interrupt() : watch_(thread_watch()) {
 }
 
 void Interrupt::poll_watch() {
-  if (pthread_equal(watch_->thread, pthread_self()) && coarse_milliseconds() >= watch_->due) {
+  if (watch_->thread == std::this_thread::get_id() && coarse_milliseconds() >= watch_->due) {
     watch_->checking = true;
     if (watch_->check(watch_->data)) stopped_ = true;
     watch_->checking = false;
@@ -76,7 +67,7 @@ void Interrupt::poll_watch() {
 }
 
 void Interrupt::poll_until_idle(const std::atomic<int>& busy) {
-  if (!watch_ || !pthread_equal(watch_->thread, pthread_self())) return;
+  if (!watch_ || watch_->thread != std::this_thread::get_id()) return;
   // Most waits are short, and a sleep would outlast them.
   using namespace std::chrono;
   const auto start = steady_clock::now();

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "platform/platform.h"
 
 namespace roideploy::cpu {
 namespace {
@@ -17,24 +18,16 @@ struct Isa {
 };
 
 std::vector<Isa> usable_isas() {
-#if defined(__x86_64__)
-  // Every CPU with AVX2 and FMA also has F16C.
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                        __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
-  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") &&
-                          __builtin_cpu_supports("avx512cd") &&
-                          __builtin_cpu_supports("avx512vl") &&
-                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  // MSVC compiles nothing for AVX-512.
+  const platform::X86Features features = platform::x86_features();
   std::vector<Isa> usable;
-  if (has_avx512) usable.push_back({"avx512", HWY_AVX3});
-  if (has_avx2) usable.push_back({"avx2", HWY_AVX2});
-  usable.push_back({"sse2", HWY_SSE2});
+  if (features.avx512 && HWY_TARGETS & HWY_AVX3) usable.push_back({"avx512", HWY_AVX3});
+  if (features.avx2 && HWY_TARGETS & HWY_AVX2) usable.push_back({"avx2", HWY_AVX2});
+  const char* const baseline = HWY_STATIC_TARGET == HWY_SSE2               ? "sse2"
+                               : HWY_STATIC_TARGET == HWY_NEON_WITHOUT_AES ? "neon"
+                                                                           : "portable";
+  usable.push_back({baseline, HWY_STATIC_TARGET});
   return usable;
-#elif defined(__aarch64__)
-  return {{"neon", HWY_NEON_WITHOUT_AES}};
-#else
-  return {{"portable", HWY_EMU128}};
-#endif
 }
 
 Isa choose() {

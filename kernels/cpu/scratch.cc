@@ -1,9 +1,10 @@
 #include "cpu/scratch.h"
 
+#include <cstdint>
 #include <cstdlib>
 #include <new>
 
-#include "cpu/thread_key.h"
+#include "platform/platform.h"
 
 namespace roideploy::cpu {
 namespace {
@@ -13,20 +14,21 @@ constexpr size_t kLine = 64;
 }  // namespace
 
 float* thread_scratch(size_t count) {
-  static const ThreadKey slot;
-  // The first cache line holds the capacity.
-  void* block = pthread_getspecific(slot.key);
+  static const platform::ThreadSlot slot;
+  // The block starts with its capacity, and the floats start on the next cache line.
+  void* block = slot.get();
   if (!block || *static_cast<size_t*>(block) < count) {
-    pthread_setspecific(slot.key, nullptr);
+    slot.set(nullptr);
     std::free(block);
-    block = std::aligned_alloc(kLine, (count * sizeof(float) / kLine + 2) * kLine);
-    if (!block || pthread_setspecific(slot.key, block) != 0) {
+    block = std::malloc((count * sizeof(float) / kLine + 2) * kLine);
+    if (!block || !slot.set(block)) {
       std::free(block);
       throw std::bad_alloc();
     }
     *static_cast<size_t*>(block) = count;
   }
-  return static_cast<float*>(block) + kLine / sizeof(float);
+  const size_t gap = kLine - reinterpret_cast<uintptr_t>(block) % kLine;
+  return static_cast<float*>(block) + gap / sizeof(float);
 }
 
 }  // namespace roideploy::cpu

@@ -5,9 +5,9 @@ foreach(major IN LISTS tensorrt_majors)
   target_link_libraries(${name}_plugin PUBLIC roideploy_options tensorrt${major}_headers)
   if(cuda_architectures)
     roideploy_library(${name} EXPORTS getCreators setLoggerFinder SOURCES dynamic.cc upload.cc
-                      LINK ${name}_plugin roideploy_kernels ${CMAKE_DL_LIBS})
-    roideploy_library(${name}_static SOURCES static.cc upload.cc
-                      LINK ${name}_plugin roideploy_kernels ${CMAKE_DL_LIBS})
+                      LINK ${name}_plugin roideploy_kernels)
+    roideploy_library(${name}_static EXPORTS roideploy_api_version SOURCES static.cc upload.cc
+                      LINK ${name}_plugin roideploy_kernels)
     install(TARGETS ${name} ${name}_static EXPORT roideploy)
   endif()
 endforeach()

@@ -58,7 +58,7 @@ def main():
             torch.onnx.export(
                 model, (pixels,), folder / "stock.onnx", external_data=False, verbose=False
             )
-            report = roideploy_export.export(model, pixels, folder / "ours.onnx")
+            report = roideploy_export.export(model, pixels, folder / "ours.onnx", tolerance=0.01)
             engine = roideploy_export.build_engine(folder / "ours.onnx", folder / "ours.engine")
             print(f"{report.nodes}, within {report.difference:.0e}; built by {engine.tensorrt}")
             one, two = (measure(folder, feeds, wanted, threads) for threads in (1, 2))

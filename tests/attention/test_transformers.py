@@ -52,6 +52,13 @@ def test_a_model_without_such_a_layer_is_refused():
         replace_deformable_attention(torch.nn.Linear(1, 1))
 
 
+def test_a_layer_whose_forward_was_wrapped_is_refused():
+    model = OneLayer("function")
+    model.layer.forward = model.layer.forward
+    with pytest.raises(ValueError, match="the layer layer has a forward of its own"):
+        replace_deformable_attention(model)
+
+
 class OneLayer(torch.nn.Module):
     """The attention of one family, on levels whose sizes are fixed."""
 
@@ -142,6 +149,14 @@ def test_the_stock_export_converts(form, exporter, tmp_path):
     assert count(tmp_path / "m.onnx", "GridSample") == 0
 
 
+def test_a_file_whose_nodes_are_out_of_order_converts(tmp_path):
+    stock_export(OneLayer("deformable"), path := tmp_path / "stock.onnx", "torchscript")
+    model = onnx.load(path)
+    model.graph.node.reverse()
+    onnx.save(model, path)
+    assert roideploy_export.convert(path, tmp_path / "m.onnx").replaced == 1
+
+
 @pytest.mark.parametrize(
     "change", [{"align_corners": 1}, {"padding_mode": "border"}, {"mode": "nearest"}]
 )
@@ -191,3 +206,28 @@ def test_a_whole_stock_export_converts(family, tmp_path):
     assert not roideploy_export.convert(tmp_path / "stock.onnx", path, verify=False).left
     assert count(path, "GridSample") == 0
     assert_as_pytorch(path, model, pixels.flip(3))
+
+
+def test_two_stages_with_a_mask_and_free_sides(tmp_path):
+    model = detr.randomised(detr.deformable_detr(True, two_stage=True, with_box_refine=True))
+
+    def inputs(batch, height, width):
+        mask = torch.ones(batch, height, width, dtype=torch.long)
+        mask[0, height // 2 :] = 0
+        return {"pixel_values": torch.randn(batch, 3, height, width), "pixel_mask": mask}
+
+    dynamic = {"pixel_values": [0, 2, 3], "pixel_mask": [0, 1, 2]}
+    roideploy_export.export(model, inputs(2, 192, 256), tmp_path / "m.onnx", dynamic=dynamic)
+    other = inputs(1, 163, 131)
+    feeds = {name: tensor.numpy() for name, tensor in other.items()}
+    (boxes,) = roideploy.session(tmp_path / "m.onnx").run(["pred_boxes"], feeds)
+    assert_close(torch.tensor(boxes), model(**other).pred_boxes.detach(), atol=1e-4, rtol=0)
+
+
+def test_grounding_dino(tmp_path):
+    inputs = {
+        "pixel_values": torch.randn(1, 3, 64, 96),
+        "input_ids": torch.tensor([[101, 7, 1012, 8, 9, 1012, 102]]),
+    }
+    model = detr.randomised(detr.grounding_dino())
+    assert roideploy_export.export(model, inputs, tmp_path / "m.onnx").nodes == {attention.OP: 3}

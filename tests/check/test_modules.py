@@ -191,3 +191,18 @@ def test_a_top_k_that_rounding_reorders_is_no_fault_but_a_wrong_one_is(tmp_path,
     monkeypatch.setattr(export_command, "save_model", save_with_the_worst)
     with pytest.raises(MismatchError, match="disagrees with PyTorch"):
         export(exporter="torchscript")
+
+
+def as_in_transformers(features, rois):
+    """Each line is one that PyTorch's exporter gets wrong, or lacks."""
+    height, width = features.shape[2:]
+    sizes = torch.as_tensor([(height, width)])
+    centres = torch.linspace(0.5, width - 0.5, width) / sizes[0, 1]
+    share = features.sigmoid()
+    clamped = [share.clamp(0.0, most).clamp(min=least) for least, most in ((0.3, 1.0), (0.6, 0.9))]
+    running = (*torch.cummax(features.round(), 3), *torch.cummin(rois, 0))
+    return centres, *clamped, *running, features.masked_fill(features < -1, -torch.inf)
+
+
+def test_what_models_with_attention_do_beside_it(export):
+    assert export(as_in_transformers, exporter="dynamo").difference < 1e-5

@@ -19,11 +19,11 @@ import roideploy
 from roideploy._detector.settings import Settings
 from support import stored
 from support.end_to_end import wrapped
-from support.frameworks import assert_partners
+from support.partners import assert_partners
 from support.paths import BUILD, DATA, ROOT
 
 PACKAGES = ["onnxruntime-cpp 1.20.1.* *cpu", "libjpeg-turbo 3.*", "libpng 1.6.*", "zlib"]
-PACKAGES += ["libexif 0.6.*", "nlohmann_json 3.*"]
+PACKAGES += ["nlohmann_json 3.*"]
 
 
 def libraries():

@@ -22,7 +22,7 @@ from roideploy_export._passes.end_to_end import prologue
 from roideploy_export._passes.portable import PortablePass
 from support import cli, detectors, shapes, stand_in_cuda, stored
 from support.end_to_end import compiled, open_in, paste, wrapped
-from support.frameworks import assert_partners
+from support.partners import assert_partners
 from support.paths import DATA
 
 

@@ -14,7 +14,7 @@ from roideploy._detector.results import finish, photo_ratio
 from roideploy._detector.settings import Settings
 from support import stored
 from support.detectors import assert_same
-from support.frameworks import assert_partners
+from support.partners import assert_partners
 from support.paths import DATA, ROOT
 
 FORMAT_1 = {"framework": "torchvision", "resize": "pytorch", "channel_order": "RGB"}

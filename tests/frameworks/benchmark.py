@@ -19,7 +19,7 @@ from roideploy_export._detectors.adapters import adapter_named
 from roideploy_export._io.table import print_rows
 from roideploy_export._torch.request import Limits, Request
 from support.detectors import WIDE
-from support.frameworks import assert_partners
+from support.partners import assert_partners
 
 
 def main(framework):

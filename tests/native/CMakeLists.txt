@@ -1,7 +1,12 @@
 add_library(driver_main OBJECT driver.cc)
 target_link_libraries(driver_main PUBLIC roideploy_options)
 add_executable(driver)
-target_link_libraries(driver PRIVATE driver_main roideploy_kernels)
+if(WIN32)  # so that the tests run the DLL that is shipped
+  target_link_libraries(driver PRIVATE driver_main roideploy)
+  set_target_properties(driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+else()
+  target_link_libraries(driver PRIVATE driver_main roideploy_kernels)
+endif()
 
 if(CMAKE_CROSSCOMPILING OR ROIDEPLOY_SANITIZE MATCHES thread)
   return()

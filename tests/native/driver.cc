@@ -5,6 +5,11 @@
 #include <cstdio>
 #include <cstdlib>
 
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
+
 #include "../../plugins/common/operator.h"
 #include "wire.h"
 
@@ -52,6 +57,9 @@ void serve(const std::string& name) {
 }  // namespace
 
 int main() {
+#ifdef _WIN32
+  for (FILE* stream : {stdin, stdout}) _setmode(_fileno(stream), _O_BINARY);
+#endif
   RoideployInfo info;
   call(roideploy_info, &info);
   write_text(info.cpu_isa);

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from roideploy._core import native
+from support import wine
 from support.hosts import VARIANTS, CudaProvider, Native, OnnxRuntime, Portable, PyTorch
 from support.paths import built
 
@@ -75,6 +76,20 @@ if os.environ.get("ROIDEPLOY_TEST_QEMU"):  # by `make test-cpus`
     TRAINING["qemu-aarch64"] = under_qemu(
         "neon", "aarch64", "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"
     )
+
+
+def under_wine(isa):
+    def start():
+        variables = wine.VARIABLES | {"ROIDEPLOY_CPU_ISA": isa}
+        host = Native(["wine", wine.BUILT / "cmake/lib/driver.exe"], variables)
+        assert host.driver.greeting == isa
+        return host
+
+    return start
+
+
+if os.environ.get("ROIDEPLOY_TEST_WINE"):  # by `make test-windows`
+    TRAINING |= {f"wine-{isa}": under_wine(isa) for isa in ISAS}
 
 
 # What docs/portable.md says that standard nodes cannot do: rotated NMS, which is refused, and

@@ -21,7 +21,7 @@ from roideploy._detector.settings import Settings
 from roideploy._runtime.tensorrt.metadata import unpack_metadata
 from support import cli, stored
 from support.box_heads import assert_labelled, assert_rows_in_order
-from support.frameworks import assert_partners
+from support.partners import assert_partners
 from support.paths import DATA, ROOT
 from support.tensorrt import UNWRITTEN, CppPlugin, Origin, PythonPlugin, need_headers, stored_fields
 

@@ -14,12 +14,13 @@ LAYERS = {
     "kernels/ops/FAMILY/cpu": ["kernels/ops/FAMILY", "kernels/cpu", *BASE],
     "kernels/ops/FAMILY/cuda": ["kernels/ops/FAMILY", "kernels/cuda", *BASE],
     "kernels/ops/FAMILY": BASE,
-    "kernels/cpu": BASE,
+    "kernels/cpu": ["kernels/platform", *BASE],
     "kernels/cuda": BASE,
     "kernels/core": ["kernels/include"],
+    "kernels/platform": [],
     "kernels/include": [],
     "plugins/ort": ["plugins/common", "kernels/include"],
-    "plugins/trt": ["plugins/common", "kernels/include"],
+    "plugins/trt": ["plugins/common", "kernels/platform", "kernels/include"],
     "plugins/common": ["kernels/include"],
 }
 

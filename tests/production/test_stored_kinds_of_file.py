@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import roideploy
 from roideploy_export._passes.portable.recipe import LOWERINGS
 from support import cli, stored
-from support.frameworks import assert_partners
+from support.partners import assert_partners
 from support.paths import DATA
 
 RELEASE = DATA / "release-0.1"

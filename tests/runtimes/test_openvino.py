@@ -18,8 +18,8 @@ from roideploy._runtime import openvino, tuned
 from roideploy._runtime.openvino import OpenVinoRunner
 from support import cases, cli, graphs, live_rows, specs, stored
 from support.end_to_end import wrapped
-from support.frameworks import assert_partners
 from support.hosts import OurNodesInOpenVino
+from support.partners import assert_partners
 from support.paths import DATA
 
 FIRST = DATA / "version-1/detector"

@@ -20,7 +20,7 @@ import roideploy_export
 from support import cli, shapes, triton
 from support.coco import average_precisions
 from support.detectors import stock_detections
-from support.frameworks import assert_partners
+from support.partners import assert_partners
 
 MODEL = "shapes"
 SIZES = [(128, 160), (160, 128), (240, 320), (480, 640), (97, 211), (200, 200), (720, 1280)]

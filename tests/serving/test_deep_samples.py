@@ -10,7 +10,7 @@ from tritonclient.utils import InferenceServerException
 
 import roideploy_export
 from support import cli, detectors, triton
-from support.frameworks import assert_partners
+from support.partners import assert_partners
 
 BANDS = np.dstack([detectors.WIDE, detectors.WIDE[::-1, :, :2]])[::4, ::4].astype(np.uint16) * 200
 

@@ -17,7 +17,7 @@ import roideploy
 import roideploy_export
 from serving import load
 from support import cli, constant_detector, detectors, shapes, stored, triton
-from support.frameworks import assert_partners
+from support.partners import assert_partners
 from support.paths import DATA, ROOT
 
 NAMES = ["円盤", 'مربع "\\\n', "trójkąt 🔺"]

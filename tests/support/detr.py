@@ -12,7 +12,7 @@ def resnet(small, **options):
     return options | (narrow if small else {})
 
 
-def deformable_detr(small):
+def deformable_detr(small, **options):
     backbone = transformers.ResNetConfig(**resnet(small, out_indices=[2, 3, 4]))
     narrow = LAYERS | {
         "d_model": 32,
@@ -20,8 +20,20 @@ def deformable_detr(small):
         "decoder_ffn_dim": 32,
         "num_queries": 9,
     }
-    config = transformers.DeformableDetrConfig(backbone_config=backbone, **narrow if small else {})
+    given = options | (narrow if small else {})
+    config = transformers.DeformableDetrConfig(backbone_config=backbone, **given)
     return transformers.DeformableDetrForObjectDetection(config)
+
+
+def grounding_dino():
+    swin = {"embed_dim": 8, "depths": [1] * 4, "num_heads": [1] * 4, "out_indices": [2, 3, 4]}
+    text = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 1100}
+    config = transformers.GroundingDinoConfig(
+        backbone_config=transformers.SwinConfig(window_size=2, **swin),
+        text_config=transformers.BertConfig(intermediate_size=16, **text),
+        **LAYERS | {"d_model": 32, "encoder_ffn_dim": 32, "num_queries": 9, "max_text_len": 8},
+    )
+    return transformers.GroundingDinoForObjectDetection(config)
 
 
 REAL_TIME = LAYERS | {
@@ -81,20 +93,26 @@ def measure_once(norm, inputs):
     norm._forward_pre_hooks.clear()
 
 
+@torch.no_grad()
+def randomised(model):
+    """Many layers start as zeros, under which a fault would not show."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear):
+            layer.weight.normal_(0, 0.5 * layer.in_features**-0.5)
+        elif isinstance(layer, nn.Conv2d):
+            layer.weight.normal_(0, layer.weight[0].numel() ** -0.5)
+    return model.eval()
+
+
+@torch.no_grad()
 def seeded(family, small=True, size=(64, 96)):
-    """The model and a picture. Many layers start as zeros, under which a fault would not show."""
+    """The model, whose norms have their true statistics, and a picture."""
     torch.manual_seed(0)
     model, pixels = FAMILIES[family](small), torch.randn(1, 3, *size)
-    with torch.no_grad():
-        for layer in model.modules():
-            if isinstance(layer, nn.Linear):
-                layer.weight.normal_(0, 0.5 * layer.in_features**-0.5)
-            elif isinstance(layer, nn.Conv2d):
-                layer.weight.normal_(0, layer.weight[0].numel() ** -0.5)
-            elif isinstance(layer, nn.BatchNorm2d):
-                layer.momentum = 1
-        for layer in model.modules():
-            if "FrozenBatchNorm" in type(layer).__name__:
-                layer.register_forward_pre_hook(measure_once)
-        model.train()(torch.randn(2, 3, *size))  # which gives the norms their statistics
+    for layer in randomised(model).modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1
+        elif "FrozenBatchNorm" in type(layer).__name__:
+            layer.register_forward_pre_hook(measure_once)
+    model.train()(torch.randn(2, 3, *size))
     return Results(model).eval(), pixels

@@ -1,14 +1,12 @@
 """Prints results."""
 
 import dataclasses
-import platform
-import re
 import statistics
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from roideploy._core import device, native
+from roideploy._core.platform import processor_name
 from roideploy_export._bench.console import print_numbers
 from roideploy_export._bench.measure import VARIANTS, Result
 
@@ -20,8 +18,7 @@ def milliseconds(value: float | None) -> str:
 def machine(cuda: bool) -> str:
     if cuda:
         return device.cuda_devices()[0]
-    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{named[1] if named else platform.machine()}, {native.info().cpu_isa}"
+    return f"{processor_name()}, {native.info().cpu_isa}"
 
 
 def to_json(results: Sequence[Result], where: str) -> dict[str, Any]:

@@ -7,7 +7,6 @@ by what comes before and after the poolings, the suppressions and the layers wit
 import json
 import re
 import statistics
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -28,6 +27,7 @@ from roideploy_export._graph.roles import (
     nodes_within,
     sources,
 )
+from roideploy_export._io.files import temporary_folder
 
 STAGES = (
     RESIZE := "resize, in the graph",
@@ -96,7 +96,7 @@ def stage_of_each(graph: ir.Graph) -> dict[ir.Node, str]:
 
 def stage_shares(path: str, examples: Sequence[Arrays], threads: int) -> dict[str, float]:
     """Of the graph's time on a CPU, in the order of the stages."""
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         named, optimised = Path(folder, "named.onnx"), Path(folder, "optimised.onnx")
         save_model(passes.NameFixPass()(load_model(path)).model, named)
         options = options_that_save(optimised)

@@ -6,7 +6,13 @@ from roideploy._runtime.runner import Runner, cast_feeds
 from roideploy_export._check.outputs import compare_outputs
 from roideploy_export._check.progress import Progress, silent
 from roideploy_export._check.tally import Tally
-from roideploy_export._check.tensors import Arrays, MismatchError, is_finite, outliers
+from roideploy_export._check.tensors import (
+    Arrays,
+    MismatchError,
+    is_finite,
+    outliers,
+    without_shared_infinities,
+)
 from roideploy_export._check.ties import Run
 from roideploy_export._check.variations import (
     Axes,
@@ -24,7 +30,8 @@ def _cases(
     """The example, and then inputs that show whether a size or a branch was baked in."""
     total = 1 + count_variations(example, axes)
     progress(f"checking the example (1 of {total})")
-    yield "", example, original(example)
+    yield "", example, (first := original(example))
+    finite = [name for name, values in first.items() if is_finite(values)]
     unvaried = {(name, axis) for name in axes for axis in axes[name]}
 
     def inputs() -> Iterator[tuple[str, Arrays]]:
@@ -39,7 +46,7 @@ def _cases(
             expected = original(feeds)
         except Exception:
             continue  # the model itself does not take these
-        if all(map(is_finite, expected.values())):
+        if all(is_finite(expected[name]) for name in finite if name in expected):
             yield f" once {how}", feeds, expected
             unvaried = {(n, a) for n, a in unvaried if feeds[n].shape[a] == example[n].shape[a]}
     if unvaried:
@@ -51,10 +58,8 @@ def _cases(
 
 
 def _are_close(expected: Arrays, found: Arrays, tolerance: float) -> bool:
-    return all(
-        wanted.shape == found[name].shape and not outliers(wanted, found[name], tolerance).any()
-        for name, wanted in expected.items()
-    )
+    pairs = (without_shared_infinities(wanted, found[name]) for name, wanted in expected.items())
+    return all(a.shape == b.shape and not outliers(a, b, tolerance).any() for a, b in pairs)
 
 
 def check_module(

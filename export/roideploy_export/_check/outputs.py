@@ -17,7 +17,14 @@ from roideploy_export._check.pairing import (
     pair,
     unlike_partners,
 )
-from roideploy_export._check.tensors import Arrays, Difference, difference, is_exact, is_finite
+from roideploy_export._check.tensors import (
+    Arrays,
+    Difference,
+    difference,
+    is_exact,
+    is_finite,
+    without_shared_infinities,
+)
 from roideploy_export._check.ties import Run
 
 
@@ -118,6 +125,8 @@ def _row_shapes(images: list[Detections]) -> list[dict[str, tuple[int, ...]]]:
 def _compare_values(
     run: Run, feeds: Arrays, expected: Arrays, found: Arrays, tolerance: float
 ) -> list[Difference]:
+    pairs = {name: without_shared_infinities(expected[name], found[name]) for name in expected}
+    expected, found = ({name: pair[side] for name, pair in pairs.items()} for side in (0, 1))
     is_half = any(array.dtype == np.float16 for array in (*feeds.values(), *found.values()))
 
     def compare(tied: Arrays) -> list[Difference]:

@@ -110,6 +110,14 @@ def is_finite(array: Array) -> bool:
     return is_exact(array) or bool(np.isfinite(array).all())
 
 
+def without_shared_infinities(expected: Array, found: Array) -> tuple[Array, Array]:
+    """With zeros where both have the same one, as a model masks its logits, but not all of them."""
+    if is_finite(expected) or expected.shape != found.shape or not np.isfinite(expected).any():
+        return expected, found
+    is_shared = np.isinf(expected) & (expected == found)
+    return np.where(is_shared, 0, expected), np.where(is_shared, 0, found)
+
+
 def widened(array: Array) -> Array:
     """In a type in which NumPy can subtract it. It may be the same array."""
     dtype = np.float64 if array.itemsize > 4 or is_exact(array) else np.float32

@@ -1,4 +1,4 @@
-"""What the TopK nodes of a file choose, which rounding decides among values that are all but equal."""
+"""What the TopK nodes of a file choose, which among close values is up to rounding."""
 
 import functools
 from pathlib import Path

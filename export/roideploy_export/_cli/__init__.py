@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from roideploy._core.platform import STOP_SIGNALS
 from roideploy_export._cli import (
     bench,
     convert,
@@ -27,6 +28,7 @@ from roideploy_export._io.addresses import without_secrets
 from roideploy_export._io.text import escaped
 
 _COMMANDS = (export, engine, detect, eval, quantize, tune, convert, verify, triton, bench, info)
+_CLOSED_PIPE = 141  # the status that a shell gives for SIGPIPE
 
 
 class _Parser(argparse.ArgumentParser):
@@ -73,13 +75,13 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = make_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a file name may be in any encoding
+        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a name's letters
+    arguments = make_parser().parse_args(argv)
     # Unwinding removes scratch files, which the default handlers would leave behind.
     previous = {
         number: signal.signal(number, signal.default_int_handler)
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+        for number in STOP_SIGNALS
         if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
     }
     try:
@@ -87,7 +89,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return int(arguments.run(arguments) or 0)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return _CLOSED_PIPE
     except (Exception, KeyboardInterrupt) as error:
         if arguments.debug:
             raise

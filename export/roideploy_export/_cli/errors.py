@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import roideploy
+from roideploy._core.platform import ERASE_LINE
 from roideploy_export._io.text import escaped
 
 _OURS = tuple(str(Path(file).parent) for file in (roideploy.__file__, Path(__file__).parent))
 _LIBRARIES = (*_OURS, "<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _MAX_WARNINGS = 3
-_ERASE_LINE = "\r\x1b[K"
 
 
 def _is_users(filename: str) -> bool:
     """Packages may also be installed for the user, or in the environment below this one."""
-    is_package = re.search("/(site|dist)-packages/", filename)
+    is_package = re.search(r"[/\\](site|dist)-packages[/\\]", filename)
     return not (is_package or filename.startswith(_LIBRARIES))
 
 
@@ -66,7 +66,7 @@ def explain(error: BaseException) -> str:
 
 def warn(message: object, stream: TextIO | None = None) -> None:
     stream = stream or sys.stderr
-    start = _ERASE_LINE if stream.isatty() else ""  # which may show the progress
+    start = ERASE_LINE if stream.isatty() else ""  # which may show the progress
     print(f"{start}roideploy: warning: {one_line(message)}", file=stream)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roideploy_export._cli import options, source
+from roideploy_export._io.specs import split_at_colons
 from roideploy_export._io.text import counted, say
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _is_pytorch(model: str) -> bool:
-    return ":" in model and not os.path.exists(model)
+    return len(split_at_colons(model)) > 1 and not os.path.exists(model)
 
 
 def _open(arguments: argparse.Namespace, model: str) -> AbstractContextManager["Candidate"]:

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from roideploy_export._cli import options
+from roideploy_export._io.specs import split_at_colons
 
 if TYPE_CHECKING:
     from roideploy_export._commands.sources import Source
@@ -132,7 +133,7 @@ def flags_given(arguments: argparse.Namespace) -> list[str]:
 
 
 def files_read(arguments: argparse.Namespace, spec: str) -> list[str | None]:
-    named = [part for name in (spec, *arguments.imports) for part in name.split(":")]
+    named = [part for name in (spec, *arguments.imports) for part in split_at_colons(name)]
     return [*named, arguments.weights, arguments.classes, arguments.config]
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from roideploy._core.platform import STOP_SIGNALS
 from roideploy_export._data_sets.data_set import Record
 from roideploy_export._data_sets.formats import coco_reports, dota
 from roideploy_export._data_sets.formats.journal import Journal
@@ -21,7 +22,11 @@ REPORT_NAME, RESULTS_NAME = "detections.json", "coco_results.json"
 def _interrupts_put_off() -> Iterator[None]:
     """Until the block's end. It is silent and may be long, so users press Ctrl-C again."""
     received: list[int] = []
-    numbers = [n for n in signal.Signals if signal.getsignal(n) is signal.default_int_handler]
+    numbers = [
+        n
+        for n in (signal.SIGINT, *STOP_SIGNALS)
+        if signal.getsignal(n) is signal.default_int_handler
+    ]
     for number in numbers:
         signal.signal(number, lambda number, _: received.append(number))
     try:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -39,7 +38,7 @@ def file_candidate(path: files.StrPath, **options: Any) -> AbstractContextManage
             stacklevel=1,
         )
         round_halves(model)
-        with tempfile.TemporaryDirectory() as folder:
+        with files.temporary_folder() as folder:
             save_model(model, copy := Path(folder, "rounded.onnx"), external=True)
             detector = Detector(copy, [CPU], **options)
     return contextlib.nullcontext(Candidate(os.fspath(path), detector.settings, detector))

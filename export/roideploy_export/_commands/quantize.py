@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -36,7 +35,13 @@ from roideploy_export._data_sets.photos import locate_photos
 from roideploy_export._data_sets.tiles import Cutter
 from roideploy_export._graph import nodes
 from roideploy_export._graph.model_file import data_files, load_model, save_model
-from roideploy_export._io.files import StrPath, expect_distinct_model, expect_writable, staged
+from roideploy_export._io.files import (
+    StrPath,
+    expect_distinct_model,
+    expect_writable,
+    staged,
+    temporary_folder,
+)
 from roideploy_export._io.photos import as_paths, spread
 from roideploy_export._io.provenance import note_later_step
 from roideploy_export._io.text import counted
@@ -111,7 +116,7 @@ class _Material(NamedTuple):
     truth: _Truth | None
 
     def in_tiles(self, settings: Settings, stack: contextlib.ExitStack) -> "_Material":
-        cutter = Cutter(settings, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        cutter = Cutter(settings, stack.enter_context(temporary_folder()))
         limit, source = self.source.limit, replace(self.source, settings=cutter.settings)
         if not self.truth:
             files = cutter.cut_photos(self.files, limit if self.others else 2 * limit)

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map
 from roideploy_export._detectors.adapters import FRAMEWORKS, Adapter, adapter_for, adapter_named
 from roideploy_export._detectors.wrappers import explain_wrapper, unwrap
 from roideploy_export._io.arrays import is_archive, read_example
+from roideploy_export._io.specs import split_at_colons
 from roideploy_export._io.text import some
 from roideploy_export._torch.flat import from_numpy
 from roideploy_export._torch.model_spec import build_model, import_source, member_of
@@ -89,9 +90,9 @@ def _import_all(sources: Sequence[str]) -> list[Callable[[Any], object]]:
     """Returns the functions that are named after a colon."""
     functions = []
     for source in sources:
-        module, _, name = source.partition(":")
+        module, *names = split_at_colons(source)
         imported = import_source(module)
-        if name:
+        if name := ":".join(names):
             functions.append(member_of(imported, module, name))
     return functions
 

@@ -68,6 +68,7 @@ def load_model(path: StrPath) -> ir.Model:
         raise ValueError(f"{path} is not an ONNX model, or is cut short")
     normalise(proto, file.absolute().parent)
     model = ir.from_proto(proto)
+    model.graph.sort()  # some tools leave the nodes in any order, which ONNX Runtime takes
     _attach_data(model, file)
     return model
 

@@ -1,6 +1,5 @@
 """Sessions on a CPU for looking into a graph, which hold little memory between their runs."""
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from roideploy._runtime.session import CPU, session_options
 from roideploy_export._graph.model_file import load_model, save_model
 from roideploy_export._graph.nodes import has_halves
 from roideploy_export._graph.rounding import round_halves
-from roideploy_export._io.files import StrPath
+from roideploy_export._io.files import StrPath, temporary_folder
 
 Change = Callable[[ir.Model], None]
 
@@ -23,7 +22,7 @@ def frugal_options() -> Any:
 
 
 def open_graph(model: ir.Model, options: Any) -> Runner:
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         save_model(model, path := Path(folder, "copy.onnx"), external=True)
         return open_model(path, [CPU], options=options)
 

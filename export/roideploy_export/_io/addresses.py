@@ -2,7 +2,7 @@
 
 import re
 
-_SCHEME = r"(?!file:)[a-zA-Z][a-zA-Z0-9+]*://"
+_SCHEME = r"(?!file:)[a-zA-Z][a-zA-Z0-9+]+://"  # one letter would be a drive
 
 
 def is_address(source: object) -> bool:

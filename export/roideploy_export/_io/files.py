@@ -1,18 +1,24 @@
 """Checks paths, and writes any file whole or not at all."""
 
+import atexit
 import contextlib
 import errno
+import gc
 import itertools
 import os
+import secrets
 import shutil
-import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+from roideploy._core import platform
 
 StrPath = str | os.PathLike[str]
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PATIENCE = 2  # seconds, for a file that is open
 
 
 @contextlib.contextmanager
@@ -26,35 +32,66 @@ def naming(path: StrPath, only_for_room: bool = False) -> Iterator[None]:
         raise type(error)(f"cannot write {os.fspath(path)}: {error.strerror}") from None
 
 
-def _scratch_for(path: StrPath) -> tuple[Path, tempfile.TemporaryDirectory[str]]:
+def remove_folder(folder: Path) -> None:
+    """One with a file that is still open, which Windows keeps, is removed as the program ends."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        atexit.register(gc.collect)  # which comes first
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """For a model whose weights a session may keep mapped after the block."""
+    folder = Path(tempfile.mkdtemp(prefix="roideploy-"))
+    try:
+        yield folder
+    finally:
+        remove_folder(folder)
+
+
+def _wait_until_free(paths: Sequence[Path]) -> None:
+    """A virus scanner soon lets go of a file. So does a graph of our own that is no longer used."""
+    deadline = time.monotonic() + _PATIENCE
+    while held := next(filter(platform.is_held_open, paths), None):
+        if time.monotonic() > deadline:
+            raise PermissionError(errno.EACCES, f"a program has {held.name} open, so close that")
+        gc.collect()
+        time.sleep(0.05)
+
+
+def _real_path(output: StrPath) -> Path:
+    for name in Path(output).parts[bool(Path(output).anchor) :]:
+        if name != os.pardir and (reason := platform.why_name_is_forbidden(name)):
+            raise ValueError(f"cannot write {os.fspath(output)}: {reason}")
+    return Path(os.path.realpath(output))
+
+
+@contextlib.contextmanager
+def _scratch_for(path: StrPath) -> Iterator[tuple[Path, Path]]:
     """The file that `path` leads to, and a folder from which a file can be moved there."""
-    target = Path(os.path.realpath(path))
+    target = _real_path(path)
     with naming(path):
         if os.path.lexists(target) and not target.is_file():
             raise IsADirectoryError(f"cannot write {path}: it is not a regular file")
+        _wait_until_free([target])
         # Folders that are missing are made only at the end, so that a failure leaves none behind.
-        nearest = next(folder for folder in target.parents if folder.exists())
-        return target, tempfile.TemporaryDirectory(prefix=".roideploy-", dir=nearest)
+        nearest = next((folder for folder in target.parents if folder.exists()), target.parent)
+        scratch = nearest / f".roideploy-{secrets.token_hex(4)}"
+        scratch.mkdir(platform.PRIVATE_FOLDER)
+    try:
+        yield target, scratch
+    finally:
+        remove_folder(scratch)
 
 
 def _make_durable(draft: Path, replaced: Path) -> None:
-    """It also gets the owner and the mode of the file that it replaces."""
-    with draft.open("rb") as written:
+    """It also gets the rights of the file that it replaces."""
+    # Windows flushes only a file that is open for writing.
+    with draft.open("r+b" if os.access(draft, os.W_OK) else "rb") as written:
         os.fsync(written.fileno())
     if replaced.is_file():
-        with contextlib.suppress(PermissionError):
-            os.chown(draft, replaced.stat().st_uid, replaced.stat().st_gid)
-        shutil.copymode(replaced, draft)
-
-
-def _keep_private(draft: Path, source: os.stat_result) -> None:
-    """Takes all rights from those who may not read the source."""
-    own = draft.stat()
-    others_read = source.st_mode & stat.S_IROTH
-    group_reads = source.st_mode & stat.S_IRGRP if own.st_gid == source.st_gid else others_read
-    barred = (0 if group_reads else stat.S_IRWXG) | (0 if others_read else stat.S_IRWXO)
-    if own.st_mode & barred:
-        draft.chmod(own.st_mode & ~barred)
+        platform.copy_rights(replaced, draft)
 
 
 def _expect_one_folder(path: StrPath, places: Iterable[Path]) -> None:
@@ -76,8 +113,7 @@ def staged(path: StrPath, made_from: Iterable[StrPath] = ()) -> Iterator[Path]:
     the files that it is `made_from`.
     """
     sources = [os.stat(source) for source in made_from]
-    target, scratch = _scratch_for(path)
-    with scratch as folder:
+    with _scratch_for(path) as (target, folder):
         draft = Path(folder, target.name)
         with naming(path, only_for_room=True):
             yield draft
@@ -90,7 +126,8 @@ def staged(path: StrPath, made_from: Iterable[StrPath] = ()) -> Iterator[Path]:
                 if file.is_file():  # weights beside a private model are private too
                     _make_durable(file, place if place.exists() else target)
             for file, source in itertools.product(Path(folder).rglob("*"), sources):
-                _keep_private(file, source)
+                platform.keep_as_private_as(source, file)
+            _wait_until_free([*moves, *moves.values()])  # so that all of them move, or none
             target.parent.mkdir(parents=True, exist_ok=True)
             for file, place in moves.items():
                 file.replace(place)
@@ -103,7 +140,8 @@ def write_file(path: StrPath, content: bytes) -> None:
 
 
 def expect_writable(path: StrPath) -> None:
-    _scratch_for(path)[1].cleanup()
+    with _scratch_for(path):
+        pass
 
 
 def expect_file(path: StrPath, what: str) -> Path:
@@ -116,7 +154,7 @@ def expect_file(path: StrPath, what: str) -> Path:
 
 def expect_distinct(output: StrPath, *inputs: StrPath | None) -> None:
     """However they are spelt, also through a link or a folder that is not there yet."""
-    target = os.path.realpath(output)
+    target = _real_path(output)
     if not os.path.exists(target):
         return
     for given in filter(None, inputs):

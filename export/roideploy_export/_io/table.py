@@ -19,7 +19,7 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from roideploy_export._io.text import escaped
+from roideploy_export._io.text import escaped, printing
 
 Item = TypeVar("Item")
 
@@ -53,7 +53,8 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: bo
     for row in rows:
         table.add_row(*(Text(escaped(row[n])) for n in used))  # names from a model are never markup
     console = Console()
-    (console if console.is_terminal else Console(width=400)).print(table)
+    with printing():
+        (console if console.is_terminal else Console(width=400)).print(table)
 
 
 def progress_bars(auto_refresh: bool = True) -> Progress:

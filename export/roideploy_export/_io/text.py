@@ -4,10 +4,11 @@ import codecs
 import contextlib
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from roideploy._core.platform import is_closed_pipe
 from roideploy._core.text import escaped as escaped
 
 
@@ -35,8 +36,20 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+@contextlib.contextmanager
+def printing() -> Iterator[None]:
+    """A reader that has left is a BrokenPipeError on every system."""
+    try:
+        yield
+    except OSError as error:
+        if is_closed_pipe(error):
+            raise BrokenPipeError from None
+        raise
+
+
 def say(*lines: object, stream: TextIO | None = None) -> None:
-    print(*map(escaped, lines), sep="\n", file=stream or sys.stdout, flush=True)
+    with printing():
+        print(*map(escaped, lines), sep="\n", file=stream or sys.stdout, flush=True)
 
 
 def say_while_read(line: str) -> None:

@@ -5,6 +5,7 @@ import collections
 import contextlib
 import functools
 import linecache
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +22,8 @@ from torch.utils._pytree import tree_leaves
 import roideploy
 
 _TRUSTED = tuple(
-    f"{Path(file).parent}/" for file in (torch.__file__, roideploy.__file__, Path(__file__).parent)
+    f"{Path(file).parent}{os.sep}"
+    for file in (torch.__file__, roideploy.__file__, Path(__file__).parent)
 )
 _BRANCH = "a branch on a size or a value"
 _NUMBER = "a size or a value that became a Python number"

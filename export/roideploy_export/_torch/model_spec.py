@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from roideploy_export._io.files import expect_file
+from roideploy_export._io.specs import split_at_colons
 
 
 def import_source(source: str) -> ModuleType:
@@ -41,8 +42,8 @@ def member_of(module: ModuleType, source: str, name: str) -> Any:
 
 def build_model(spec: str) -> tuple[nn.Module, Any]:
     """The model, and its example inputs or None."""
-    source, _, name = spec.rpartition(":")
-    if not source or not name:
+    *path, name = split_at_colons(spec)
+    if not (source := ":".join(path)) or not name:
         raise ValueError(
             f"the model is {spec!r}, but must be file.py:name, "
             "package.module:name, torchvision:NAME or FRAMEWORK:CONFIG"

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import re
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from torch import Tensor, nn
 from roideploy._core.native import DOMAIN, VERSION
 from roideploy_export._check.tensors import Arrays
 from roideploy_export._check.variations import Axes
+from roideploy_export._io.files import temporary_folder
 from roideploy_export._passes.boundaries import BoundaryPass
 from roideploy_export._passes.tidy import TidyPass
 from roideploy_export._torch.branches import (
@@ -28,6 +28,7 @@ from roideploy_export._torch.branches import (
     noting_torchscript_branches,
 )
 from roideploy_export._torch.runner import to_tensor
+from roideploy_export._torch.substitutes import Substitutes
 from roideploy_export._torch.symbolics import symbolics
 
 EXPORTERS = ("dynamo", "torchscript")
@@ -70,7 +71,8 @@ class _Packed(nn.Module):
         self._run = module.forward
 
     def forward(self, inputs: list[Tensor]) -> Any:
-        return self._run(*inputs)
+        with Substitutes():
+            return self._run(*inputs)
 
 
 def has_torchscript(model: nn.Module) -> bool:
@@ -108,6 +110,18 @@ def _blaming_torchscript(module: nn.Module) -> Iterator[None]:
         ) from None
 
 
+def _restore_lost_constants(graph: ir.Graph) -> None:
+    """If a tensor is clamped twice, onnxscript gives both limits one name, and keeps only one."""
+    used = dict.fromkeys(value for node in graph for value in node.inputs if value is not None)
+    for number, value in enumerate(used):
+        is_lost = value.producer() is None and graph.initializers.get(value.name or "") is not value
+        if is_lost and value.const_value is not None:
+            name = f"{value.name}_{number}"
+            copy = ir.val(name, const_value=ir.tensor(value.const_value.numpy(), name=name))
+            graph.register_initializer(copy)
+            value.replace_all_uses_with(copy)
+
+
 def _with_dynamo(
     module: nn.Module, tensors: list[Tensor], axes: Axes, table: Any, options: Any
 ) -> ir.Model:
@@ -122,6 +136,7 @@ def _with_dynamo(
     )
     assert program is not None
     model: ir.Model = program.model
+    _restore_lost_constants(model.graph)
     return BoundaryPass()(model).model
 
 
@@ -129,7 +144,7 @@ def _with_torchscript(
     module: nn.Module, tensors: list[Tensor], axes: Axes, options: Any
 ) -> ir.Model:
     # When it fails, this exporter prints its whole graph from C++.
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(torch._C, "_jit_onnx_log"):
+    with temporary_folder() as folder, mock.patch.object(torch._C, "_jit_onnx_log"):
         if has_torchscript(module):  # the exporter's own tracer cannot enter those
             module = torch.jit.trace(module, tuple(tensors), check_trace=False)
         path = Path(folder, "model.onnx")

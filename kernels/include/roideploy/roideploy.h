@@ -13,7 +13,11 @@
 extern "C" {
 #endif
 
+#ifdef __ELF__
 #define ROIDEPLOY_API __attribute__((visibility("default")))
+#else
+#define ROIDEPLOY_API /* a DLL gets a list of its exports from the build */
+#endif
 #define ROIDEPLOY_MAX_RANK 6
 #define ROIDEPLOY_MAX_INPUTS 9
 

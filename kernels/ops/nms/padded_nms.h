@@ -71,10 +71,10 @@ class Suppression : public Operator {
 
  private:
   static size_t for_each_image(Inputs inputs, int64_t image_bytes) {
-    size_t bytes = 0;
-    if (__builtin_mul_overflow(greater<int64_t>(length(inputs[0], 0), 0), image_bytes, &bytes))
+    const int64_t images = greater<int64_t>(length(inputs[0], 0), 0);
+    if (images > 0 && image_bytes > INT64_MAX / images)
       refuse("the workspace is too large to address");
-    return bytes;
+    return size_t(images * image_bytes);
   }
 
   int max_output_ = 0;

@@ -1,8 +1,9 @@
 """Where roideploy keeps what it can work out again."""
 
-import os
 from pathlib import Path
+
+from roideploy._core.platform import cache_home
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "roideploy")
+    return cache_home() / "roideploy"

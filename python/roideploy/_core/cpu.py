@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from roideploy._core import abi, native
 from roideploy._core.arrays import Array
+from roideploy._core.platform import usable_cores
 
 _CACHE_LINE = 64
 _MAX_THREADS = 8  # by default: beyond that, a photo's steps wait for memory
@@ -18,7 +18,7 @@ _MAX_THREADS = 8  # by default: beyond that, a photo's steps wait for memory
 class Cpu:
     def __init__(self, threads: int | None = 1) -> None:
         """None is one for each core."""
-        self.threads = int(threads or min(len(os.sched_getaffinity(0)), _MAX_THREADS))
+        self.threads = int(threads or min(usable_cores(), _MAX_THREADS))
         self._pool = abi.Threads(None, self.threads)
         run = ctypes.cast(native.library().roideploy_threads_parallel_for, ctypes.c_void_p)
         self.context = abi.Context(parallel_for=run, pool=ctypes.addressof(self._pool))

@@ -3,6 +3,8 @@
 import ctypes
 import functools
 
+from roideploy._core.platform import load_nvidia_library
+
 NO_DEVICE = "no CUDA device was found (there is no NVIDIA driver, or it sees no GPU)"
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
@@ -11,7 +13,7 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
 @functools.cache
 def driver() -> ctypes.CDLL | None:
     try:
-        return ctypes.CDLL("libcuda.so.1")
+        return load_nvidia_library("cuda", 1)
     except OSError:
         return None
 

@@ -3,17 +3,23 @@
 import sys
 from pathlib import Path
 
+from roideploy._core.platform import library_name
+
 
 def find_library(name: str) -> Path | None:
     # An editable install spreads the package over two folders.
-    paths = (Path(folder, "lib", f"lib{name}.so") for folder in sys.modules["roideploy"].__path__)
+    paths = (
+        Path(folder, "lib", library_name(name)) for folder in sys.modules["roideploy"].__path__
+    )
     return next((path for path in paths if path.is_file()), None)
 
 
 def library_path(name: str) -> str:
     path = find_library(name)
     if path is None:
-        raise FileNotFoundError(f"lib{name}.so is missing. Install roideploy with pip to build it.")
+        raise FileNotFoundError(
+            f"{library_name(name)} is missing. Install roideploy with pip to build it."
+        )
     return str(path)
 
 
@@ -24,7 +30,7 @@ def ort_library_path() -> str:
     it to a program in any language.
 
     Returns:
-        The path of `libroideploy_ort.so`.
+        The path of `libroideploy_ort.so`, or on Windows of `roideploy_ort.dll`.
 
     Raises:
         FileNotFoundError: The package was not built, as in a checkout that pip has not installed.

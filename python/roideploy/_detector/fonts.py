@@ -1,7 +1,6 @@
 """Finds a font that has the letters of a class name."""
 
 import functools
-import os
 import unicodedata
 import warnings
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import Any
 
 from PIL import ImageFont
 
+from roideploy._core.platform import font_folders
 from roideploy._core.text import escaped
 
 _NO_LETTER = "\U0010fffd"  # which a font draws as it draws any that it lacks
@@ -19,11 +19,7 @@ _TRIAL_SIZE = 24
 @functools.cache
 def _font_files() -> list[Path]:
     """The machine's, with upright sans-serif ones first."""
-    home = os.path.expanduser("~")
-    shared = os.environ.get("XDG_DATA_DIRS") or "/usr/local/share:/usr/share"
-    roots = [os.environ.get("XDG_DATA_HOME") or f"{home}/.local/share", *shared.split(":")]
-    folders = [Path(home, ".fonts"), *(Path(root, "fonts") for root in roots)]
-    files = [file for folder in folders for file in folder.rglob("*.[otOT][tT][fcFC]")]
+    files = [file for folder in font_folders() for file in folder.rglob("*.[otOT][tT][fcFC]")]
 
     def rank(file: Path) -> tuple[bool, bool, int, Path]:
         name = file.stem.lower()

@@ -1,12 +1,12 @@
 """Which release of CUDA the installed runtimes were built for, and what they then need."""
 
 import contextlib
-import ctypes
 import importlib.metadata
 import re
 
 from roideploy._core.cuda_build import why_driver_is_too_old
 from roideploy._core.extras import require
+from roideploy._core.platform import load_nvidia_library
 
 
 def _wheels() -> dict[str, int]:
@@ -42,10 +42,10 @@ def why_onnxruntime_fails() -> str | None:
     return why_driver_is_too_old("onnxruntime-gpu", onnxruntime_release(), otherwise)
 
 
-def _can_load(*names: str) -> bool:
-    for name in names:
+def _can_load(name: str, *majors: int) -> bool:
+    for major in majors:
         with contextlib.suppress(OSError):
-            return bool(ctypes.CDLL(name))
+            return bool(load_nvidia_library(name, major))
     return False
 
 
@@ -59,9 +59,9 @@ def why_a_library_is_missing() -> str | None:
     if release is None:
         return None
     has_cudnn = any(name.startswith("nvidia-cudnn-cu") for name in wheels)
-    if not (has_cudnn or _can_load("libcudnn.so.9", "libcudnn.so.8")):
+    if not (has_cudnn or _can_load("cudnn", 9, 8)):
         return f"cuDNN is not installed (pip install nvidia-cudnn-cu{release})"
     cublas = f"nvidia-cublas-cu{release}" if release < 13 else "nvidia-cublas"
-    if not (wheels.get(cublas) == release or _can_load(f"libcublas.so.{release}")):
+    if not (wheels.get(cublas) == release or _can_load("cublas", release)):
         return f"CUDA {release}'s cuBLAS is not installed (pip install '{cublas}=={release}.*')"
     return None

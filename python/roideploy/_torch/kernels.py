@@ -1,8 +1,6 @@
 """Runs the C API on PyTorch's tensors, threads and streams."""
 
-import ctypes
 import functools
-import mmap
 from collections.abc import Sequence
 
 import torch
@@ -10,6 +8,7 @@ from torch import Tensor
 
 from roideploy._core import abi, interrupts, native
 from roideploy._core.native import Description, Operator, PreparedForward
+from roideploy._core.platform import advise_huge_pages
 from roideploy._torch.threads import cpu_context
 
 # ONNX's numbers, which the C API uses. It refuses most of these types, by name.
@@ -27,7 +26,6 @@ _ELEMENTS = {
     torch.bfloat16: 16,
 }
 _HUGE_PAGE = 2 << 20
-_LIBC = ctypes.CDLL(None)
 _DTYPES = {number: dtype for dtype, number in _ELEMENTS.items()}
 
 _Layout = tuple[torch.dtype, torch.device, Sequence[int], Sequence[int]]  # with shape and strides
@@ -85,9 +83,7 @@ def _in_huge_pages(tensor: Tensor) -> Tensor:
     """A large tensor is fresh memory, whose page faults would take longer than the pooling."""
     if tensor.nbytes >= 2 * _HUGE_PAGE and tensor.is_cpu:
         skip = -tensor.data_ptr() % _HUGE_PAGE
-        start = ctypes.c_void_p(tensor.data_ptr() + skip)
-        size = ctypes.c_size_t((tensor.nbytes - skip) & -_HUGE_PAGE)
-        _LIBC.madvise(start, size, mmap.MADV_HUGEPAGE)  # only advice, so a refusal is no error
+        advise_huge_pages(tensor.data_ptr() + skip, (tensor.nbytes - skip) & -_HUGE_PAGE)
     return tensor
 
 

@@ -5,31 +5,20 @@ A child has none of its parent's threads. GNU OpenMP does not notice, and waits 
 
 import ctypes
 import functools
-import os
-from pathlib import Path
 
 import torch
 
-from roideploy._core import abi, native
+from roideploy._core import abi, native, platform
 
 _TORCH = ctypes.CDLL(torch._C.__file__)  # its symbols include those of the libraries that it links
 _OMP_PAUSE_SOFT = 1
-_PF_FORKNOEXEC = 0x40  # among the flags of a Linux process
 _POOLS: list[abi.Threads] = []  # keeps alive what the cached contexts point to
-
-
-def _was_forked() -> bool:
-    try:
-        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return False
-    return bool(int(fields[6]) & _PF_FORKNOEXEC)
 
 
 class _OpenMP:
     def __init__(self) -> None:
         # After a fork that came before this import, the parent may have left its team behind.
-        self.is_usable = not _was_forked()
+        self.is_usable = not platform.was_forked()
         self._pause = getattr(_TORCH, "omp_pause_resource_all", None)
         self._is_paused = False
 
@@ -44,7 +33,7 @@ class _OpenMP:
 
 
 _openmp = _OpenMP()
-os.register_at_fork(before=_openmp.before_fork, after_in_child=_openmp.in_child)
+platform.around_fork(_openmp.before_fork, _openmp.in_child)
 
 
 @functools.cache

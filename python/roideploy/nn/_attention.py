@@ -75,7 +75,7 @@ def replace_deformable_attention(model: _Model) -> _Model:
         The same model.
 
     Raises:
-        ValueError: The model has no such layer.
+        ValueError: The model has no such layer, or a hook has replaced one's `forward`.
 
     Examples:
         >>> import roideploy, transformers
@@ -84,10 +84,18 @@ def replace_deformable_attention(model: _Model) -> _Model:
         >>> roideploy.nn.replace_deformable_attention(decoder) is decoder
         True
     """
-    for module in model.modules():
+    subclasses = {}
+    for name, module in model.named_modules():
         layer: type = type(module)
         if not isinstance(module, _Replaced) and (subclass := _subclass(layer)):
-            module.__class__ = subclass
+            if "forward" in vars(module):
+                raise ValueError(
+                    f"the layer {name} has a forward of its own, as accelerate's device_map gives "
+                    "it, which would still call the original: replace the attention before that"
+                )
+            subclasses[module] = subclass
+    for module, subclass in subclasses.items():
+        module.__class__ = subclass
     if not any(isinstance(module, _Replaced) for module in model.modules()):
         raise ValueError(
             f"this {type(model).__name__} has no deformable attention of mmcv or transformers that "

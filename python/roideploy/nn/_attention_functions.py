@@ -80,8 +80,8 @@ def _with_counts(original: Function) -> Function:
             given = (value, value_spatial_shapes, sampling_locations, attention_weights)
             return original(*given, num_points_list, method)
         if value.requires_grad and value.is_cpu:
-            # This view gives the gradient the original's layout. A batch norm comes before it, whose
-            # backward pass on a CPU is wrong for one image with a channels-last gradient.
+            # This view gives the gradient the original's layout. A batch norm comes before it,
+            # whose backward pass on a CPU is wrong for one image with a channels-last gradient.
             value = value.movedim(1, 3).narrow(3, 0, value.shape[1]).movedim(3, 1)
         locations = _by_level(sampling_locations, num_points_list, -1)
         weights = _by_level(attention_weights, num_points_list, 0)

@@ -20,7 +20,8 @@ from support.box_heads import (
     watching,
 )
 from support.detectors import WIDE
-from support.frameworks import assert_builds, assert_partners
+from support.frameworks import assert_builds
+from support.partners import assert_partners
 
 FEWER = {"model.test_cfg.rpn.nms_pre": 200, "test_dataloader.dataset.pipeline.1.scale": (288, 192)}
 MODELS = {

@@ -4,7 +4,6 @@ import contextlib
 import io
 import itertools
 import os
-import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -162,7 +161,7 @@ def tune_source(
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(borrowed(source.model))
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = stack.enter_context(files.temporary_folder())
         halves = _halves(stack, source, output, options, folder)
         draft = stack.enter_context(files.staged(output, made_from=source.origin.paths))
         step = len(halves[0].files) // _TIMED

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
+from roideploy._core.platform import FORBIDDEN_LETTERS
 from roideploy_export._data_sets.data_set import DataSet
 from roideploy_export._data_sets.formats import folders
 from roideploy_export._data_sets.formats.coco_reports import Images
@@ -40,7 +41,7 @@ def read_folder(data: DataSet, folder: Path, files: list[Path]) -> None:
 
 def _distinct_word(text: str, taken: set[str]) -> str:
     """It is fit for a file's name and for a column, and differs from those taken in any case."""
-    word = plain = re.sub(r"[\s\x00-\x1f/\\]", "_", text)
+    word = plain = re.sub(rf"[\s{FORBIDDEN_LETTERS}]", "_", text)
     number = 1
     while word.casefold() in taken:
         number += 1

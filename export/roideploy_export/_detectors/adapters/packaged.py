@@ -21,9 +21,9 @@ def find_config(name: str, framework: str, zoo: Path, suffixes: Sequence[str]) -
     if os.path.isfile(name):
         return Path(name)
     files = [file for suffix in suffixes for file in sorted(zoo.rglob(f"*{suffix}"))]
-    wanted = "/" + name.removeprefix("configs/")
+    wanted = "/" + Path(name).as_posix().removeprefix("configs/")
     for suffix in ("", *suffixes):
-        found = [file for file in files if str(file).endswith(wanted + suffix)]
+        found = [file for file in files if file.as_posix().endswith(wanted + suffix)]
         if len(found) > 1:
             names = ", ".join(str(file.relative_to(zoo)) for file in found)
             raise ValueError(f"{framework}'s zoo has more than one {name}: choose from {names}")

@@ -120,7 +120,8 @@ def replace_attention(model: ir.Model, example: Example) -> Iterator[tuple[str, 
     try:
         observed = _observe(model, candidates, example)
     except Exception as error:
-        reason = f"only running the model shows what this is, so give it an --example: {error}"
+        cause = str(error).partition("\n")[0][:200]
+        reason = f"only running the model shows what this is, so give it an --example: {cause}"
         yield from ((candidate.name, reason) for candidate in candidates)
         return
     # From the end, so that no input of a candidate is replaced before its turn.

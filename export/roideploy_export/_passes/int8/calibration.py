@@ -5,7 +5,6 @@ greatest. So only the greatest need be known closely, and the graph itself reduc
 extremes of its channels before a histogram counts them.
 """
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from roideploy._runtime.session import CPU
 from roideploy_export._graph.model_file import save_model
 from roideploy_export._graph.roles import feature_inputs, is_pooling
 from roideploy_export._graph.sessions import frugal_options
+from roideploy_export._io.files import temporary_folder
 from roideploy_export._passes.int8.plan import Plan, data_inputs
 
 Range = tuple[float, float]
@@ -134,7 +134,7 @@ def open_probed(model: ir.Model, threads: int | None) -> Runner:
     options = frugal_options()
     order = require("onnxruntime").ExecutionOrder
     options.execution_order = order.PRIORITY_BASED  # each probe runs at once
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         save_model(model, path := Path(folder, "probed.onnx"))
         return open_model(path, [CPU], options=options, threads=threads)
 

@@ -1,6 +1,5 @@
 """Folds constants, and batch norms into their convolutions, as ONNX Runtime does when it loads."""
 
-import tempfile
 from pathlib import Path
 
 import onnx.version_converter
@@ -13,6 +12,7 @@ from roideploy._runtime.runner import open_model
 from roideploy._runtime.session import CPU
 from roideploy_export._graph.model_file import load_model, save_model
 from roideploy_export._graph.optimised import options_that_save
+from roideploy_export._io.files import temporary_folder
 
 _OPSET = 13  # the first with a scale for each channel
 
@@ -40,7 +40,7 @@ class FoldingPass(ir.passes.FunctionalPass):
         passes.InlinePass()(model)
         passes.NameFixPass()(model)
         model = _with_scales_by_channel(model)
-        with tempfile.TemporaryDirectory() as folder:
+        with temporary_folder() as folder:
             source, target = Path(folder, "given.onnx"), Path(folder, "folded.onnx")
             save_model(model, source)
             options = options_that_save(target)

@@ -27,29 +27,21 @@ def _environment(scratch: Path) -> dict[str, str]:
 
 
 def run_worker(job: Mapping[str, Any], scratch: Path, progress: Progress | None) -> Any:
-    reading, writing = os.pipe()
     # With `-m`, a file in the user's folder could stand in for one of the worker's imports.
-    command = [sys.executable, str(Path(__file__).with_name("worker.py")), str(writing)]
+    command = [sys.executable, str(Path(__file__).with_name("worker.py"))]
     last: dict[str, Any] = {}
-    with open(reading) as messages, (scratch / "log").open("w+", errors="replace") as log:
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        (scratch / "log").open("w+", errors="replace") as log,
+        subprocess.Popen(command, stderr=log, env=_environment(scratch), **pipes) as worker,
+    ):
         try:
-            worker = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=[writing],
-                env=_environment(scratch),
-                text=True,
-            )
-        finally:
-            os.close(writing)
-        try:
+            assert worker.stdout is not None
             assert worker.stdin is not None
-            with contextlib.suppress(BrokenPipeError), worker.stdin:
+            with contextlib.suppress(OSError), worker.stdin:
                 json.dump(job, worker.stdin)
-            for line in messages:
-                last = json.loads(line) if line.endswith("\n") else {}
+            for line in worker.stdout:
+                last = json.loads(line) if line.startswith("{") and line.endswith("}\n") else {}
                 if progress and "progress" in last:
                     progress(*last["progress"])
             worker.wait()

@@ -1,6 +1,6 @@
 """Builds one engine, in a process of its own, so that a crash inside TensorRT ends only this one.
 
-It reads a job as JSON from stdin, and reports in JSON lines to the descriptor in its argument.
+It reads a job as JSON from stdin, and reports in JSON lines on stdout. All else goes to stderr.
 """
 
 import json
@@ -144,7 +144,8 @@ def build(job: dict[str, Any], channel: TextIO) -> None:
 
 
 if __name__ == "__main__":
-    with os.fdopen(int(sys.argv[1]), "w") as pipe:
+    with os.fdopen(os.dup(1), "w") as pipe:
+        os.dup2(2, 1)
         try:
             build(json.load(sys.stdin), pipe)
         except Exception as error:

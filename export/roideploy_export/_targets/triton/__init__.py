@@ -74,7 +74,7 @@ def add_model(
     overlap: int | None = None,
 ) -> list[Model]:
     """Returns what it wrote. With no `takes`, that is each kind of model that the file allows."""
-    if not name or name.startswith(".") or "/" in name:
+    if not name or name.startswith(".") or Path(name).name != name:
         raise ValueError(
             f"{name!r} cannot be the name of a model's folder: choose another with --name"
         )
@@ -88,7 +88,7 @@ def add_model(
         settings = with_tiles(settings, tile, overlap)
     elif tile or overlap:
         raise ValueError("tiles are only for a detector's model that takes photos")
-    root = PurePosixPath(server_path or repository.resolve())
+    root = PurePosixPath(server_path or repository.resolve().as_posix())
     models = []
     with files.staged(folder, made_from=source.files) as draft:
         (draft / "1").mkdir(parents=True)

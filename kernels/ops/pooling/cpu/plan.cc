@@ -119,7 +119,7 @@ class Planner {
       }
     }
     double strips = 0;
-    for (const uint64_t bits : sweep_.touched) strips += __builtin_popcountll(bits);
+    for (const uint64_t bits : sweep_.touched) strips += int(hwy::PopCount(bits));
     return strips * (1 << sweep_.strip_shift) / kBlock;
   }
 

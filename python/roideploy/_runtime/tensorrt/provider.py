@@ -1,12 +1,12 @@
 """What ONNX Runtime's TensorRT provider needs: one release of TensorRT, and our plugins for it."""
 
 import contextlib
-import ctypes
 import importlib
 import re
 from pathlib import Path
 
 from roideploy._core.extras import is_installed, require
+from roideploy._core.platform import library_name, load_nvidia_library, nvidia_library_name
 from roideploy._runtime import tensorrt
 
 
@@ -14,10 +14,10 @@ def linked_major() -> int | None:
     """The release of TensorRT that the provider links. None if there is no such provider."""
     folder = Path(require("onnxruntime").__path__[0], "capi")
     try:
-        content = (folder / "libonnxruntime_providers_tensorrt.so").read_bytes()
+        content = (folder / library_name("onnxruntime_providers_tensorrt")).read_bytes()
     except OSError:
         return None
-    found = re.search(rb"libnvinfer\.so\.(\d+)\0", content)
+    found = re.search(rb"nvinfer(?:\.so\.|_)(\d+)(\.dll)?\0", content)
     return int(found[1]) if found else None
 
 
@@ -27,10 +27,11 @@ def load_tensorrt(major: int) -> str | None:
         with contextlib.suppress(ImportError, OSError):
             importlib.import_module("tensorrt_libs")
     try:
-        ctypes.CDLL(f"libnvinfer.so.{major}")
+        load_nvidia_library("nvinfer", major)
     except OSError:
         return (
-            f"this ONNX Runtime links TensorRT {major}, and libnvinfer.so.{major} cannot be loaded "
+            f"this ONNX Runtime links TensorRT {major}, and "
+            f"{nvidia_library_name('nvinfer', major)} cannot be loaded "
             f"(pip install 'tensorrt=={major}.*')"
         )
     return None

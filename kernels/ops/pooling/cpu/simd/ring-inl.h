@@ -18,9 +18,11 @@ HWY_INLINE void for_each_touched(const Unit& unit, int y, const Fn& fn) {
   const Sweep& sweep = unit.sweep;
   const int width = unit.job.problem.maps[sweep.level].width;
   for (uint64_t bits = sweep.touched[size_t(y - sweep.top)]; bits != 0;) {
-    const uint64_t after = bits + (bits & -bits);  // the carry runs through the lowest run of ones
-    const int x = __builtin_ctzll(bits) << sweep.strip_shift;
-    const int end = (after ? __builtin_ctzll(after) : 64) << sweep.strip_shift;
+    // The carry runs through the lowest run of ones.
+    const uint64_t after = bits + (bits & (0 - bits));
+    const int x = int(hwy::Num0BitsBelowLS1Bit_Nonzero64(bits)) << sweep.strip_shift;
+    const int end = (after ? int(hwy::Num0BitsBelowLS1Bit_Nonzero64(after)) : 64)
+                    << sweep.strip_shift;
     fn(x, std::min(end, width) - x);
     bits &= after;
   }

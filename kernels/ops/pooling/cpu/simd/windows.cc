@@ -110,8 +110,14 @@ HWY_INLINE void write_quads(const Tile<T, kChannels>& tile, int quad, Size outpu
 template <class T>
 HWY_INLINE void prefetch(const T* planes, int64_t ahead, const Windows::Placed& box) {
   const uintptr_t start = uintptr_t(planes) + uintptr_t(ahead + box.features) * sizeof(T);
-  for (int line = box.first_line; line < box.first_line + box.lines; ++line)
-    __builtin_prefetch(reinterpret_cast<const void*>(start + uintptr_t(line) * kLineBytes), 0, 2);
+  for (int line = box.first_line; line < box.first_line + box.lines; ++line) {
+    const auto* const address = reinterpret_cast<const char*>(start + uintptr_t(line) * kLineBytes);
+#if HWY_ARCH_X86
+    _mm_prefetch(address, _MM_HINT_T1);
+#else
+    hwy::Prefetch(address);
+#endif
+  }
 }
 
 template <class T, int kChannels>
