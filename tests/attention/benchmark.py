@@ -25,21 +25,22 @@ SIZES = {"deformable-detr": (800, 1200), "rt-detr": (640, 640), "mask2former": (
 
 def contenders(folder, threads):
     ours = roideploy.session(folder / "ours.onnx", session_options(threads))
-    return {
-        "stock, ONNX Runtime": in_onnxruntime(folder / "stock.onnx", threads),
-        "stock, OpenVINO in float32": in_openvino(
-            folder / "stock.onnx", threads, INFERENCE_PRECISION_HINT="f32"
-        ),
-        "ours, ONNX Runtime": functools.partial(ours.run, None),
-        "ours, OpenVINO in float32": OpenVinoRunner(folder / "ours.onnx", threads),
+    yield "stock, ONNX Runtime", in_onnxruntime(folder / "stock.onnx", threads)
+    yield "ours, ONNX Runtime", functools.partial(ours.run, None)
+    in_float32 = {
+        "stock": functools.partial(in_openvino, INFERENCE_PRECISION_HINT="f32"),
+        "ours": OpenVinoRunner,
     }
+    for name, load in in_float32.items():
+        try:
+            yield f"{name}, OpenVINO in float32", load(folder / f"{name}.onnx", threads)
+        except (RuntimeError, ValueError) as error:
+            print(f"OpenVINO cannot load {name}: {str(error).strip().splitlines()[-1]}")
 
 
 def measure(folder, feeds, wanted, threads):
     """Each one's time, and how far its first output is from PyTorch's."""
-    runs = {
-        name: functools.partial(run, feeds) for name, run in contenders(folder, threads).items()
-    }
+    runs = {name: functools.partial(run, feeds) for name, run in contenders(folder, threads)}
     results = {name: run() for name, run in runs.items()}
     first = {n: r[0] if isinstance(r, list) else next(iter(r.values())) for n, r in results.items()}
     # Queries that are chosen by their scores may change places.
