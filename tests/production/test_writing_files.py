@@ -1,8 +1,10 @@
 """The one way in which every command writes a file."""
 
+import errno
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -117,3 +119,30 @@ def test_a_private_model_is_quantised_to_a_private_one():
     photos = ["--images", ROOT / "examples/shapes"]
     cli.succeeds("quantize", "m.onnx", "-o", "int8.onnx", *photos, "--no-check")
     assert mode_of("int8.onnx") == 0o600
+
+
+@pytest.mark.parametrize("refused", ["m.onnx", "m.onnx.data", "new.txt"])
+def test_files_that_go_together_are_all_replaced_or_none(refused, tmp_path):
+    old = {"m.onnx": "old graph", "m.onnx.data": "old weights"}
+    for name, text in old.items():
+        (tmp_path / name).write_text(text)
+    replace = Path.replace
+
+    def failing(file, place):
+        if (file.name, place) == (refused, tmp_path / refused):
+            raise PermissionError(errno.EACCES, "Access denied")
+        return replace(file, place)
+
+    def write():
+        with staged(tmp_path / "m.onnx") as draft:
+            for name in (*old, "new.txt"):
+                draft.with_name(name).write_text("new")
+
+    with (
+        mock.patch.object(Path, "replace", failing),
+        pytest.raises(PermissionError, match="denied"),
+    ):
+        write()
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == old
+    write()
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new"] * 3

@@ -4,6 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
+from roideploy._core.platform import RUNS_TRITON
 from roideploy_export._cli import options
 from roideploy_export._io.text import say
 
@@ -67,6 +68,9 @@ def _write(arguments: argparse.Namespace) -> None:
         arguments.tile,
         arguments.overlap,
     )
+    if not RUNS_TRITON:
+        say(f"Wrote {main.folder}. Triton's server needs Linux, so copy the repository there.")
+        return
     if arguments.server_path:
         say("The server listens on loopback, so a container for it needs --network host.")
     for model in others:

@@ -133,6 +133,7 @@ class Job:
         self._names = Names(folder, [model, *listing.files])
         self.inputs = [self._input(place, source) for place, source in enumerate(sources)]
         self._journal = Journal(folder, dict(enumerate(ids.values())))
+        self._open.callback(self._journal.close)
         self.set_aside: Path | None = None  # the folder to which earlier reports went
 
     def _input(self, place: int, source: Path | str) -> Input:

@@ -65,7 +65,7 @@ def score_all(
             files.expect_writable(report)
         if plot:
             expect_plottable(plot)
-        if report and plot and os.path.realpath(report) == os.path.realpath(plot):
+        if report and plot and Path(os.path.realpath(report)) == Path(os.path.realpath(plot)):
             raise ValueError(f"{plot} cannot be both the JSON and the plot")
         photos = dict(spread(list(photos.items()), limit))
         candidates = [stack.enter_context(opened()) for opened in models]

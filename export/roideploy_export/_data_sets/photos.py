@@ -4,6 +4,7 @@ A photo is an image if one of their two paths is the end of the other. The photo
 folder that the user named, so camera2/15.png is never taken for camera1/15.png.
 """
 
+import itertools
 import math
 import os
 import re
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from roideploy._detector.settings import Size
 from roideploy_export._data_sets.data_set import DataSet, Image, Key
-from roideploy_export._io.photos import find_photos
+from roideploy_export._io.photos import expanded, find_photos
 from roideploy_export._io.text import composed
 
 Parts = tuple[str, ...]
@@ -130,12 +131,14 @@ def locate_photos(data: DataSet, folder: Path | None, skip_missing: bool) -> dic
 
 def identify_photos(data: DataSet, paths: Sequence[str], photos: Sequence[Path]) -> dict[Path, Key]:
     """The image of each photo that has one. `paths` are the folders and files that gave them."""
-    folders = [Path(path) for path in paths if os.path.isdir(path)]
-    files = [Path(os.path.abspath(path)) for path in paths if not os.path.isdir(path)]
-    if files:
-        folders.insert(0, Path(os.path.commonpath([file.parent for file in files])))
+    named = [Path(os.path.abspath(path)) for path in expanded(paths)]
+    parents_by_drive = defaultdict(list)
+    for file in itertools.filterfalse(os.path.isdir, named):
+        parents_by_drive[Path(file.anchor)].append(file.parent)
+    folders = [Path(os.path.commonpath(parents)) for parents in parents_by_drive.values()]
+    folders += filter(os.path.isdir, named)
     depths: dict[Path, int] = {}
-    for folder in map(Path, map(os.path.abspath, folders)):
+    for folder in folders:
         inside = (photo for photo in photos if folder in Path(os.path.abspath(photo)).parents)
         depths |= _depths(inside, folder)
     found = match_photos(data, depths, {})

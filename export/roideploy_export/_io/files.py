@@ -10,7 +10,7 @@ import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from roideploy._core import platform
@@ -104,6 +104,25 @@ def _expect_one_folder(path: StrPath, places: Iterable[Path]) -> None:
         )
 
 
+def _move_all_or_none(moves: Mapping[Path, Path], scratch: Path) -> None:
+    """The last move decides. Until then, what the others replace waits beside its place."""
+    *others, (last, target) = moves.items()
+    asides = [place.with_name(f"{scratch.name}.{n}") for n, (_, place) in enumerate(others)]
+    try:
+        for (file, place), aside in zip(others, asides, strict=True):
+            if place.is_file():
+                place.replace(aside)
+            file.replace(place)
+        last.replace(target)
+    finally:
+        has_failed = last.exists()
+        for (file, place), aside in zip(others, asides, strict=True):
+            if has_failed and not file.exists():
+                place.replace(file)
+            if aside.exists():
+                aside.replace(place if has_failed else scratch / aside.name)
+
+
 @contextlib.contextmanager
 def staged(path: StrPath, made_from: Iterable[StrPath] = ()) -> Iterator[Path]:
     """Yields a path of the same name in a scratch folder near `path`.
@@ -127,10 +146,10 @@ def staged(path: StrPath, made_from: Iterable[StrPath] = ()) -> Iterator[Path]:
                     _make_durable(file, place if place.exists() else target)
             for file, source in itertools.product(Path(folder).rglob("*"), sources):
                 platform.keep_as_private_as(source, file)
-            _wait_until_free([*moves, *moves.values()])  # so that all of them move, or none
+            _wait_until_free([*moves, *moves.values()])
             target.parent.mkdir(parents=True, exist_ok=True)
-            for file, place in moves.items():
-                file.replace(place)
+            if moves:
+                _move_all_or_none(moves, folder)
 
 
 def write_file(path: StrPath, content: bytes) -> None:

@@ -74,7 +74,7 @@ def is_video(source: Path | str) -> bool:
     return bool(_VIDEO_ENDING.fullmatch(Path(source).suffix.lower())) or is_live(source)
 
 
-def _expanded(paths: Iterable[StrPath]) -> list[str]:
+def expanded(paths: Iterable[StrPath]) -> list[str]:
     return [match for path in paths for match in matching_paths(os.fspath(path))]
 
 
@@ -83,7 +83,7 @@ def find_photos(paths: Iterable[StrPath]) -> Listing:
     endings = {ending for ending, name in Image.registered_extensions().items() if name in FORMATS}
     endings |= {".heic", ".heif"}  # to be named as unreadable
     listing, visited = Listing(), set[str]()
-    for path in map(Path, _expanded(paths)):
+    for path in map(Path, expanded(paths)):
         if os.path.isdir(path):
             listing.search(path, endings, visited)
         else:
@@ -116,7 +116,7 @@ def as_paths(given: StrPath | Iterable[StrPath]) -> list[str]:
 
 def examples_at(paths: Sequence[str]) -> list[Path]:
     """Files as they are, and the pictures and .npz files in and below folders."""
-    for path in _expanded(paths):
+    for path in expanded(paths):
         if not os.path.exists(path):
             raise FileNotFoundError(f"there is no file or folder {path}")
     listing = find_photos(paths)

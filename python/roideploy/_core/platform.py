@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 IS_WINDOWS = sys.platform == "win32"
+RUNS_TRITON = not IS_WINDOWS
 # In a file's name, as a class of a regular expression.
 FORBIDDEN_LETTERS = r'\x00-\x1f/\\<>:"|?*' if IS_WINDOWS else r"\x00-\x1f/\\"
 _DEVICES = r"(?i)(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?"
@@ -82,11 +83,16 @@ if sys.platform == "win32":
         return isinstance(error, OSError) and error.errno in (errno.EPIPE, errno.EINVAL)
 
     def is_held_open(path: Path) -> bool:
-        """Whether a program has it open in a way that keeps it from being replaced."""
-        try:
-            path.rename(path)
-        except OSError as error:
-            return error.winerror == 32  # ERROR_SHARING_VIOLATION
+        """Whether any program has it open, which keeps it from being replaced."""
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel.CreateFileW.restype = ctypes.c_void_p
+        to_delete, unshared, existing, also_a_folder = 0x10000, 0, 3, 0x2000000
+        handle = kernel.CreateFileW(
+            str(path), to_delete, unshared, None, existing, also_a_folder, None
+        )
+        if handle == ctypes.c_void_p(-1).value:
+            return ctypes.get_last_error() == 32  # ERROR_SHARING_VIOLATION
+        kernel.CloseHandle(ctypes.c_void_p(handle))
         return False
 
     def copy_rights(source: Path, target: Path) -> None:

@@ -1,5 +1,7 @@
 """The commands on Windows, in a folder of drive C whose name has a space and other scripts."""
 
+import contextlib
+import ctypes
 import json
 import os
 import shutil
@@ -14,6 +16,7 @@ import pytest
 from PIL import Image
 
 import roideploy
+from roideploy_export._data_sets.formats.journal import Journal
 from support import cli, graphs
 from support.paths import DATA
 
@@ -65,6 +68,14 @@ def test_wildcards_and_slashes(spelling):
     assert 10 <= len(report()["images"]) <= 11
 
 
+def test_wildcards_for_folders_and_photos_on_two_drives():
+    Path("cameras/1").mkdir(parents=True)
+    shutil.copy(PHOTOS / "1.png", "cameras/1")
+    options = ("-o", "out", "--no-draw", "--annotations", SHAPES / "truth.json")
+    cli.succeeds("detect", MODEL, "cameras\\*\\*.png", Path(__file__), *options)
+    assert len(report()["images"]) == 1
+
+
 def test_a_video_and_tiles():
     photo = Image.open(next(PHOTOS.iterdir())).resize((160, 128))
     with av.open("видео 1.mp4", "w") as film:
@@ -91,6 +102,11 @@ def test_the_other_commands(folder):
     assert "there is no model file" in cli.fails("eval", "C:\\none.onnx", *ANNOTATED)
     cli.succeeds("triton", MODEL, "-o", "models", "--takes", "photos")
     assert Path("models/model/1/model.onnx").is_file()
+    assert "give --takes photos" in cli.fails("triton", MODEL, "-o", "others")
+    assert "needs Linux" in cli.fails("triton", "--serve", "models")
+    assert "cannot be both" in cli.fails(
+        "eval", MODEL, *ANNOTATED, "--json", "s.png", "--plot", "S.PNG"
+    )
 
 
 def test_a_model_with_a_data_file_is_replaced_whole():
@@ -110,6 +126,33 @@ def test_an_output_that_stays_open_is_kept_and_one_that_is_soon_closed_is_replac
         threading.Timer(0.7, held.close).start()
         cli.succeeds(*command)
     assert onnx.load("m.onnx").graph.node
+
+
+@contextlib.contextmanager
+def reading(path, shared):
+    """Yields whether it could be opened, while others may read (1), write (2) and delete (4)."""
+    kernel = ctypes.WinDLL("kernel32")
+    handle = kernel.CreateFileW(str(path), ctypes.c_uint(0x80000000), shared, None, 3, 0, None)
+    yield handle != -1
+    kernel.CloseHandle(handle)
+
+
+def test_a_scanner_that_shares_everything_also_holds_a_file():
+    command = ("detect", MODEL, PHOTOS / "1.png", "-o", "out", "--no-draw")
+    cli.succeeds(*command)
+    with reading("out/detections.json", shared=7):
+        assert "a program has detections.json open" in cli.fails(*command)
+
+
+def test_no_reader_can_lock_the_journal_or_fail_a_finished_run(folder):
+    journal = Journal(folder, {})
+    journal.add(0, {}, [])
+    with reading(journal.path, shared=1) as is_open:
+        assert not is_open
+        journal.add(1, {}, [])
+    journal.close()
+    with open(journal.path), pytest.warns(UserWarning, match="left over"):
+        journal.remove()
 
 
 @pytest.mark.parametrize(

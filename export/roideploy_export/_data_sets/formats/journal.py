@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,15 @@ class Journal:
         self.labels: set[int] = set()
         self.spans: dict[int, tuple[int, int]] = {}  # each input's offset and count of lines
         self._end: int | None = None
+        self._held = contextlib.ExitStack()
 
     def _create(self) -> None:
         """One that is there already is all that a killed run has left, or a running one's."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         for number in itertools.count(2):
             with contextlib.suppress(FileExistsError):
-                self.path.touch(exist_ok=False)
+                # While it is open, no program on Windows can open it so that others cannot write.
+                self._held.enter_context(self.path.open("xb"))
                 break
             self.path = self.path.with_name(f"detections.{number}.jsonl")
 
@@ -46,9 +49,16 @@ class Journal:
         start, count = self.spans.get(place, (self._end, 0))
         self.spans[place], self._end = (start, count + 1), self._end + len(line)
 
+    def close(self) -> None:
+        """It can still be read."""
+        self._held.close()
+
     def remove(self) -> None:
-        if self._end is not None:
-            self.path.unlink()
+        try:
+            if self._end is not None:
+                self.path.unlink()
+        except PermissionError as error:
+            warnings.warn(f"delete {self.path}, which is left over: {error.strerror}", stacklevel=1)
 
     def __iter__(self) -> Iterator[tuple[Record, list[Record]]]:
         """In the order of the inputs. An image with no id gets its rank for one."""

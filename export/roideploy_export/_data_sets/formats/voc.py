@@ -74,7 +74,7 @@ def read_folder(data: DataSet, folder: Path, files: list[Path]) -> None:
 def _root_of(part: Path) -> Path | None:
     """The folder that has the ImageSets in which this file lies."""
     for up in ("..", "../.."):
-        if Path(os.path.abspath(part / up)).name == "ImageSets":
+        if Path(os.path.abspath(part / up)).match("ImageSets"):
             return Path(os.path.normpath(part / up / ".."))
     return None
 

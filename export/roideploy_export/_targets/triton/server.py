@@ -13,6 +13,7 @@ import venv
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from roideploy._core.platform import RUNS_TRITON
 from roideploy_export._targets.triton import photo_model
 
 _SAFE = "only ASCII letters, digits, '_', '.' and '-'"
@@ -42,6 +43,8 @@ def find_models(repository: Path) -> dict[str, Path]:
 
 
 def _find_server() -> Path:
+    if not RUNS_TRITON:
+        raise OSError("Triton's server needs Linux: copy the repository there, and serve it there")
     spec = importlib.util.find_spec("pytriton")
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError(

@@ -4,12 +4,15 @@ import shutil
 import warnings
 from pathlib import Path, PurePosixPath
 
+from roideploy._core.platform import RUNS_TRITON
 from roideploy_export._targets.triton.config import quoted, tensor_lines, write_config
 from roideploy_export._targets.triton.sources import OnnxFile, Source
 
 
 def write(source: Source, folder: Path, served: PurePosixPath) -> list[str]:
     """All but its version's folder. Returns the flags that the server needs for it."""
+    if not RUNS_TRITON:
+        raise ValueError("a model that takes tensors holds a library for Linux, so write it there")
     inputs, outputs = source.tensors()
     library = served / Path(shutil.copy(source.library(), folder)).name
     # Triton's batching would join requests' boxes without renumbering their images. With no tensors
