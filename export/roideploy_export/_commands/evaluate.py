@@ -63,10 +63,10 @@ def score_all(
             files.expect_distinct(output, *data.files, *photos.values(), *model_files)
         if report:
             files.expect_writable(report)
-        if plot:
-            expect_plottable(plot)
         if report and plot and Path(os.path.realpath(report)) == Path(os.path.realpath(plot)):
             raise ValueError(f"{plot} cannot be both the JSON and the plot")
+        if plot:
+            expect_plottable(plot)
         photos = dict(spread(list(photos.items()), limit))
         candidates = [stack.enter_context(opened()) for opened in models]
         evaluations = [Evaluation(data, photos, c.name, c.settings, options) for c in candidates]
