@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 from collections.abc import Collection, Iterator
-from typing import Any
 from unittest import mock
 
 import torch
@@ -11,6 +10,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from roideploy_export._detectors.adapters import adapter_for
+from roideploy_export._detectors.adapters.overrides import Sealed
 from roideploy_export._torch.borrow import borrowed
 
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -39,21 +39,9 @@ def _without_devices(model: nn.Module) -> Iterator[None]:
         yield
 
 
-class _Sealed:
-    """Stands for images or results. It can be moved between devices, and any other use raises."""
-
-    def to(self, *_: Any, **__: Any) -> "_Sealed":
-        return self
-
-    cuda = cpu = float = contiguous = to
-
-    def __bool__(self) -> bool:
-        raise TypeError("it is sealed")
-
-
 def _only_calls(model: nn.Module, detector: nn.Module) -> bool:
     """Whether it hands the detector its images, and returns its results, and looks at neither."""
-    images, results = [_Sealed(), _Sealed()], _Sealed()
+    images, results = [Sealed(), Sealed()], Sealed()
     stand_in = mock.Mock(return_value=results)
     with borrowed(model), _without_devices(model), mock.patch.object(detector, "forward", stand_in):
         try:

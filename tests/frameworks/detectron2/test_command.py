@@ -308,6 +308,10 @@ def test_what_the_function_refuses(tmp_path):
         export(model, None, path)
     with pytest.raises(ValueError, match="has 5 classes, and its background takes no name"):
         export(model, None, path, config=config, class_names="abcdef")
+    with pytest.raises(ValueError, match="class names have bg"):
+        export(model, None, path, config=config, class_names=["bg", *"abcd"])
+    of_labelme = Request(class_names=["_background_", *"abcd"])
+    assert source_of(model, config, of_labelme).class_names() == of_labelme.class_names
     lazy.dataloader.test.mapper.augmentations = lazy.dataloader.train.mapper.augmentations
     with pytest.raises(ValueError, match="step RandomFlip is not supported"):
         export(model, None, path, config=lazy)

@@ -12,7 +12,9 @@ def checked_names(given: Sequence[str], count: int) -> list[str]:
             f"got {len(given)} class names, but the model has {count} classes, "
             "and its background takes no name"
         )
-    if background := next(filter(is_background, given), None):
+    # labelme's converter makes this the first category, which is then trained as any other.
+    classes = given[1:] if given[0] == "_background_" else given
+    if background := next(filter(is_background, classes), None):
         raise ValueError(
             f"the class names have {background}, but this framework's background takes no name: "
             "if it is one of the model's own classes, give it another"

@@ -1,6 +1,7 @@
 """Finds code that a model runs in place of its framework's, by reading the model."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from torch import nn
 
@@ -8,6 +9,18 @@ from torch import nn
 # description stands for.
 Stock = Mapping[type, Sequence[str]]
 Part = tuple[str, object, Stock]  # its path in the model, the part itself, and what it may be
+
+
+class Sealed:
+    """Stands for images or results. It can be moved between devices, and any other use raises."""
+
+    def to(self, *_: Any, **__: Any) -> "Sealed":
+        return self
+
+    cuda = cpu = float = contiguous = to
+
+    def __bool__(self) -> bool:
+        raise TypeError("it is sealed")
 
 
 def _package_of(function: object) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import nn
 from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
+from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from roideploy._core.arrays import Array
 from roideploy._detector.settings import Settings
@@ -23,7 +24,7 @@ from roideploy_export._detectors.adapters.torchvision.model import (
     scaling_of,
     with_background,
 )
-from roideploy_export._detectors.adapters.torchvision.overrides import overrides
+from roideploy_export._detectors.adapters.torchvision.overrides import overrides, passes_on
 from roideploy_export._detectors.adapters.torchvision.reference import (
     input_from_file,
     run_reference,
@@ -87,6 +88,9 @@ class Torchvision(Adapter, framework="torchvision"):
 
     def set_limits(self, limits: Limits) -> None:
         transform, rpn, heads = self.model.transform, self.model.rpn, self.model.roi_heads
+        if limits.changes_size and passes_on(transform, "resize"):
+            limits.expect_all_sizes("the model's transform does not resize")
+            transform.resize = functools.partial(GeneralizedRCNNTransform.resize, transform)
         if limits.min_size or limits.max_size:
             transform.fixed_size = None
             transform.min_size = (limits.min_size,) if limits.min_size else transform.min_size

@@ -13,7 +13,8 @@ from roideploy import ops
 from roideploy._detector.settings import Settings
 from roideploy.nn._pyramid import level_areas_of, pad_large, scales_of
 from roideploy_export._check.selection import Selection, Threshold
-from roideploy_export._detectors.adapters import stem_channels
+from roideploy_export._detectors.adapters import USUAL_SIZES, stem_channels
+from roideploy_export._detectors.adapters.torchvision.overrides import passes_on
 from roideploy_export._detectors.anchors import GridAnchors
 from roideploy_export._detectors.boxes import Coding, UprightBoxes
 from roideploy_export._detectors.class_masks import of_label
@@ -61,9 +62,15 @@ def _numbers(values: Any) -> list[float]:
     return [float(value) for value in torch.as_tensor(values, dtype=torch.float64).flatten()]
 
 
+def _statistics(transform: Any) -> tuple[list[float], list[float]]:
+    if passes_on(transform, "normalize"):
+        return [0.0], [1.0]
+    return _numbers(transform.image_mean), _numbers(transform.image_std)
+
+
 def scaling_of(model: Any, request: Request) -> InputScaling:
     """A mean such as 123.7 or 7400 shows that the model takes samples as they are, not up to 1."""
-    mean, std = _numbers(model.transform.image_mean), _numbers(model.transform.image_std)
+    mean, std = _statistics(model.transform)
     if request.input_mean or request.input_std:
         outside = request.input_mean or (0.0,), request.input_std or (1.0,)
         return InputScaling(request.samples or "uint8", *outside)
@@ -87,16 +94,25 @@ def _channels(model: Any, size: tuple[int, int]) -> int:
     raise ValueError("cannot tell how many channels the backbone takes: give a mean for each")
 
 
+def _resizing(transform: Any) -> dict[str, Any]:
+    if passes_on(transform, "resize"):
+        short, long = USUAL_SIZES
+        return {"min_size": short, "max_size": long, "fixed_size": None, "resize": "none"}
+    fixed = transform.fixed_size
+    return {
+        "min_size": _whole(np.ravel(transform.min_size)[-1]),
+        "max_size": _whole(transform.max_size),
+        "fixed_size": None if fixed is None else (int(fixed[1]), int(fixed[0])),
+    }
+
+
 def _settings(
     model: Any, scaling: InputScaling, exif: str | None, class_names: Sequence[str] | None
 ) -> Settings:
     transform = model.transform
-    mean, std = _numbers(transform.image_mean), _numbers(transform.image_std)
-    fixed = transform.fixed_size
+    mean, std = _statistics(transform)
     settings = Settings(
-        min_size=_whole(np.ravel(transform.min_size)[-1]),
-        max_size=_whole(transform.max_size),
-        fixed_size=None if fixed is None else (int(fixed[1]), int(fixed[0])),
+        **_resizing(transform),
         size_divisible=int(transform.size_divisible),
         mean=mean,
         std=std,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from torch.utils._pytree import tree_leaves
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
@@ -11,7 +12,8 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import MultiScaleRoIAlign
 
 import roideploy.nn
-from roideploy_export._detectors.adapters.overrides import replaced_logic
+from roideploy_export._detectors.adapters.overrides import Sealed, replaced_logic
+from roideploy_export._torch.borrow import borrowed
 
 _TRANSFORM = ("forward", "normalize", "resize", "batch_images", "max_by_axis", "postprocess")
 _REWRITTEN = {
@@ -28,6 +30,27 @@ _REWRITTEN = {
 }
 
 
+def passes_on(part: Any, method: str) -> bool:
+    """Whether that method returns the image or the detections, and does not look at them.
+
+    torchgeo and icevision turn off the transform's steps so, and DeepLabCut returns the losses too.
+    """
+    sealed = Sealed()
+    arguments: dict[str, list[object]] = {
+        "normalize": [sealed],
+        "resize": [sealed, None],
+        "eager_outputs": [{}, sealed],
+    }
+    if method not in arguments:
+        return False
+    with borrowed(part):
+        try:
+            returned = getattr(part, method)(*arguments[method])
+        except Exception:
+            return False
+    return [leaf for leaf in tree_leaves(returned) if leaf is not None] == [sealed]
+
+
 def overrides(model: Any, given_boxes: bool) -> list[str]:
     if not isinstance(model.transform, GeneralizedRCNNTransform):
         raise ValueError(
@@ -42,5 +65,6 @@ def overrides(model: Any, given_boxes: bool) -> list[str]:
         if stock is MultiScaleRoIAlign and isinstance(part, roideploy.nn.MultiScaleRoIAlign):
             stock = roideploy.nn.MultiScaleRoIAlign
         if part is not None and not (given_boxes and path.startswith("rpn")):
-            found += replaced_logic(path, part, stock, methods)
+            at_work = [method for method in methods if not passes_on(part, method)]
+            found += replaced_logic(path, part, stock, at_work)
     return found

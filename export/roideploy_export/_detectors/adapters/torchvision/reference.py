@@ -57,6 +57,7 @@ def _hooks(model: Any, recorder: Recorder, pasting: Pasting) -> list[Hook]:
         Hook(heads, "postprocess_detections", lambda _, result: recorder.detections(*result)),
         Hook(heads.keypoint_predictor, "forward", keypoints),
         Hook(heads, "forward", masks),
+        Hook(model, "eager_outputs", instead=lambda _method, arguments: arguments[1]),
         Hook(transform, "paste_masks_in_image", instead=pasting.by_box),
     ]
 

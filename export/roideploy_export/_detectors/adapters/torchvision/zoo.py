@@ -11,6 +11,7 @@ import numpy as np
 from torch import nn
 from torchvision import models
 from torchvision.models import detection
+from torchvision.models.detection.mask_rcnn import MaskRCNNPredictor
 
 from roideploy_export._torch.request import Request
 from roideploy_export._torch.weights import Checkpoint
@@ -19,6 +20,7 @@ _CLASSES = {"mask": detection.MaskRCNN, "keypoint": detection.KeypointRCNN}
 _OF_THE_TRANSFORM = ("size_divisible", "fixed_size")
 _FOR_TRAINING = ("_train", "_iou_thresh", "_batch_size_per_image", "_positive_fraction", "_layers")
 _SCORES = "roi_heads.box_predictor.cls_score.weight"
+_MASKS = "roi_heads.mask_predictor.mask_fcn_logits.weight"
 _KEYPOINTS = "roi_heads.keypoint_predictor.kps_score_lowres.weight"
 
 
@@ -65,8 +67,14 @@ def _for_checkpoint(name: str, checkpoint: Checkpoint, request: Request) -> nn.M
     if name.startswith("keypoint") and _KEYPOINTS in state:
         counts["num_keypoints"] = state[_KEYPOINTS].shape[1]
     arguments = counts | _arguments(name, request)
-    model: nn.Module = models.get_model(name, weights=None, weights_backbone=None, **arguments)
-    return model
+    model = models.get_model(name, weights=None, weights_backbone=None, **arguments)
+    if name.startswith("mask") and _MASKS in state:
+        # Users replace the box predictor alone, or give the other one a width of their own.
+        classes, width = state[_MASKS].shape[:2]
+        channels = model.roi_heads.mask_predictor.conv5_mask.in_channels
+        model.roi_heads.mask_predictor = MaskRCNNPredictor(channels, width, classes)
+    built: nn.Module = model
+    return built
 
 
 def _download(name: str, request: Request) -> tuple[nn.Module, Any]:
