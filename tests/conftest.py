@@ -43,6 +43,8 @@ MORE = [
     r"test_swin_shifts_its_windows.*Block-torchscript",
     r"test_families\.py::test_a_family\[(faster|faster-fpn|cascade-mask|mask-dc5)]",
     r"mmdet/test_families\.py::test_a_family\[(faster-dconv|mask-swin|mask-c4)",
+    r"mmdet/test_families\.py::test_(a_family|half_precision)\[(htc|scnet|scoring|legacy)",
+    r"mmdet/test_families\.py::test_(other_exports_pass|eval_and_int8)",
     r"test_a_deformable_mask_rcnn\[False",
     r"test_a_git_url_for_one_architecture",
     r"detectron2/test_families\.py::test_half_precision\[mask-c4",

@@ -18,7 +18,7 @@ from roideploy_export._check.pairing import Detections
 from roideploy_export._commands.sources import Source, only_for_detectors, source_of
 from roideploy_export._data_sets.evaluation import Candidate
 from roideploy_export._detectors.adapters import Adapter
-from roideploy_export._detectors.check.stages import selected_rows
+from roideploy_export._detectors.check.stages import final_rows
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.wrappers import unwrap
 from roideploy_export._io.table import show_tiles
@@ -40,7 +40,7 @@ def _as_detector_gives(settings: Settings, found: Detections) -> Detections:
 def _unfinished(source: Adapter, description: Description, pixels: Array) -> dict[str, Array]:
     """What the graph would give for a tile, by the framework's own run."""
     stages = source.run_reference([pixels], {}).stages
-    rows = selected_rows(stages, "detections", 0)
+    rows = final_rows(stages, 0)
     for branch in description.branches:  # which a framework may skip if it has found nothing
         rows[branch.output] = stages.get(branch.output, np.zeros((1, 0, 1, 1)))[
             0, : len(rows["scores"])

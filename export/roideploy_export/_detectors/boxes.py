@@ -45,15 +45,19 @@ def clip_corners(boxes: Tensor, image_sizes: Tensor) -> Tensor:
 class UprightBoxes:
     coding: Coding
     clips: bool = True
+    # Whether the corners stand for whole pixels that belong to the box, as in the first R-CNNs.
+    is_inclusive: bool = False
 
     def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
         deltas, (centre, size) = self.coding.unscaled(deltas), centre_and_size(references)
+        size = size + 1 if self.is_inclusive else size
         new_centre = self.coding.shift(deltas, size) + centre
         half = 0.5 * self.coding.new_size(deltas, size)
         return torch.cat([new_centre - half, new_centre + half], -1)
 
     def clip(self, boxes: Tensor, image_sizes: Tensor) -> Tensor:
-        return clip_corners(boxes, image_sizes) if self.clips else boxes
+        limits = image_sizes - 1 if self.is_inclusive else image_sizes
+        return clip_corners(boxes, limits) if self.clips else boxes
 
     def shorter_side(self, boxes: Tensor) -> Tensor:
         return (boxes[..., 2:] - boxes[..., :2]).amin(-1)

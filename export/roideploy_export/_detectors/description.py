@@ -64,7 +64,9 @@ class Branch:
     """What is predicted for each final detection, such as its mask."""
 
     output: str
-    predict: Callable[[list[Tensor], RoIs, Tensor], Tensor]  # from the maps, boxes and labels [R]
+    # From the maps, boxes and labels [R]. If it rescores, to that and a factor [R] for each score.
+    predict: Callable[[list[Tensor], RoIs, Tensor], Tensor | tuple[Tensor, Tensor]]
+    rescores: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class Description:
     label_scores: Callable[[Sequence[Tensor]], Tensor]
     selection: Selection
     branches: Sequence[Branch] = ()
+    # From the feature maps to further ones, which the heads and the branches get after those.
+    context: Callable[[list[Tensor]], list[Tensor]] = lambda _maps: []
     head_outputs: Sequence[str] = ()  # of `HEAD_OUTPUTS`
 
     @property
@@ -85,6 +89,10 @@ class Description:
         """For code that has no use for a description with none."""
         assert self.proposal_network is not None
         return self.proposal_network
+
+    @property
+    def rescores(self) -> bool:
+        return any(branch.rescores for branch in self.branches)
 
     def stored_settings(self) -> Settings:
         """With those rules of the selection that `Detector` needs too."""

@@ -12,7 +12,15 @@ from roideploy_export._check.selection import ANY_NUMBER, Selection
 from roideploy_export._detectors import embeddings
 from roideploy_export._detectors.boundaries import boundaries, boundary
 from roideploy_export._detectors.description import BoxKind, Branch, Description, ProposalNetwork
-from roideploy_export._detectors.padded import Rows, for_each_box, gather, top_k, zero_padding
+from roideploy_export._detectors.padded import (
+    Rows,
+    best_first,
+    for_each_box,
+    gather,
+    top_k,
+    zero_padding,
+)
+from roideploy_export._graph.stages import SCORE_FACTORS
 
 
 def is_finite(*parts: Tensor) -> Tensor:
@@ -139,11 +147,12 @@ class DetectorGraph(nn.Module):
             torch.where(live[..., None], labels, -1).flatten(1),
         )
 
-    def run_branch(self, branch: Branch, maps: list[Tensor], detections: Rows) -> Tensor:
-        (result,) = for_each_box(
-            lambda rois, labels: [branch.predict(maps, rois, labels)], detections, self.trim
-        )
-        return zero_padding(result, detections.live)
+    def run_branch(self, branch: Branch, maps: list[Tensor], detections: Rows) -> list[Tensor]:
+        def predict(rois: Tensor, labels: Tensor) -> Sequence[Tensor]:
+            results = branch.predict(maps, rois, labels)
+            return [results] if isinstance(results, Tensor) else results
+
+        return for_each_box(predict, detections, self.trim)
 
     def run_box_head(self, n: int, maps: list[Tensor], rows: Rows) -> list[Tensor]:
         """Its logits and deltas, and the last head's embeddings if they are wanted."""
@@ -199,16 +208,28 @@ class DetectorGraph(nn.Module):
 
     def forward(self, images: Tensor, sizes: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         description = self.description
-        maps = boundaries("maps", description.backbone(images))
+        pyramid = boundaries("maps", description.backbone(images))
+        maps = pyramid + boundaries("maps.context", description.context(pyramid))
         if network := description.proposal_network:
-            proposals = _marked("proposals", self.propose(network, images, sizes, maps))
+            proposals = _marked("proposals", self.propose(network, images, sizes, pyramid))
             detections, on_request = self.detect(maps, proposals, sizes, *others)
         else:
             given = _marked("proposals", _given_rows(sizes, *others))
             detections, on_request = self.label(maps, given, sizes)
         detections = _marked("detections", detections)
 
-        outputs = [zero_padding(values, detections.live) for values in detections]
-        outputs.append(detections.live.int().sum(1).int())
-        outputs += [self.run_branch(branch, maps, detections) for branch in description.branches]
-        return (*outputs, *(zero_padding(values, detections.live) for values in on_request))
+        further = []
+        for branch in description.branches:
+            result, *factors = self.run_branch(branch, maps, detections)
+            further.append(result)
+            if branch.rescores:
+                scores = detections.scores * boundary(SCORE_FACTORS, *factors)
+                detections = detections._replace(scores=scores)
+        columns = [*detections, *further, *on_request]
+        if description.rescores and network:
+            order = best_first(detections)
+            columns = [gather(values, order) for values in columns]
+
+        outputs = [zero_padding(values, detections.live) for values in columns]
+        outputs.insert(3, detections.live.int().sum(1).int())
+        return tuple(outputs)

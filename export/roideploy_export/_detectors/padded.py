@@ -24,9 +24,9 @@ class Rows(NamedTuple):
 
 
 def gather(rows: Tensor, indices: Tensor) -> Tensor:
-    """From [B,N] or [B,N,columns], by [B,K]."""
-    if rows.ndim == 3:
-        indices = indices[..., None].expand(-1, -1, rows.shape[2])
+    """From [B,N,...], by [B,K]."""
+    if further := rows.shape[2:]:
+        indices = indices[(..., *[None] * len(further))].expand(-1, -1, *further)
     return rows.gather(1, indices)
 
 
@@ -42,6 +42,12 @@ def top_k(scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
         scores = gather(scores, indices)
     exists = scores > _PADDING_SCORE
     return scores, torch.where(exists, indices, 0), exists
+
+
+def best_first(rows: Rows) -> Tensor:
+    """Indices [B,R] that leave the padding at the end."""
+    scores = torch.where(rows.live, rows.scores, _PADDING_SCORE)
+    return top_k(scores, int(scores.shape[1]))[1]
 
 
 def zero_padding(values: Tensor, live: Tensor) -> Tensor:

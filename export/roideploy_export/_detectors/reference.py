@@ -7,10 +7,10 @@ from typing import Any, Protocol
 from roideploy._core.arrays import Array
 
 # What passes between stages, named and padded as in `DetectorGraph`:
-#   the graph's inputs, maps.N, objectness.N, anchor_deltas.N, proposals.boxes, proposals.groups,
-#   logits.N, deltas.N, refined.N (the boxes that head N hands on), detections.boxes,
-#   detections.scores, detections.groups, and each branch's output. A proposal's group need only
-#   say whether it is padding.
+#   the graph's inputs, maps.N, maps.context.N, objectness.N, anchor_deltas.N, proposals.boxes,
+#   proposals.groups, logits.N, deltas.N, refined.N (the boxes that head N hands on),
+#   detections.boxes, detections.scores, detections.groups, each branch's output, and
+#   score_factors. A proposal's group need only say whether it is padding.
 Stages = Mapping[str, Array]
 # What the framework returns for one photo. Each is an array, but for masks that are too many to
 # hold. Those are pasted as they are sliced or iterated over.

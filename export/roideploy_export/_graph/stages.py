@@ -6,6 +6,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 PREFIX = "stage."
+SCORE_FACTORS = "score_factors"  # by which a branch changes the detections' scores
 _UP_TO_PROPOSALS = ("maps.", "objectness.", "anchor_deltas.", "proposals.")
 
 

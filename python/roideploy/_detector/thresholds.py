@@ -66,5 +66,6 @@ class Thresholds:
             self.lowest = given
 
     def admit(self, scores: Array, labels: Array) -> Array:
-        least = [self._by_label.get(label, self.lowest) for label in labels.tolist()]
+        """A threshold of 0 also admits the negative scores that Mask Scoring may give."""
+        least = [self._by_label.get(label, self.lowest) or -np.inf for label in labels.tolist()]
         return np.asarray(scores.astype(np.float32) >= np.array(least, np.float32))

@@ -129,7 +129,7 @@ def _outputs(
         if isinstance(found, Exception):
             return found
         threshold = 0 if request.score_thresholds is None else request.score_thresholds[place]
-        photos.append(_rows(found.select(found["scores"] >= threshold)))
+        photos.append(_rows(found.select(found["scores"] >= (threshold or -np.inf))))
     outputs = padded(photos, max(len(rows["scores"]) for rows in photos))
     return outputs | {"count": outputs["count"][:, None]}
 

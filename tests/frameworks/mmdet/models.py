@@ -12,6 +12,7 @@ from support.frameworks import assert_graph_follows, seed
 
 MASK_RCNN = "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py"
 _WIDTHS = ("in_channels", "out_channels", "feat_channels", "fc_out_channels", "conv_out_channels")
+_WIDTHS += ("out_conv_channels",)
 _DIVISOR = 16
 
 

@@ -143,12 +143,21 @@ def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
     assert "checked the head for masks" in result.out
 
 
+TWO_SCALES = {"type": "RandomChoiceResize", "scales": [(400, 260), (470, 300)]}
+
+
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [
-        ("htc/htc-without-semantic_r50_fpn_1x_coco.py", {}, "is a HybridTaskCascadeRoIHead"),
-        ("ms_rcnn/ms-rcnn_r50_fpn_1x_coco.py", {}, "is a MaskScoringRoIHead"),
-        ("legacy_1.x/mask-rcnn_r50_fpn_1x_coco_v1.py", {}, "is a LegacyDeltaXYWHBBoxCoder"),
+        (
+            "grid_rcnn/grid-rcnn_r50_fpn_gn-head_1x_coco.py",
+            {
+                "model.roi_head.grid_head.point_feat_channels": 4,
+                "model.roi_head.grid_head.norm_cfg.num_groups": 9,
+            },
+            "is a GridRoIHead",
+        ),
+        ("sabl/sabl-faster-rcnn_r50_fpn_1x_coco.py", {}, "is a SABLHead"),
         ("dcn/faster-rcnn_r50_fpn_dpool_1x_coco.py", {}, "is mmcv's DeformRoIPoolPack"),
         ("faster_rcnn/faster-rcnn_r50_fpn_soft-nms_1x_coco.py", {}, "nms is soft_nms"),
         (MASK_RCNN, {"model.test_cfg.rcnn.nms.offset": 1}, "nms has offset"),
@@ -156,6 +165,7 @@ def test_a_users_own_backbone_and_head(tmp_path, monkeypatch):
         (MASK_RCNN, {"model.test_cfg.rcnn.max_per_img": -1}, "max_per_img sets no limit"),
         (MASK_RCNN, {f"{PIPELINE}.1.type": "FixScaleResize"}, "step FixScaleResize"),
         (MASK_RCNN, {f"{PIPELINE}.2.type": "RandomFlip"}, "step RandomFlip"),
+        (MASK_RCNN, {PIPELINE: [TWO_SCALES]}, "step RandomChoiceResize"),
         (MASK_RCNN, {f"{PIPELINE}.1.interpolation": "area"}, "resizes with area"),
     ],
 )

@@ -1,14 +1,25 @@
 """Each family gives the detections of mmdetection's own pipeline, and builds an engine."""
 
+import numpy as np
 import pytest
+import torch
 from mmdet.models.backbones.resnet import Bottleneck
 from mmdet.models.layers import ResLayer
+from numpy.testing import assert_allclose
 
 import roideploy
-from frameworks.mmdet.models import MASK_RCNN, built, narrow_config, predictor, seeded
-from roideploy_export import export
+from frameworks.mmdet.models import (
+    MASK_RCNN,
+    assert_follows,
+    built,
+    narrow_config,
+    predictor,
+    seeded,
+)
+from roideploy_export import export, tune
 from support.detectors import PHOTOS
 from support.frameworks import assert_builds, assert_same_end_to_end, assert_same_on_photos
+from support.scored import assert_scored_and_quantized
 
 SWIN = {
     "model.backbone.embed_dims": 6,
@@ -22,6 +33,10 @@ FAMILIES = {
     "mask-c4": ("mask_rcnn/mask-rcnn_r50-caffe-c4_1x_coco.py", {}, "torchscript"),
     "faster-dconv": ("dcn/faster-rcnn_r50-dconv-c3-c5_fpn_1x_coco.py", {}, "torchscript"),
     "mask-mdconv": ("dcnv2/mask-rcnn_r50-mdconv-c3-c5_fpn_1x_coco.py", {}, "torchscript"),
+    "htc": ("htc/htc_r50_fpn_1x_coco.py", {}, "torchscript"),
+    "scnet": ("scnet/scnet_r50_fpn_1x_coco.py", {}, "torchscript"),
+    "scoring": ("ms_rcnn/ms-rcnn_r50_fpn_1x_coco.py", {}, "torchscript"),
+    "legacy": ("legacy_1.x/cascade-mask-rcnn_r50_fpn_1x_coco_v1.py", {}, "torchscript"),
     "mask-swin": ("swin/mask-rcnn_swin-t-p4-w7_fpn_1x_coco.py", SWIN, "torchscript"),
 }
 
@@ -40,17 +55,62 @@ def test_a_family(family, tmp_path):
     (model, config), path = narrow_model(family), tmp_path / "model.onnx"
     export(model, None, path, config=config, exporter=FAMILIES[family][2])
     assert_same_on_photos(path, predictor(model, config))
-    if family == "mask":
+    if family in ("mask", "htc", "scnet", "scoring", "legacy"):
         path = assert_same_end_to_end(path, predictor(model, config))
     assert_builds(path)
 
 
-def test_half_precision(tmp_path):
-    (model, config), path = narrow_model("cascade-mask"), tmp_path / "model.onnx"
+@pytest.mark.parametrize("family", ["htc", "scnet", "scoring", "legacy"])
+def test_the_graph_follows_without_an_export(family):
+    assert_follows(*narrow_model(family))
+
+
+@pytest.mark.parametrize("family", ["cascade-mask", "htc", "scnet", "scoring"])
+def test_half_precision(family, tmp_path):
+    (model, config), path = narrow_model(family), tmp_path / "model.onnx"
     report = export(model, None, path, config=config, exporter="torchscript", fp16=True)
     assert report.inputs["images"].startswith("float16")
     assert len(roideploy.Detector(path)(PHOTOS["wide"])["boxes"]) == 40
     assert_builds(path)
+
+
+def test_changed_scores_come_best_first_and_meet_the_threshold(tmp_path):
+    (model, config), path = narrow_model("scoring"), tmp_path / "model.onnx"
+    options = {"exporter": "torchscript", "end_to_end": True, "outputs": ["class_scores"]}
+    export(model, None, path, config=config, **options)
+    photo = PHOTOS["wide"]
+    own = predictor(model, config)(photo)["scores"]
+    assert own.min() < 0 < 0.2 < own.max()
+    for threshold, wanted in ((None, own), (0.2, own[own >= 0.2])):
+        found = roideploy.Detector(path, score_threshold=threshold)(photo)
+        assert_allclose(found["scores"], np.sort(wanted)[::-1], atol=1e-3)
+    feeds = {"image": photo[None], "score_threshold": np.array(0.2, np.float32)}
+    assert roideploy.session(path).run(["count"], feeds) == [(own >= 0.2).sum()]
+
+
+@pytest.mark.parametrize("family", ["htc", "scnet", "scoring"])
+@pytest.mark.parametrize("options", [{"given_boxes": True}, {"exporter": "dynamo"}], ids=str)
+def test_other_exports_pass_the_check(family, options, tmp_path):
+    model, config = narrow_model(family)
+    options = {"exporter": "torchscript", "outputs": ["embeddings"]} | options
+    report = export(model, None, tmp_path / "model.onnx", config=config, **options)
+    assert "the head for masks" in report.checked
+
+
+@pytest.mark.parametrize("family", ["htc", "scnet", "scoring"])
+def test_eval_and_int8(family, tmp_path):
+    model, config = narrow_model(family)
+    torch.save({"state_dict": model.state_dict()}, tmp_path / "weights.pth")
+    config.test_dataloader.dataset.metainfo = {"classes": list("abcde")}
+    config.dump(tmp_path / "config.py")
+    source = (f"mmdet:{tmp_path}/config.py", "--weights", tmp_path / "weights.pth")
+    assert assert_scored_and_quantized(tmp_path, PHOTOS["tall"], *source) == ["bbox", "segm"]
+
+
+def test_changed_scores_cannot_be_tuned(tmp_path):
+    model, config = narrow_model("scoring")
+    with pytest.raises(ValueError, match="whose mask head changes them"):
+        tune(model, tmp_path / "model.onnx", config=config, images=tmp_path)
 
 
 def test_an_extractor_that_pools_every_level(tmp_path):

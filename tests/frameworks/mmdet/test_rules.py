@@ -50,6 +50,12 @@ SETTINGS = {
     "stretched": {PIPELINE: pipeline(RESIZE | {"keep_ratio": False})},
     "Pillow": {PIPELINE: pipeline(RESIZE | {"backend": "pillow"})},
     "floats": {PIPELINE: pipeline(RESIZE, to_float32=True)},
+    "steps with no choice": {
+        PIPELINE: pipeline(
+            {"type": "RandomChoiceResize", "scales": [(400, 260)], "keep_ratio": True},
+            {"type": "RandomFlip", "prob": 0.0},
+        )
+    },
     "no resize": {PIPELINE: pipeline({"type": "Resize", "scale_factor": 1.0})},
     "a border": {PIPELINE: pipeline(RESIZE, {"type": "Pad", "size_divisor": 96})},
     "a float for its pixel": {

@@ -161,6 +161,11 @@ def tune_source(
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(borrowed(source.model))
+        if source.describe().rescores:
+            raise ValueError(
+                "tune cannot foresee the scores of a model whose mask head changes them: "
+                "use export and quantize, and compare the files with eval"
+            )
         folder = stack.enter_context(files.temporary_folder())
         halves = _halves(stack, source, output, options, folder)
         draft = stack.enter_context(files.staged(output, made_from=source.origin.paths))

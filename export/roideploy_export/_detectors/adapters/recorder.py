@@ -79,6 +79,9 @@ class Recorder:
         self.stages |= {"images": _copy(images), "image_sizes": np.array(sizes, np.int32)}
         self._numbered("maps", maps)
 
+    def context(self, n: int, features: Tensor) -> None:
+        self.stages[f"maps.context.{n}"] = _copy(features)
+
     def proposal_head(self, objectness: Sequence[Tensor], deltas: Sequence[Tensor]) -> None:
         self._numbered("objectness", objectness)
         self._numbered("anchor_deltas", deltas)

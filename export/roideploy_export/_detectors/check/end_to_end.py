@@ -35,7 +35,7 @@ def _pillow_may_differ(settings: Settings, photo: Array, gaps: Array) -> Array |
 
 def _above(outputs: Arrays, thresholds: Array) -> Arrays:
     live = np.arange(outputs["scores"].shape[1]) < outputs["count"][:, None]
-    kept = live & (outputs["scores"] >= thresholds)
+    kept = live & ((outputs["scores"] >= thresholds) | (thresholds == 0))
     rows = {name: values.copy() for name, values in outputs.items() if name != "count"}
     for values in rows.values():
         values[~kept] = 0

@@ -12,6 +12,7 @@ from roideploy_export._detectors.check.head_outputs import for_each_proposal, la
 from roideploy_export._detectors.check.picture import CHOICES, FINAL, RESIZED, PictureCheck
 from roideploy_export._detectors.check.stages import selected_rows
 from roideploy_export._detectors.reference import Recording, Stages
+from roideploy_export._graph.stages import SCORE_FACTORS
 
 # Of the framework's stages. Its proposal network may have run, and to no purpose.
 _UNUSED = ("objectness.", "anchor_deltas.")
@@ -47,6 +48,8 @@ class GivenBoxesCheck(PictureCheck):
         boxes = expected["proposals.boxes"][live]
         yield difference("output boxes", boxes, found["boxes"][live], TOLERANCE)
         yield difference("the scores of the labels", best, chosen, self._tolerance)
+        if self._description.rescores:  # and the factors are compared with the branch
+            best = best * found[SCORE_FACTORS][live]
         yield difference(FINAL, best, found["scores"][live], self._tolerance)
         for name, table in for_each_proposal(self._description, expected).items():
             wanted, is_half = table[live], self._probe.is_half

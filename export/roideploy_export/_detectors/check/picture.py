@@ -13,7 +13,7 @@ from roideploy._detector.inputs import prepare
 from roideploy._detector.results import boxes_in_photo
 from roideploy_export._check.outputs import live_rows, padding_fault
 from roideploy_export._check.pairing import largest_gap, pair, unlike_partners
-from roideploy_export._check.tensors import TOLERANCE, Difference, difference
+from roideploy_export._check.tensors import TOLERANCE, Difference, MismatchError, difference
 from roideploy_export._detectors.check.end_to_end import EndToEndCheck
 from roideploy_export._detectors.check.finishing import compare_finishing
 from roideploy_export._detectors.check.head_outputs import compare_head_outputs, for_each_proposal
@@ -21,11 +21,12 @@ from roideploy_export._detectors.check.probe import Probe
 from roideploy_export._detectors.check.stages import (
     BOX_HEAD_VALUES,
     StageComparer,
-    selected_rows,
+    final_rows,
 )
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.graph import output_names
 from roideploy_export._detectors.reference import Recording, Reference, Results, Stages
+from roideploy_export._graph.stages import SCORE_FACTORS
 
 Check = TypeVar("Check", bound="PictureCheck")
 
@@ -67,14 +68,14 @@ class PictureCheck:
         """One image's detections, with their masks and heat maps."""
         live = stages["detections.groups"][image] >= 0
         branches = {b.output: stages[b.output][image][live] for b in self._description.branches}
-        return selected_rows(stages, "detections", image) | branches
+        return final_rows(stages, image) | branches
 
     def _output_faults(self, inputs: Stages, found: Stages) -> Iterator[Difference]:
         """The outputs must be the detections that reached them, and then zeros."""
         if fault := padding_fault({name: found[name] for name in self._output_names}):
             yield Difference(FINAL, 1, math.inf, fault=f"are padded wrongly: the file {fault}")
         for image, count in enumerate(found["count"]):
-            for name, wanted in selected_rows(inputs, "detections", image).items():
+            for name, wanted in final_rows(inputs, image).items():
                 given = found[name][image, :count]
                 result = difference(f"output {name}", wanted, given, self._tolerance / 8)
                 if not result.ok:
@@ -83,13 +84,33 @@ class PictureCheck:
     def completed(self, recorded: Stages) -> Stages:
         """With zeros for each head that the framework skipped, as it had no box to work on."""
         needed = {"logits.0", *(branch.output for branch in self._description.branches)}
+        needed |= {SCORE_FACTORS} if self._description.rescores else set()
         if needed <= recorded.keys():
             return recorded
         found = self._probe.run_exposed(recorded)
         names = [name for name in found if name in needed or name.startswith(BOX_HEAD_VALUES)]
         return {name: np.zeros(found[name].shape, np.float32) for name in names} | dict(recorded)
 
+    def _as_selected(self, inputs: Stages, found: Stages) -> Stages:
+        """Undoes the order of the changed scores, in which near ties may come either way."""
+        if not self._description.rescores:
+            return found
+        outputs = {name: found[name].copy() for name in self._output_names if name != "count"}
+        for image, count in enumerate(found["count"]):
+            wanted = final_rows(inputs, image)
+            given = {name: found[name][image, :count] for name in wanted}
+            if (np.diff(given["scores"]) > 0).any():
+                raise MismatchError(f"{FINAL} are not best first")
+            if count == len(wanted["scores"]):
+                places, sources = (
+                    np.lexsort([rows["labels"], *rows["boxes"].T]) for rows in (wanted, given)
+                )
+                for name, values in outputs.items():
+                    values[image, places] = found[name][image, sources]
+        return {**found, **outputs}
+
     def _heads(self, expected: Stages, found: Stages, inputs: Stages) -> Iterator[Difference]:
+        found = self._as_selected(inputs, found)
         yield from self._stages.heads(expected, found, inputs)
         yield from self._output_faults(inputs, found)
         yield from compare_head_outputs(self._description, inputs, found, self._tolerance)
@@ -101,6 +122,7 @@ class PictureCheck:
         parted only where rounding decides.
         """
         found = without_maps({**feeds, **self._probe.run_exposed(feeds)})
+        found = self._as_selected(found, found)
         for name in ("proposals", "detections"):
             for image in range(len(photos)):
                 if breach := self._stages.breach_by_file(name, found, found, image):

@@ -18,6 +18,7 @@ from roideploy_export._detectors.check.candidates import (
 )
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.reference import Stages
+from roideploy_export._graph.stages import SCORE_FACTORS
 
 BACKBONE = "the backbone"
 PROPOSAL_HEAD = "the proposal head"
@@ -36,6 +37,14 @@ def selected_rows(stages: Stages, name: str, image: int) -> dict[str, Array]:
     if name == "detections":
         rows |= {"scores": stages["detections.scores"][image].astype(np.float32), "labels": groups}
     return {key: values[groups >= 0] for key, values in rows.items()}
+
+
+def final_rows(stages: Stages, image: int) -> dict[str, Array]:
+    """The detections with their scores as a branch has changed them, and still in their order."""
+    rows = selected_rows(stages, "detections", image)
+    if SCORE_FACTORS in stages:
+        rows["scores"] *= stages[SCORE_FACTORS][image, : len(rows["scores"])]
+    return rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +92,8 @@ class StageComparer:
         live = inputs["detections.groups"] >= 0
         for branch in self.description.branches:
             stage = f"the head for {branch.output}"
-            yield self._values(stage, branch.output, expected, found, live)
+            for name in (branch.output, *[SCORE_FACTORS] * branch.rescores):
+                yield self._values(stage, name, expected, found, live)
 
     def _breach(
         self, name: str, inputs: Stages, image: int, rows: Detections, by_pytorch: bool

@@ -21,7 +21,7 @@ from roideploy_export._graph import stages
 from roideploy_export._graph.builder import Builder
 from roideploy_export._graph.nodes import remove_if_unused
 from roideploy_export._graph.plain import PLAIN, PREFIX
-from roideploy_export._graph.tensor import FLOAT, Tensor, where
+from roideploy_export._graph.tensor import FLOAT, INT, Tensor, where
 from roideploy_export._passes.end_to_end import boxes
 from roideploy_export._passes.end_to_end.epilogue import finish
 from roideploy_export._passes.end_to_end.prologue import prepare
@@ -42,16 +42,25 @@ def _add_input(graph: ir.Graph, builder: Builder, like: ir.Value) -> Tensor:
 def _add_threshold(graph: ir.Graph) -> None:
     """Detections below it become padding, on which the heads that follow may save their work."""
     named = {value.name: value for node in graph for value in node.outputs}
-    scores, groups = (named[f"{stages.PREFIX}detections.{name}"] for name in ("scores", "groups"))
     # An input that is also an initializer may be left out.
     default = ir.tensor(np.zeros((), np.float32), name=THRESHOLD_INPUT)
     threshold = ir.val(THRESHOLD_INPUT, FLOAT, [], const_value=default)
     graph.inputs.append(threshold)
     graph.register_initializer(threshold)
 
-    builder, uses = Builder(graph.opset_imports[""], f"{PREFIX}threshold/"), groups.uses()
-    is_low = builder.read(scores, FLOAT) < builder.read(threshold, FLOAT).reshape(-1, 1)
-    kept = where(is_low, -1, Tensor(builder, groups, ir.DataType.INT32))
+    builder = Builder(graph.opset_imports[""], f"{PREFIX}threshold/")
+    least = builder.read(threshold, FLOAT).reshape(-1, 1)
+    if f"{stages.PREFIX}{stages.SCORE_FACTORS}" in named:
+        # The scores are known only at the end, and may be negative. They are in order.
+        scores, count = (named[f"{PREFIX}{name}"] for name in ("scores", "count"))
+        uses = count.uses()
+        passing = where(builder.read(scores, FLOAT) < least, 0, least.cast(INT) * 0 + 1).sum(1)
+        is_set = least.reshape(-1) > 0
+        kept = where(is_set, passing, builder.read(count, INT)).cast(ir.DataType.INT32)
+    else:
+        scores, groups = (named[f"{stages.PREFIX}detections.{n}"] for n in ("scores", "groups"))
+        uses, is_low = groups.uses(), builder.read(scores, FLOAT) < least
+        kept = where(is_low, -1, Tensor(builder, groups, ir.DataType.INT32))
     for node, index in uses:
         node.replace_input_with(index, kept.value)
     # The exporters may have put either mark after the other's first use.

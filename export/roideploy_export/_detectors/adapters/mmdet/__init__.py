@@ -1,4 +1,4 @@
-"""mmdetection's two-stage detectors that have the Standard or the Cascade head."""
+"""mmdetection's two-stage detectors."""
 
 from roideploy_export._detectors.adapters.openmmlab import import_framework
 

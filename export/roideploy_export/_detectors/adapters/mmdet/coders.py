@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from mmdet.models.task_modules import DeltaXYWHBBoxCoder
+from mmdet.models.task_modules import DeltaXYWHBBoxCoder, LegacyDeltaXYWHBBoxCoder
 
 from roideploy_export._detectors.boxes import Coding, UprightBoxes
 from roideploy_export._detectors.description import BoxKind
@@ -47,6 +47,10 @@ def _upright(coder: Any, _is_last: bool) -> BoxKind:
     return UprightBoxes(coding_of(coder), coder.clip_border)
 
 
+def _legacy(coder: Any, _is_last: bool) -> BoxKind:
+    return UprightBoxes(coding_of(coder), is_inclusive=True)
+
+
 def _midpoints(coder: Any, _is_last: bool) -> BoxKind:
     return MidpointBoxes(coding_of(coder), _ANGLES[coder.angle_version])
 
@@ -68,7 +72,7 @@ def _rotated(coder: Any, is_last: bool) -> BoxKind:
 def box_kinds() -> dict[type, Callable[[Any, bool], BoxKind]]:
     names = ("MidpointOffsetCoder", "DeltaXYWHTHBBoxCoder", "DeltaXYWHTRBBoxCoder")
     rotated = zip(mmrotate_classes(*names), (_midpoints, _rotated, _rotated), strict=False)
-    return {DeltaXYWHBBoxCoder: _upright, **dict(rotated)}
+    return {DeltaXYWHBBoxCoder: _upright, LegacyDeltaXYWHBBoxCoder: _legacy, **dict(rotated)}
 
 
 def kind_of(coder: Any, is_last: bool = False) -> BoxKind:

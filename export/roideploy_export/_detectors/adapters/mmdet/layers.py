@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,7 +12,15 @@ from mmcv.cnn import GeneralizedAttention
 from mmdet.models.backbones.swin import ShiftWindowMSA
 from mmdet.models.layers import AdaptivePadding
 from mmdet.models.necks import BFP
-from mmdet.models.roi_heads import BBoxHead, GenericRoIExtractor
+from mmdet.models.roi_heads import (
+    BBoxHead,
+    FeatureRelayHead,
+    GenericRoIExtractor,
+    HybridTaskCascadeRoIHead,
+    SCNetRoIHead,
+    htc_roi_head,
+    scnet_roi_head,
+)
 from torch import Tensor
 
 from roideploy_export._detectors.adapters.windows import attend_to_tokens, on_the_device
@@ -57,6 +66,33 @@ def _pool_every_level(
     return extractor.post_module(merged) if extractor.with_post else merged
 
 
+def _trusting_its_branch(method: Callable[..., Any]) -> Callable[..., Any]:
+    """That asks whether two poolings give the same sides, which no input changes."""
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "", torch.jit.TracerWarning, method.__module__)
+            return method(*arguments, **named)
+
+    return call
+
+
+def _average_to(pooled: Tensor, size: Sequence[Any]) -> Tensor:
+    """With a size that the trace takes for a constant, and no question whether there are boxes."""
+    return torch.nn.functional.adaptive_avg_pool2d(pooled, (int(size[0]), int(size[1])))
+
+
+def _add_own_images_context(_head: Any, pooled: Tensor, context: Tensor, rois: Tensor) -> Tensor:
+    """Without a loop over the images."""
+    return pooled + context.index_select(0, rois[:, 0].clamp(min=0).long())
+
+
+def _relay(head: Any, x: Tensor) -> Any:
+    """Without the question whether `x` is empty."""
+    side = head.roi_feat_size
+    return head.upsample(head.fc(x).reshape(-1, head.out_conv_channels, side, side))
+
+
 def _embed_positions(
     layer: Any, *sizes: Any, stock: Any = GeneralizedAttention.get_position_embedding
 ) -> Any:
@@ -100,5 +136,14 @@ def patches() -> AbstractContextManager[None]:
             (BFP, "forward", _balance),
             (GenericRoIExtractor, "forward", _pool_every_level),
             (BBoxHead, "forward", _predict_from_mean),
+            *(
+                (head, name, _trusting_its_branch(getattr(head, name)))
+                for head in (HybridTaskCascadeRoIHead, SCNetRoIHead)
+                for name in ("_bbox_forward", "_mask_forward")
+            ),
+            (htc_roi_head, "adaptive_avg_pool2d", _average_to),
+            (scnet_roi_head, "adaptive_avg_pool2d", _average_to),
+            (SCNetRoIHead, "_fuse_glbctx", _add_own_images_context),
+            (FeatureRelayHead, "forward", _relay),
         ]
     )

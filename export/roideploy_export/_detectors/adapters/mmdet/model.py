@@ -2,16 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from mmdet.models.roi_heads import CascadeRoIHead
 from torch import Tensor
 
 from roideploy_export._check.selection import ANY_NUMBER, Selection, Threshold
 from roideploy_export._detectors.adapters.counts import expect_limit
 from roideploy_export._detectors.adapters.mmdet.coders import convention_of, kind_of
+from roideploy_export._detectors.adapters.mmdet.heads import box_results, context, mask_branch, mean
 from roideploy_export._detectors.adapters.mmdet.parts import (
     box_heads,
     mask_heads,
@@ -19,8 +19,7 @@ from roideploy_export._detectors.adapters.mmdet.parts import (
 )
 from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline, settings_of
 from roideploy_export._detectors.anchors import GridAnchors
-from roideploy_export._detectors.class_masks import of_label
-from roideploy_export._detectors.description import BoxHead, Branch, Description, ProposalNetwork
+from roideploy_export._detectors.description import BoxHead, Description, ProposalNetwork
 from roideploy_export._detectors.padded import by_class
 
 # split_thr only says how mmcv divides the work.
@@ -93,40 +92,21 @@ def _proposal_network(model: Any) -> ProposalNetwork:
     )
 
 
-def _of_stage(model: Any, method: str, stage: int) -> Callable[..., dict[str, Tensor]]:
-    """One of the head's methods, as a function of the maps and the boxes."""
-    bound = getattr(model.roi_head, method)
-    return functools.partial(bound, stage) if isinstance(model.roi_head, CascadeRoIHead) else bound
-
-
 def _box_head(model: Any, stage: int, head: Any) -> BoxHead:
     def predict(maps: list[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
-        results = _of_stage(model, "_bbox_forward", stage)(tuple(maps), rois)
+        results = box_results(model.roi_head, stage, maps, rois)
         return results["cls_score"], by_class(results["bbox_pred"], head.bbox_coder.encode_size)
 
     return BoxHead(predict, kind_of(head.bbox_coder, is_last=head is box_heads(model)[-1]))
 
 
-def _mean(tensors: Sequence[Tensor]) -> Tensor:
-    first, *others = tensors
-    return sum(others, first) / len(tensors) if others else first
-
-
 def _class_scores(head: Any, all_logits: Sequence[Tensor]) -> Tensor:
     """Of the mean of the stages' logits."""
-    logits = _mean(all_logits)
+    logits = mean(all_logits)
     if not head.custom_cls_channels:
         return logits.softmax(2)[..., :-1]
     scores: Tensor = head.loss_cls.get_activation(logits.flatten(0, 1))[:, :-1]
     return scores.reshape(*logits.shape[:2], head.num_classes)
-
-
-def _masks(model: Any, maps: list[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
-    def of_stage(stage: int) -> Tensor:
-        forward = _of_stage(model, "_mask_forward", stage)
-        return of_label(lambda: forward(tuple(maps), rois)["mask_preds"], labels).sigmoid()
-
-    return _mean([of_stage(stage) for stage in range(len(mask_heads(model)))])
 
 
 def describe(
@@ -147,5 +127,6 @@ def describe(
         box_heads=[_box_head(model, stage, head) for stage, head in enumerate(heads)],
         label_scores=functools.partial(_class_scores, heads[-1]),
         selection=detection_selection(model),
-        branches=[Branch("masks", functools.partial(_masks, model))] if mask_heads(model) else [],
+        branches=[mask_branch(model.roi_head)] if mask_heads(model) else [],
+        context=functools.partial(context, model.roi_head),
     )

@@ -8,7 +8,16 @@ from typing import Any
 
 from mmcv import ops
 from mmdet.models import DetDataPreprocessor, RPNHead, TwoStageDetector
-from mmdet.models.roi_heads import BBoxHead, CascadeRoIHead, FCNMaskHead, StandardRoIHead
+from mmdet.models.roi_heads import (
+    BBoxHead,
+    CascadeRoIHead,
+    FCNMaskHead,
+    HybridTaskCascadeRoIHead,
+    MaskIoUHead,
+    MaskScoringRoIHead,
+    SCNetRoIHead,
+    StandardRoIHead,
+)
 from mmdet.models.task_modules import AnchorGenerator
 from torch import nn
 
@@ -27,9 +36,15 @@ _PROPOSE = ("predict", *_BY_FEATURES, "_bbox_post_process")
 _MODEL: Stock = {TwoStageDetector: ("test_step", "forward", "predict", "add_pred_to_datasample")}
 _PREPROCESSOR: Stock = {DetDataPreprocessor: ("forward",)}
 _ANCHORS: Stock = {AnchorGenerator: ("grid_priors", "single_level_grid_priors")}
-_HEADS: Stock = {StandardRoIHead: _PREDICT, CascadeRoIHead: (*_PREDICT, "_refine_roi")}
+_CASCADES = (HybridTaskCascadeRoIHead, SCNetRoIHead, CascadeRoIHead)
+_HEADS: Stock = {
+    MaskScoringRoIHead: _PREDICT,
+    StandardRoIHead: _PREDICT,
+    **dict.fromkeys(_CASCADES, (*_PREDICT, "_refine_roi")),
+}
 _BOX_HEAD: Stock = {BBoxHead: (*_BY_FEATURES, "regress_by_class")}
 _MASK_HEAD: Stock = {FCNMaskHead: _BY_FEATURES}
+_MASK_IOU_HEAD: Stock = {MaskIoUHead: ("predict_by_feat",)}
 _POOLINGS = (ops.RoIAlign, ops.RoIAlignRotated)
 _OPERATORS = (*_POOLINGS, ops.DeformConv2d, ops.ModulatedDeformConv2d, ops.SAConv2d)
 
@@ -69,6 +84,8 @@ def _parts(model: Any, given_boxes: bool) -> Iterator[Part]:
         yield "roi_head.bbox_head.bbox_coder", head.bbox_coder, coders
     for head in mask_heads(model):
         yield "roi_head.mask_head", head, _MASK_HEAD
+    if isinstance(model.roi_head, MaskScoringRoIHead):
+        yield "roi_head.mask_iou_head", model.roi_head.mask_iou_head, _MASK_IOU_HEAD
 
 
 def overrides(model: Any, given_boxes: bool) -> list[str]:

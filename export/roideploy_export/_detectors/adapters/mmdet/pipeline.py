@@ -74,9 +74,22 @@ def _unwrapped(pipeline: Sequence[Mapping[str, Any]]) -> Iterator[Mapping[str, A
         yield from step["transforms"] if _name(step) == "ProposalBroadcaster" else [step]
 
 
+def _without_chance(step: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """What a random step that has no choice comes to. Any other step is returned as it is."""
+    if _name(step) == "RandomFlip" and not np.any(step.get("prob", 1)):
+        return None
+    if _name(step) == "RandomChoiceResize":
+        built = TRANSFORMS.build(step)
+        scale, *others = set(built.scales)
+        is_stock = type(built) is mmcv.transforms.RandomChoiceResize
+        if is_stock and not others and isinstance(scale, tuple):
+            return {**built.resize_cfg, "scale": scale}
+    return step
+
+
 def _built_steps(pipeline: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     built, allowed = {}, list(_STEPS)
-    for step in _unwrapped(pipeline):
+    for step in filter(None, map(_without_chance, _unwrapped(pipeline))):
         if (name := _name(step)) in _FOR_ANNOTATIONS:
             continue
         if name in allowed:

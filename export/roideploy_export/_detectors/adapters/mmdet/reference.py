@@ -23,6 +23,7 @@ from roideploy_export._detectors.adapters.hooks import (
     reference_run,
 )
 from roideploy_export._detectors.adapters.mmdet.coders import convention_of
+from roideploy_export._detectors.adapters.mmdet.heads import context_heads
 from roideploy_export._detectors.adapters.mmdet.model import (
     detection_selection,
     objectness,
@@ -33,6 +34,7 @@ from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline
 from roideploy_export._detectors.adapters.pasting import Pasting, with_deferred_pasting
 from roideploy_export._detectors.adapters.recorder import Recorder
 from roideploy_export._detectors.reference import Recording, Results, Stages
+from roideploy_export._graph.stages import SCORE_FACTORS
 from roideploy_export._torch.request import Request
 
 
@@ -94,16 +96,23 @@ def _hooks(
         boxes = recorder.proposals([get_box_tensor(image.bboxes) for image in found])
         return [InstanceData(bboxes=rows) for rows in boxes]
 
+    def stage_of(arguments: Any) -> int:
+        """It is -1 where a head for masks runs the last box head again."""
+        return arguments[0] if isinstance(arguments[0], int) else 0
+
     def refined(arguments: Any) -> None:
-        *stage, _, rois = arguments
-        if any(stage):
+        if stage_of(arguments) > 0:
+            rois = arguments[2]
             rois[:, 1:] = recorder.refined(rois[:, 1:])
 
     def box_head(arguments: Any, result: Any) -> None:
-        *stage, _, _ = arguments
-        columns = box_heads(model)[stage[0] if stage else 0].bbox_coder.encode_size
-        deltas = result["bbox_pred"].unflatten(1, (-1, columns))
-        result["cls_score"] = recorder.box_head(result["cls_score"], deltas)
+        if (stage := stage_of(arguments)) >= 0:
+            columns = box_heads(model)[stage].bbox_coder.encode_size
+            deltas = result["bbox_pred"].unflatten(1, (-1, columns))
+            result["cls_score"] = recorder.box_head(result["cls_score"], deltas)
+
+    def context(n: int, head: Any) -> Hook:
+        return Hook(head, "forward", lambda _arguments, result: recorder.context(n, result[1]))
 
     def detections(arguments: Any, found: Any) -> Any:
         _, facts, _, _, in_photo = arguments
@@ -123,14 +132,21 @@ def _hooks(
         rows = channels[torch.arange(len(labels)), labels if channels.shape[1] > 1 else 0]
         recorder.branch("masks", rows if are_probabilities else rows.sigmoid())
 
+    def overlaps(arguments: Any) -> None:
+        predictions, found = arguments
+        table, labels = torch.cat(predictions), torch.cat([image.labels for image in found])
+        recorder.branch(SCORE_FACTORS, table[torch.arange(len(labels)), labels])
+
     return [
         across_classes(bbox_nms if request.nms_across_classes else None, "batched_nms"),
         Hook(model, "extract_feat", lambda given, maps: recorder.backbone(given[0], sizes, maps)),
+        *(context(n, head) for n, head in enumerate(context_heads(heads).values())),
         Hook(rpn, "forward", proposal_head),
         Hook(rpn, "predict", proposals),
         Hook(heads, "_bbox_forward", box_head, before=refined),
         Hook(heads, "predict_bbox", detections),
         Hook(mask_head, "predict_by_feat", before=masks),
+        Hook(getattr(heads, "mask_iou_head", None), "predict_by_feat", before=overlaps),
         Hook(mask_head, "_predict_by_feat_single", instead=functools.partial(_paste, pasting)),
     ]
 
