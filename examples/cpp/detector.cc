@@ -101,7 +101,7 @@ json Detector::detect(const Photo& photo, float score_threshold) {
 
   json detections = json::array();
   for (int n = 0; n < *outputs.at("count").GetTensorData<int32_t>(); ++n) {
-    if (*row_of<float>(outputs.at("scores"), n) < score_threshold) break;
+    if (score_threshold > 0 && *row_of<float>(outputs.at("scores"), n) < score_threshold) break;
     const size_t label = *row_of<int32_t>(outputs.at("labels"), n);
     json found = {{"label", label}};
     if (label < class_names_.size()) found["name"] = class_names_[label];

@@ -91,6 +91,13 @@ def test_a_resize_that_is_off_only_in_training_is_an_override():
     assert source_of(model.train(), None, Request()).overrides == ["WhenTesting.resize"]
 
 
+def test_a_mask_predictor_with_too_few_classes_is_refused():
+    model = shapes.untrained()
+    model.roi_heads.mask_predictor.mask_fcn_logits = nn.Conv2d(1, 2, 1)
+    with pytest.raises(ValueError, match="has 4 classes, and the mask predictor only 2"):
+        source_of(model.eval(), None, Request()).describe()
+
+
 def test_a_mask_rcnn_whose_box_predictor_alone_was_replaced(tmp_path):
     model = detection.maskrcnn_resnet50_fpn(weights=None, weights_backbone=None)
     model.roi_heads.box_predictor = FastRCNNPredictor(1024, 3)

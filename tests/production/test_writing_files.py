@@ -146,3 +146,24 @@ def test_files_that_go_together_are_all_replaced_or_none(refused, tmp_path):
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == old
     write()
     assert [file.read_text() for file in tmp_path.iterdir()] == ["new"] * 3
+
+
+def test_old_weights_that_cannot_be_put_back_are_kept_and_named(tmp_path):
+    (tmp_path / "m.onnx.data").write_text("old weights")
+    replace = Path.replace
+
+    def failing(file, place):
+        if place.name.startswith("m.onnx"):
+            raise OSError(errno.EIO, "Input/output error")
+        return replace(file, place)
+
+    def write():
+        with staged(tmp_path / "m.onnx") as draft:
+            draft.touch()
+            draft.with_name("m.onnx.data").touch()
+
+    with mock.patch.object(Path, "replace", failing), pytest.raises(OSError, match="rename") as got:
+        write()
+    (kept,) = tmp_path.iterdir()
+    assert kept.read_text() == "old weights"
+    assert f"rename {kept} to m.onnx.data" in str(got.value)

@@ -98,9 +98,10 @@ class Description:
         """With those rules of the selection that `Detector` needs too."""
         if self.settings.takes_boxes:
             return self.settings
+        least = float(self.selection.min_score.value)
         return replace(
             self.settings,
-            score_threshold=max(float(self.selection.min_score.value), 0.0),
+            score_threshold=0.0 if self.rescores else max(least, 0.0),
             nms_threshold=self.selection.iou_threshold,
             nms_across_classes=self.selection.across_groups,
         )

@@ -104,6 +104,17 @@ def _expect_one_folder(path: StrPath, places: Iterable[Path]) -> None:
         )
 
 
+def _undo_move(file: Path, place: Path, aside: Path) -> None:
+    if aside.exists():
+        try:
+            aside.replace(place)
+        except OSError as error:
+            advice = f"{error.strerror}. To get the old file back, rename {aside} to {place.name}"
+            raise OSError(error.errno, advice) from None
+    elif not file.exists():
+        place.replace(file)
+
+
 def _move_all_or_none(moves: Mapping[Path, Path], scratch: Path) -> None:
     """The last move decides. Until then, what the others replace waits beside its place."""
     *others, (last, target) = moves.items()
@@ -115,12 +126,12 @@ def _move_all_or_none(moves: Mapping[Path, Path], scratch: Path) -> None:
             file.replace(place)
         last.replace(target)
     finally:
-        has_failed = last.exists()
         for (file, place), aside in zip(others, asides, strict=True):
-            if has_failed and not file.exists():
-                place.replace(file)
-            if aside.exists():
-                aside.replace(place if has_failed else scratch / aside.name)
+            if last.exists():
+                _undo_move(file, place, aside)
+            else:
+                with contextlib.suppress(OSError):
+                    aside.replace(scratch / aside.name)
 
 
 @contextlib.contextmanager

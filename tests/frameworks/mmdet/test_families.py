@@ -81,7 +81,12 @@ def test_changed_scores_come_best_first_and_meet_the_threshold(tmp_path):
     photo = PHOTOS["wide"]
     own = predictor(model, config)(photo)["scores"]
     assert own.min() < 0 < 0.2 < own.max()
-    for threshold, wanted in ((None, own), (0.2, own[own >= 0.2])):
+    for threshold, wanted in (
+        (None, own),
+        (0, own),
+        (0.01, own[own >= 0.01]),
+        (0.2, own[own >= 0.2]),
+    ):
         found = roideploy.Detector(path, score_threshold=threshold)(photo)
         assert_allclose(found["scores"], np.sort(wanted)[::-1], atol=1e-3)
     feeds = {"image": photo[None], "score_threshold": np.array(0.2, np.float32)}

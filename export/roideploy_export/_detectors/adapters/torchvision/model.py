@@ -43,6 +43,15 @@ def class_count(model: Any) -> int:
         return int(heads.box_predictor(heads.box_head(pooled))[0].shape[1])
 
 
+def _expect_a_mask_for_each_class(model: Any) -> None:
+    last = getattr(model.roi_heads.mask_predictor, "mask_fcn_logits", None)
+    if isinstance(last, torch.nn.Conv2d) and last.out_channels < (count := class_count(model)):
+        raise ValueError(
+            f"the box predictor has {count} classes, and the mask predictor only "
+            f"{last.out_channels}, so torchvision fails on the others: replace the latter too"
+        )
+
+
 def with_background(names: Sequence[str], count: int) -> list[str]:
     """`count` includes the background, and `names` may."""
     if any(map(is_background, names[1:])):
@@ -211,6 +220,7 @@ def describe(
 
     branches = []
     if heads.has_mask():
+        _expect_a_mask_for_each_class(model)
         pool_masks = _pooling(heads.mask_roi_pool, maps, size)
         branches.append(Branch("masks", predict_masks))
     if heads.has_keypoint():
