@@ -6,7 +6,7 @@ foreach(major IN LISTS tensorrt_majors)
   if(cuda_architectures)
     roideploy_library(${name} EXPORTS getCreators setLoggerFinder SOURCES dynamic.cc upload.cc
                       LINK ${name}_plugin roideploy_kernels)
-    roideploy_library(${name}_static EXPORTS roideploy_api_version SOURCES static.cc upload.cc
+    roideploy_library(${name}_static SOURCES static.cc upload.cc
                       LINK ${name}_plugin roideploy_kernels)
     install(TARGETS ${name} ${name}_static EXPORT roideploy)
   endif()
