@@ -52,7 +52,8 @@ target_link_libraries(roideploy_cpu INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 set(sources
   ops/attention/cuda/attend.cu ops/deform/cuda/backward.cu ops/deform/cuda/forward.cu
   ops/images/cuda/prepare.cu ops/keypoints/cuda/search.cu
-  ops/nms/cuda/one_block.cu ops/nms/cuda/order.cu ops/nms/cuda/settle.cu ops/nms/cuda/suppress.cu
+  ops/nms/cuda/one_block.cu ops/nms/cuda/order.cu ops/nms/cuda/settle.cu
+  ops/nms/cuda/soften.cu ops/nms/cuda/suppress.cu
   ops/pooling/cuda/backward.cu ops/pooling/cuda/forward.cc ops/pooling/cuda/forward_direct.cu
   ops/pooling/cuda/forward_lines.cu ops/pooling/cuda/forward_taps.cu ops/pooling/cuda/forward_vectors.cu
   ops/rows/cuda/list.cu)

@@ -5,6 +5,7 @@
 #include "ops/images/prepare_images.h"
 #include "ops/keypoints/find_keypoints.h"
 #include "ops/nms/padded_nms.h"
+#include "ops/nms/soft_nms.h"
 #include "ops/pooling/operator.h"
 #include "ops/pooling/quantized.h"
 #include "ops/rows/live_rows.h"
@@ -64,6 +65,9 @@ const std::vector<Registration>& operator_list() {
     all.push_back(registration<PrepareImages>());
     all.push_back(registration<FindKeypoints>());
     all.push_back(registration<MultiScaleDeformableAttention>());
+    all.push_back(pooling<RoIPoolUnrounded>());
+    all.push_back(pooling<DeformRoIPool>());
+    all.push_back(registration<SoftNMS>());
     all.push_back(registration<QuantizedMultiScaleRoIAlign>());
     return all;
   }();

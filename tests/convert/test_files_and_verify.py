@@ -143,7 +143,7 @@ def test_verify_on_cuda_and_with_an_engine():
 def test_made_up_boxes_are_valid(op):
     case = cases.make(op, spatial_scale=0.25)
     free = [
-        (0,) if array.ndim < 4 or (index, op) == (2, "DeformPSRoIPool") else ()
+        (0,) if array.ndim < 4 or (index == 2 and "RoIPool" in op) else ()
         for index, array in enumerate(case.inputs)
     ]
     onnx.save(graphs.one_node(*case, dynamic=free), "m.onnx")

@@ -159,6 +159,17 @@ def test_mmdeploy_rotated_pyramid(aligned, clockwise):
     assert_allclose(run(case.inputs), reference.expect(case, gradients=False)[0], atol=1e-4)
 
 
+@pytest.mark.parametrize("has_offsets", [False, True])
+def test_mmcvs_deformable_pooling(has_offsets):
+    case = cases.make("DeformRoIPool", 1, sampling_ratio=2, spatial_scale=0.5)
+    attributes = {"pooled_height": 3, "pooled_width": 4, "sampling_ratio": 2.0}
+    attributes |= {"spatial_scale": 0.5, "gamma": 0.125}
+    case.inputs[2] *= has_offsets
+    inputs = case.inputs[: 2 + has_offsets]
+    convert(graphs.one_node("MMCVDeformRoIPool", attributes, inputs, "mmcv"))
+    assert_allclose(run(inputs), reference.expect(case, gradients=False)[0], atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("domain", "op", "attributes", "dtype", "reason"),
     [
@@ -166,7 +177,7 @@ def test_mmdeploy_rotated_pyramid(aligned, clockwise):
         ("", "RoiAlign", ALIGN, np.float64, "float64"),
         ("", "RoiAlign", ALIGN | {"sampling_ratio": 300}, np.float32, "the limit is 256"),
         ("mmcv", "MMCVRoiAlign", ALIGN, np.float32, "lacks the attribute aligned"),
-        ("mmcv", "MMCVDeformRoIPool", {}, np.float32, "not as DeformPSRoIPool"),
+        ("mmcv", "MMCVDeformRoIPool", {}, np.float32, "lacks the attribute pooled_height"),
         ("", "PyramidROIAlign_TRT", {}, np.float32, "by other rules"),
         (
             "mmdeploy",

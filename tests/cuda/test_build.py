@@ -53,6 +53,7 @@ def resources(source, architecture):
         ("images/cuda/prepare", 3, [64, 0, 64, 0]),
         ("keypoints/cuda/search", 1, [128, 8 << 10, 0, 0]),
         ("nms/cuda/order", 6, [64, 33 << 10, 0, 0]),
+        ("nms/cuda/soften", 1, [128, 1 << 10, 0, 0]),
         ("nms/cuda/settle", 4, [128, 1 << 10, 0, 0]),
     ],
 )

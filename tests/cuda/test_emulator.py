@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from roideploy_export._bench.workloads import Workload
-from support import cases, deform, keypoints, live_rows, nms, reference, rotated_nms
+from support import cases, deform, keypoints, live_rows, nms, reference, rotated_nms, soft_nms
 from support.driver import DriverDiedError
 from support.hosts import VARIANTS, Native
 from support.paths import ROOT, built
@@ -51,7 +51,9 @@ def probes():
         expectations.append((rotated, rotated_nms.expect(rotated), None, None))
     rows, points = live_rows.make(count=1000), keypoints.make(cells=(30, 30))
     points.inputs[0][0, 1, -1, -1] = np.nan
+    soft = soft_nms.make(0, images=40, count=300, max_output=6)
     return {
+        "soften.cu": ({}, [(soft, soft_nms.expect(soft), None, None)]),
         "search.cu": ({}, [(points, keypoints.expect(points), None, None)]),
         "list.cu": ({}, [(rows, live_rows.expect(rows), None, None)]),
         **dict.fromkeys(["table.h", "forward_taps.cu", "backward.cu"], (TAPS, poolings)),
@@ -85,7 +87,7 @@ def all_right(probe, program="emulated", **environment):
 
 
 @pytest.mark.parametrize(
-    "source", ["table.h", "axes.h", "order.cu", "settle.cu", "one_block.cu", "list.cu", "search.cu"]
+    "source", ["table.h", "axes.h", "order.cu", "settle.cu", "one_block.cu", "list.cu", "search.cu", "soften.cu"]
 )
 def test_the_kernels_as_they_are(probes, source):
     assert all_right(probes[source])

@@ -73,6 +73,8 @@ std::vector<Attribute> make_attributes(Bytes& bytes, const RoideployDescription&
                               : "nearest";
     constexpr const char* kResizes[] = {"pytorch", "rounded", "opencv", "pillow"};
     if (a.name == "resize") a.text = kResizes[bytes.below(4)];
+    constexpr const char* kDecays[] = {"linear", "gaussian", "naive"};
+    if (a.name == "method") a.text = kDecays[bytes.below(3)];
     const int count = a.kind != ROIDEPLOY_FLOATS ? 1
                       : bytes.rarely()           ? bytes.below(10)
                                                  : levels - (a.name == "level_areas");
@@ -166,6 +168,8 @@ std::vector<Owned> make_inputs(Bytes& bytes, const RoideployDescription& descrip
       shape({images, channels, 1 + bytes.below(24), 1 + bytes.below(70)});
     else if (role == ROIDEPLOY_ROLE_QUANTIZED)
       shape({images, 1 + bytes.below(9), 1 + bytes.below(9), 5 * channels});
+    else if (role == ROIDEPLOY_ROLE_VALUES && name == "DeformRoIPool")
+      shape({boxes, 2, rule.axes[2].value, rule.axes[3].value});
     else if (role == ROIDEPLOY_ROLE_VALUES)
       shape(
           {boxes + bytes.below(2), 2 + 2 * bytes.below(2), 1 + bytes.below(4), 1 + bytes.below(4)});

@@ -32,9 +32,7 @@ def test_a_negative_index_is_a_padding_row(host, op):
 def test_padding_rows_beside_an_empty_batch(host, op):
     case = good(op)
     case.indices[:] = -1
-    maps = [
-        n for n, a in enumerate(case.inputs) if a.ndim == 4 and (op, n) != ("DeformPSRoIPool", 2)
-    ]
+    maps = [n for n, a in enumerate(case.inputs) if a.ndim == 4 and not ("Deform" in op and n == 2)]
     inputs = [array[:0] if n in maps else array for n, array in enumerate(case.inputs)]
     assert_array_equal(
         host.forward(op, case.attributes, inputs), np.zeros((4, 6, 3, 4), F), strict=True
@@ -142,6 +140,9 @@ def test_wrong_shapes(host, op):
         refused(3, case.inputs[3][:, 1:], r"levels\[2\] has shape \[2,5,4,5\].* agree in N and C")
     if op == "CropAndResize":
         refused(2, case.indices[1:], r"indices has shape \[3\], but must be \[4\]")
+    if op == "DeformRoIPool":
+        refused(2, np.zeros((3, 2, 3, 4), F), "a row for each of the 4 boxes")
+        refused(2, np.zeros((4, 2, 3, 3), F), r"must be \[K,2,3,4\]")
     if op == "DeformPSRoIPool":
         refused(2, np.zeros((3, 2, 3, 3), F), "a row for each of the 4 boxes")
         refused(2, np.zeros((4, 3, 3, 3), F), "an x and a y channel")

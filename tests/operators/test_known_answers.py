@@ -105,7 +105,7 @@ def test_infinite_features_stay_infinite(host, op, dtype):
     case = cases.make(
         op, 3, channels=17, wild=False, mode="bilinear" if op == "CropAndResize" else "avg"
     )
-    for array in case.inputs:
+    for array in case.inputs[: 2 if "Deform" in op else None]:
         if array.ndim == 4:
             array[:] = np.inf
     found = host.forward(*case.astype(dtype))

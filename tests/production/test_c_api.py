@@ -67,6 +67,7 @@ def test_a_description_says_what_its_operator_can_do():
         "LiveRows",
         "PrepareImages",
         "FindKeypoints",
+        "SoftNMS",
     }
     assert {name for name, operator in operators.items() if operator.may_be_cut} == {"LiveRows"}
 

@@ -37,6 +37,8 @@ def public(case):
         ),
         "RoIAlignRotated": ops.roi_align_rotated,
         "DeformPSRoIPool": ops.deform_ps_roi_pool,
+        "DeformRoIPool": ops.deform_roi_pool,
+        "RoIPoolUnrounded": ops.roi_pool_unrounded,
         "CropAndResize": ops.crop_and_resize,
         **{op: getattr(ops, name) for name, op in TORCHVISION.items()},
     }[case.op]

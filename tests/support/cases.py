@@ -103,6 +103,7 @@ def make(
         "group_size": int(random.integers(1, 4)),
         "sample_per_part": int(random.integers(1, 5)),
         "trans_std": 0.125,
+        "gamma": 0.125,
     } | given
     attributes = {p.name: chosen[p.name] for p in native.operators()[op].parameters}
 
@@ -131,6 +132,8 @@ def make(
     elif op == "DeformPSRoIPool" and seed % 4 != 3:
         classes = int(random.choice([n for n in (1, 2, 3) if channels % n == 0]))
         inputs.append(normal(boxes + seed % 2, 2 * classes, *random.integers(1, 5, 2)))
+    elif op == "DeformRoIPool":
+        inputs.append(normal(boxes + seed % 2, 2, *output))
     return Case(op, attributes, inputs)
 
 

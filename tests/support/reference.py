@@ -114,6 +114,45 @@ def deformable(image, a, box, offsets):
     return bins(a, lambda i, j: torch.cat([value(klass, i, j) for klass in range(classes)]))
 
 
+def moved_bins(image, a, box, offsets):
+    """Each bin is that of aligned RoIAlign on a box that its offsets have moved."""
+    ends = box * F(a["spatial_scale"]) - F(0.5)
+    size = ends[2:] - ends[:2]
+    step = size / F([a["output_width"], a["output_height"]])
+    zero = image[:, 0, 0] * 0
+
+    def positions(axis, i, j):
+        start = offsets[axis, i, j].float() * a["gamma"] * size[axis] + ends[axis]
+        count = a["sampling_ratio"] or math.ceil(step[axis])
+        base = start + F((j, i)[axis]) * step[axis]
+        return [base + F(k + 0.5) * step[axis] / F(count) for k in range(count)]
+
+    def value(i, j):
+        height, width = image.shape[1:]
+        columns = positions(0, i, j)
+        samples = [
+            bilinear(image, y, x) if -1 <= y <= height and -1 <= x <= width else zero
+            for y in positions(1, i, j)
+            for x in columns
+        ]
+        return torch.stack(samples or [zero]).mean(0)
+
+    return bins(a, value)
+
+
+def unrounded(image, a, box, _offsets):
+    start, end = box[:2] * F(a["spatial_scale"]), (box[2:] + 1) * F(a["spatial_scale"])
+    step = (end - start) / F([a["output_width"], a["output_height"]])
+
+    def value(i, j):
+        left, top = np.floor(F([j, i]) * step + start).clip(0).astype(int)
+        right, bottom = np.ceil(F([j + 1, i + 1]) * step + start).clip(0).astype(int)
+        cells = image[:, top:bottom, left:right].flatten(1)
+        return cells.max(1).values if cells.numel() and (end > start).all() else image[:, 0, 0] * 0
+
+    return bins(a, value)
+
+
 def crop(image, a, box, _offsets):
     def position(axis, index, count):
         first, last, limit = box[axis], box[axis + 2], F(image.shape[1 + axis] - 1)
@@ -138,19 +177,22 @@ def crop(image, a, box, _offsets):
     return bins(a, value)
 
 
+FORMULAS = {
+    "RoIAlign": upright,
+    "RoIAlignRotated": rotated,
+    "RoIPoolUnrounded": unrounded,
+    "DeformPSRoIPool": deformable,
+    "DeformRoIPool": moved_bins,
+    "CropAndResize": crop,
+}
+
+
 def by_formula(case, tensors):
     op, a, _ = case
     if op == "MultiScaleRoIAlignRotated":
         return rotated_pyramid(case, tensors)
-    formula = {
-        "RoIAlign": upright,
-        "RoIAlignRotated": rotated,
-        "DeformPSRoIPool": deformable,
-        "CropAndResize": crop,
-    }[op]
-    offsets = (
-        tensors[2] if op == "DeformPSRoIPool" and len(tensors) > 2 else [None] * len(case.boxes)
-    )
+    formula = FORMULAS[op]
+    offsets = tensors[2] if "Deform" in op and len(tensors) > 2 else [None] * len(case.boxes)
     rows = [
         formula(tensors[0][int(image)].double(), a, box, offsets[n])
         for n, (image, box) in enumerate(zip(case.indices, case.coordinates, strict=True))
@@ -231,7 +273,7 @@ def expect(case, gradients=True):
         torch.tensor(array).requires_grad_(array.ndim == 4 and gradients) for array in case.inputs
     ]
     formula = (
-        case.op.endswith(("Rotated", "DeformPSRoIPool", "CropAndResize"))
+        case.op in {*FORMULAS, "MultiScaleRoIAlignRotated"} - {"RoIAlign"}
         or case.attributes.get("mode") == "max"
     )
     output = (by_formula if formula else by_torchvision)(case, tensors).to(

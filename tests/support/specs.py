@@ -16,6 +16,7 @@ from support import (
     nms,
     reference,
     rotated_nms,
+    soft_nms,
 )
 
 
@@ -106,6 +107,9 @@ SPECS = {
         gradient_tolerance={"atol": 2e-4, "rtol": 1e-5},
         half_types=True,
     ),
+    "RoIPoolUnrounded": pooling("RoIPoolUnrounded"),
+    "DeformRoIPool": pooling("DeformRoIPool"),
+    "SoftNMS": dataclasses.replace(suppression(soft_nms), tolerance={"atol": 2e-6, "rtol": 0}),
 }
 
 

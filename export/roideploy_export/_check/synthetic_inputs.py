@@ -32,7 +32,7 @@ def _kind(value: ir.Value) -> str:
         if len(axes) == 1 and value.dtype.is_integer():
             return "indices"
         return "image" if len(axes) > 2 else "other"
-    if _read_by(value, "DeformPSRoIPool", 2):
+    if _read_by(value, "DeformPSRoIPool", 2) or _read_by(value, "DeformRoIPool", 2):
         return "offsets"
     if (len(axes) == 2 and axes[1] in (4, 5, 6)) or (len(axes) == 3 and axes[2] == 4):
         return "boxes"

@@ -9,6 +9,13 @@
 
 namespace roideploy {
 
+inline size_t workspace_for_images(Inputs inputs, int64_t image_bytes) {
+  const int64_t images = greater<int64_t>(length(inputs[0], 0), 0);
+  if (images > 0 && image_bytes > INT64_MAX / images)
+    refuse("the workspace is too large to address");
+  return size_t(images * image_bytes);
+}
+
 template <class Box>
 class Suppression : public Operator {
  public:
@@ -41,15 +48,15 @@ class Suppression : public Operator {
   }
 
   size_t workspace(Inputs inputs) const override {
-    return for_each_image(inputs,
-                          nms::Problem<Box>::image_bytes(length(inputs[0], 1), max_output_));
+    return workspace_for_images(inputs,
+                                nms::Problem<Box>::image_bytes(length(inputs[0], 1), max_output_));
   }
 
   size_t preferred_workspace(Inputs inputs) const override {
     const int64_t count = clamp<int64_t>(length(inputs[0], 1), 1, 1 << nms::kIndexBits);
     return greater(
         workspace(inputs),
-        for_each_image(inputs, nms::Layout(count, max_output_, sizeof(Box)).image_bytes));
+        workspace_for_images(inputs, nms::Layout(count, max_output_, sizeof(Box)).image_bytes));
   }
 
   void forward(Inputs inputs, const Tensor& output, const Context& context, int) const override {
@@ -70,13 +77,6 @@ class Suppression : public Operator {
   int clockwise_ = 1;
 
  private:
-  static size_t for_each_image(Inputs inputs, int64_t image_bytes) {
-    const int64_t images = greater<int64_t>(length(inputs[0], 0), 0);
-    if (images > 0 && image_bytes > INT64_MAX / images)
-      refuse("the workspace is too large to address");
-    return size_t(images * image_bytes);
-  }
-
   int max_output_ = 0;
   double iou_threshold_ = 0;
 };

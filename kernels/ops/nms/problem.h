@@ -32,6 +32,14 @@ ROIDEPLOY_HD Key make_key(float score, int index) {
 
 ROIDEPLOY_HD int index_of(Key key) { return int(~uint32_t(key)); }
 
+ROIDEPLOY_HD float score_of(Key key) {
+  const uint32_t ordered = uint32_t(key >> 32);
+  const uint32_t bits = ordered >> 31 ? ordered & 0x7fffffffu : ~ordered;
+  float score;
+  memcpy(&score, &bits, sizeof score);
+  return score;
+}
+
 ROIDEPLOY_HD int64_t power_of_two_from(int64_t count) {
   int64_t power = 1;
   while (power < count) power *= 2;

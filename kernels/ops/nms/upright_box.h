@@ -22,6 +22,13 @@ struct UprightBox {
     return (width > 0) & (height > 0) & (common / (area() + other.area() - common) > threshold);
   }
 
+  ROIDEPLOY_HD float iou(const UprightBox& other) const {
+    const float width = lesser(x2, other.x2) - greater(x1, other.x1);
+    const float height = lesser(y2, other.y2) - greater(y1, other.y1);
+    const float common = width * height, share = common / (area() + other.area() - common);
+    return (width > 0) & (height > 0) & (share > 0) ? share : 0;
+  }
+
   // Quick, and true of every box that `overlaps`: a union is no smaller than this box.
   ROIDEPLOY_HD bool may_overlap(const UprightBox& other, float threshold) const {
     const float width = fminf(x2, other.x2) - fmaxf(x1, other.x1);

@@ -25,8 +25,9 @@ struct Method {
   bool rotated = false;
   // Each cell of this grid over the bins reads its own channels.
   Size groups{1, 1};
-  double fill = 0;          // the value of a bin that reads nothing
-  double offset_scale = 0;  // an offset of 1 moves a bin by this many box sides
+  double fill = 0;                   // the value of a bin that reads nothing
+  double offset_scale = 0;           // an offset of 1 moves a bin by this many box sides
+  bool offset_for_each_bin = false;  // and not for each part of the box
 };
 
 struct Pooling {

@@ -134,6 +134,7 @@ struct Problem {
   // The cell of the offsets, along their axis 2 or 3, that moves a bin. It is a jump, so it is
   // worked out in float32 for every type.
   ROIDEPLOY_HD int part(int axis, int bin) const {
+    if (method.offset_for_each_bin) return bin;
     const int bins = axis == 2 ? output.height : output.width, parts = int(offsets.shape[axis]);
     return lesser(int(float(bin) / float(bins) * float(parts)), parts - 1);
   }

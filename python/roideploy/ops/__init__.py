@@ -19,7 +19,8 @@ require("torch")
 
 from roideploy._torch.deform_conv import deform_conv2d
 from roideploy.ops._attention import multi_scale_deformable_attention
-from roideploy.ops._nms import padded_nms, padded_nms_rotated
+from roideploy.ops._mmcv_pooling import deform_roi_pool, roi_pool_unrounded
+from roideploy.ops._nms import padded_nms, padded_nms_rotated, soft_nms
 from roideploy.ops._pooling import (
     crop_and_resize,
     deform_ps_roi_pool,
@@ -35,6 +36,7 @@ __all__ = [
     "crop_and_resize",
     "deform_conv2d",
     "deform_ps_roi_pool",
+    "deform_roi_pool",
     "level_areas",
     "multi_scale_deformable_attention",
     "multi_scale_roi_align",
@@ -46,6 +48,8 @@ __all__ = [
     "roi_align",
     "roi_align_rotated",
     "roi_pool",
+    "roi_pool_unrounded",
+    "soft_nms",
 ]
 
 # A pickle or a saved torch.fx graph names a function's module, which must not be a private one.

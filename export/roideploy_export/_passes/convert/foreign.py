@@ -99,6 +99,16 @@ def _mmcv_roi_align(node: ir.Node, _opset: int) -> Equal:
     return Equal("RoIAlign", _inputs(node, 2), given)
 
 
+def _mmcv_deform_roi_pool(node: ir.Node, _opset: int) -> Equal:
+    given = _read(node, "pooled_height", "pooled_width", "spatial_scale", "sampling_ratio", "gamma")
+    given |= dict(zip(_SIZE, (given.pop("pooled_height"), given.pop("pooled_width")), strict=True))
+    given["sampling_ratio"] = int(given["sampling_ratio"])  # which mmcv writes as a float
+    if len(inputs := _inputs(node, 2)) > 2:
+        return Equal("DeformRoIPool", inputs, given)
+    del given["gamma"]
+    return Equal("RoIAlign", inputs, given | {"aligned": 1})
+
+
 def _mmcv_rotated(node: ir.Node, _opset: int) -> Equal:
     given = _read(node, *_SIZE, "spatial_scale", "sampling_ratio", "aligned", clockwise=0)
     return Equal("RoIAlignRotated", _inputs(node, 2), given)
@@ -250,7 +260,7 @@ _RULES: dict[tuple[str, str], Rule] = {
 _IN_ANY_DOMAIN = {
     "MultiscaleDeformableAttnPlugin_TRT": _tensorrt_attention,
     "PyramidROIAlign_TRT": _never("it picks levels and places samples by other rules than ours"),
-    "MMCVDeformRoIPool": _never("it samples as RoIAlign does, and not as DeformPSRoIPool does"),
+    "MMCVDeformRoIPool": _mmcv_deform_roi_pool,
 }
 
 

@@ -8,7 +8,7 @@ from roideploy_export._graph.tensor import FLOAT, INT, Length, Tensor, arange, w
 from roideploy_export._passes.portable.arithmetic import Real, divide, round_half_away
 from roideploy_export._passes.portable.bins import Bins, Line, reduce_bins
 from roideploy_export._passes.portable.boxes import Attributes, Pyramid, scaled
-from roideploy_export._passes.portable.grid import Axis, output_axes
+from roideploy_export._passes.portable.grid import Axis, grid_line, output_axes
 from roideploy_export._passes.portable.table import OFF_THE_MAP, Plane, Table, cell_rows
 
 
@@ -64,6 +64,32 @@ def deform_ps_roi_pool(
         margin=0.5,
     )
     return reduce_bins(Table([cell_rows(features, classes, side**2)]), bins)
+
+
+def deform_roi_pool(
+    attributes: Attributes, features: Tensor, rois: Tensor, offsets: Tensor
+) -> Tensor:
+    pyramid = Pyramid(attributes, rois, [features])
+    rows, columns = output_axes(rois.builder, attributes)
+    along_x, along_y = offsets.slice(0, rois.length()).cast(FLOAT).split(2, axis=1)
+    plane, finite = pyramid.plane(), along_x.is_finite() & along_y.is_finite()
+
+    def line(axis: Axis, first: Tensor, last: Tensor, offset: Tensor, size: Tensor) -> Line:
+        start = scaled(first, pyramid.scale) - 0.5
+        length = (scaled(last, pyramid.scale) - 0.5) - start
+        moved = start + where(finite, offset, 0) * attributes["gamma"] * length
+        return grid_line(axis, moved, length, attributes["sampling_ratio"], -1, size.cast(FLOAT))
+
+    x1, y1, x2, y2 = pyramid.boxes.coordinates
+    bins = Bins(
+        (rois.length(), 1, rows.bins, columns.bins),
+        pyramid.live & finite,
+        where(pyramid.live & ~finite, math.nan, pyramid.boxes.fill),
+        plane,
+        line(rows, y1, y2, along_y, plane.height),
+        line(columns, x1, x2, along_x, plane.width),
+    )
+    return reduce_bins(Table([cell_rows(features)]), bins)
 
 
 def _block_depth(first: int, channels: int, in_group: Tensor) -> Tensor:

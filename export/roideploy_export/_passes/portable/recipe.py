@@ -24,6 +24,7 @@ from roideploy_export._passes.portable import (
     keypoints,
     live_rows,
     nms,
+    soft_nms,
 )
 
 MARK = "roideploy.portable"  # a key in the metadata of a lowering's last node
@@ -36,11 +37,14 @@ LOWERINGS: dict[str, Callable[..., Tensor]] = {
     "MultiScaleRoIAlignRotated": align.multi_scale_roi_align_rotated,
     "PSRoIAlign": align.ps_roi_align,
     "RoIPool": cells.roi_pool,
+    "RoIPoolUnrounded": cells.roi_pool_unrounded,
     "PSRoIPool": cells.ps_roi_pool,
     "CropAndResize": crop.crop_and_resize,
     "DeformPSRoIPool": deformable.deform_ps_roi_pool,
+    "DeformRoIPool": deformable.deform_roi_pool,
     "DeformIm2Col": deformable.deform_im2col,
     "PaddedNMS": nms.padded_nms,
+    "SoftNMS": soft_nms.soft_nms,
     "LiveRows": live_rows.live_rows,
     "PrepareImages": images.prepare_images,
     "FindKeypoints": keypoints.find_keypoints,

@@ -10,6 +10,8 @@ void suppress(const nms::Problem<Box>&, const RoideployContext&) {
   absent();
 }
 
+void soften(const nms::SoftProblem&, const RoideployContext&) { absent(); }
+
 template void suppress(const nms::Problem<nms::UprightBox>&, const RoideployContext&);
 template void suppress(const nms::Problem<nms::RotatedBox>&, const RoideployContext&);
 
