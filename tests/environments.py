@@ -31,7 +31,7 @@ FRAMEWORKS = {
     ),
 }
 FRAMEWORK_TOOLS = ["pytorch 2.10.* cpu*", "torchvision", "setuptools <81", "pip"]
-MMDET_NEEDS = ["opencv-python-headless", "matplotlib", "scipy", "shapely", "six", "terminaltables"]
+MMDET_NEEDS = ["matplotlib", "scipy", "shapely", "six", "terminaltables"]
 # In the releases that this environment has.
 SHARED = ["onnx", "onnx-ir", "onnxruntime", "onnxscript", "safetensors", "rich", "pytest"]
 SHARED += ["pytest-xdist", "hotcoco", "pycocotools", "scikit-image"]
@@ -83,7 +83,7 @@ def make_framework(name, folder):
     specs, bare = FRAMEWORKS[name]
     packages = python_from_conda(folder, specs + FRAMEWORK_TOOLS)
     pinned = [f"{package}=={version(package)}" for package in SHARED]
-    from_pypi(folder, *pinned, "tqdm", *(MMDET_NEEDS if bare else ()))
+    from_pypi(folder, *pinned, "tqdm", "opencv-python-headless", *(MMDET_NEEDS if bare else ()))
     if bare:
         from_pypi(folder, "--no-deps", *bare)
     for entry in ("roideploy", "_editable_skbc_roideploy.py", "_editable_skbc_roideploy.pth"):

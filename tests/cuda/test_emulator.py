@@ -87,7 +87,17 @@ def all_right(probe, program="emulated", **environment):
 
 
 @pytest.mark.parametrize(
-    "source", ["table.h", "axes.h", "order.cu", "settle.cu", "one_block.cu", "list.cu", "search.cu", "soften.cu"]
+    "source",
+    [
+        "table.h",
+        "axes.h",
+        "order.cu",
+        "settle.cu",
+        "one_block.cu",
+        "list.cu",
+        "search.cu",
+        "soften.cu",
+    ],
 )
 def test_the_kernels_as_they_are(probes, source):
     assert all_right(probes[source])

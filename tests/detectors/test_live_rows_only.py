@@ -43,7 +43,8 @@ class Head(torch.nn.Module):
 
     def forward(self, features, boxes, groups):
         rows = padded.Rows(boxes, boxes[..., 0], groups)
-        (result,) = padded.for_each_box(lambda *a: self.predict(features, *a), rows, trim=False)
+        live = padded.LiveRows(rows, trim=False)
+        (result,) = map(live.put_back, self.predict(features, live.rois, live.groups))
         # As long as the head's tensors would be with padding, so that it could share their buffers.
         return (
             padded.zero_padding(result + result.flatten(0, 1).relu().view_as(result), rows.live),

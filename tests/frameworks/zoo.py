@@ -69,7 +69,8 @@ def openmmlab_configs(framework, only):
 def try_config(framework, path, whole):
     """A Fast R-CNN is exported for given boxes."""
     takes_boxes = bool(re.search("fast[-_]rcnn", path.name))
-    small = Limits(SMALL.min_size, SMALL.max_size) if takes_boxes else SMALL
+    selects = not (takes_boxes or re.search("sparse|queryinst", path.name))
+    small = SMALL if selects else Limits(SMALL.min_size, SMALL.max_size)
     limits = small if whole else Limits()
     request = Request(random_weights=True, limits=limits, given_boxes=takes_boxes)
     with contextlib.ExitStack() as stack:

@@ -21,7 +21,7 @@ from roideploy._detector.settings import Settings
 from roideploy._runtime.tensorrt.metadata import unpack_metadata
 from support import cli, stored
 from support.box_heads import assert_labelled, assert_rows_in_order
-from support.partners import assert_partners
+from support.partners import assert_partners, assert_same_segments
 from support.paths import DATA, ROOT
 from support.tensorrt import UNWRITTEN, CppPlugin, Origin, PythonPlugin, need_headers, stored_fields
 
@@ -36,6 +36,7 @@ RESERVED = {
     "version-2/PaddedNMS": 5184,
     "version-2/PaddedNMSRotated": 6144,
     "version-2/PrepareImages": 752,
+    "version-2/SoftNMS": 2400,
 }
 
 
@@ -204,12 +205,21 @@ def test_a_stored_detector_that_takes_boxes(name):
     assert_labelled(found, **expected, first_label=1)
 
 
+@pytest.mark.parametrize("name", ["panoptic", "scale-factor"])
+def test_a_stored_detector_with_other_steps(name):
+    photo, expected = stored.results(DATA / "version-6" / name)
+    found = roideploy.Detector(DATA / "version-6" / name / "model.onnx")(photo)
+    if name == "panoptic":
+        assert_same_segments(found, expected.pop("segment_labels"))
+    assert_partners(found, expected, **stored.DETECTIONS)
+
+
 def metadata_of(folder):
     return {entry.key: entry.value for entry in onnx.load(folder / "model.onnx").metadata_props}
 
 
 def test_metadata_is_written_as_the_newest_stored_file_has_it():
-    metadata = metadata_of(DATA / "version-5/tiles")
+    metadata = metadata_of(DATA / "version-6/panoptic")
     assert Settings.from_metadata(metadata).to_metadata().items() <= metadata.items()
 
 
@@ -220,19 +230,21 @@ def test_earlier_metadata_is_written_again_in_the_newest_format(name):
         json.loads(metadata[key])
         for metadata in (
             metadata_of(DATA / name),
-            metadata_of(DATA / "version-5/tiles"),
+            metadata_of(DATA / "version-6/panoptic"),
             settings.to_metadata(),
         )
     )
     assert written.keys() == newest.keys()
-    assert written.items() >= (earlier | {"format_version": 5, "end_to_end": False}).items()
+    if earlier.get("border"):
+        earlier["border"]["is_square"] = False
+    assert written.items() >= (earlier | {"format_version": 6, "end_to_end": False}).items()
     assert Settings.from_metadata(settings.to_metadata()) == settings
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 6}, "reads up to 5; upgrade it"),
+        ({"format_version": 7}, "reads up to 6; upgrade it"),
         ({"resize": "lanczos"}, "damaged: resize is 'lanczos'"),
         ({"border": {"size": None}}, "damaged"),
     ],

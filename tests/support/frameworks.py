@@ -29,6 +29,7 @@ SCALES = (1 / 4, 1 / 8, 1 / 16, 1 / 32)
 # Of the last layers' outputs, by their names in detectron2 and in mmdetection.
 _SPREADS = {"objectness_logits": 1.5, "anchor_deltas": 0.2, "cls_score": 2.0, "predictor": 3.0}
 _SPREADS |= {"rpn_cls": 1.5, "rpn_reg": 0.2, "fc_cls": 2.0, "conv_logits": 3.0}
+_SPREADS |= {"fc_fix": 0.3}  # a trained Gliding Vertex gives all but parallelograms
 _SPREADS |= {"conv2_offset": 0.3, "conv_offset": 0.3}  # more would blow roundings up
 
 
@@ -77,6 +78,7 @@ def run_in_pytorch(model, config, photo):
         name: rows[0].numpy() for name, rows in zip(output_names(description), results, strict=True)
     }
     count = outputs.pop("count")
+    outputs.pop("semantic", None)
     return finish(settings, {name: rows[:count] for name, rows in outputs.items()}, photo.shape[:2])
 
 
@@ -151,8 +153,15 @@ def around_areas(areas):
 
 def seed(model, run):
     """Gives the model useful random weights, by calling `run`."""
-    damp_residuals(model, (".conv3.norm", ".bn3", ".gn3"))
+    damp_residuals(model, (".conv3.norm", ".bn3", ".gn3", ".fc_norm"))
     spreads = {m: _SPREADS.get(name.rpartition(".")[2], 1.0) for name, m in model.named_modules()}
+    for name, layer in model.named_modules():
+        if name.endswith("init_proposal_bboxes"):  # as shares of the image: cx, cy, w, h
+            layer.weight.detach().uniform_(0.2, 0.7)
+        if name.endswith("fc_reg") and hasattr(
+            getattr(model, "rpn_head", None), "init_proposal_bboxes"
+        ):
+            spreads[layer] = 0.2
     with seeding(model.eval(), spreads):
         run()
     return model

@@ -29,3 +29,11 @@ def assert_partners(found, expected, pixels=0.1, score=1e-3, mask_iou=0.98):
         errors = np.abs(found["keypoints"] - expected["keypoints"])
         assert np.mean(errors[..., :2].max(2) <= pixels) >= 0.98
         assert_allclose(found["keypoints"][..., 2], expected["keypoints"][..., 2], rtol=0.01)
+
+
+def assert_same_segments(found, labels, count=None):
+    """`labels` has each pixel's, or -1. A pixel on an edge may fall either way."""
+    own = np.array([-1, *(segment["label"] for segment in found.segments)])[found.segment_map]
+    assert {segment["is_thing"] for segment in found.segments} == {False, True}
+    assert np.mean(own == labels) > 0.999
+    assert count in (None, len(found.segments))

@@ -82,3 +82,13 @@ def assert_scored_and_quantized(folder, photo, *source):
         assert min(scores[kind]["AP"] for kind in scores["classes"]) > 0.95, scores
     assert rounded["bbox"]["AP50"] > 0.3  # seeded weights blow each rounding up
     return list(rounded["classes"])
+
+
+def assert_segments_scored_and_quantized(folder, photo, *source):
+    """The same for the segments of a panoptic model."""
+    assert_scored_and_quantized(folder, photo, *source)
+    options = ("--annotations", folder / "found/panoptic.json", "--images", folder / "photos")
+    models = (folder / "model.onnx", source[0], folder / "int8.onnx")
+    *exact, rounded = evaluated(folder, *models, *source[1:], *options)["models"]
+    assert min(scores["panoptic"]["PQ"] for scores in exact) > 0.99
+    assert 0 < rounded["panoptic"]["PQ"] < 1

@@ -5,7 +5,7 @@ import contextlib
 import torch
 from torch import nn
 
-_WEIGHTED = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
+_WEIGHTED = (nn.Conv1d, nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
 
 
 def _rescale(layer, x, spread):

@@ -4,7 +4,7 @@ Two right runs differ where candidates tie in their scores, or sit on a threshol
 is one that *must* be kept unless a better one suppresses it, one that *may* be, or neither.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -61,14 +61,36 @@ def resembling(candidates: Candidates, among: Array, selected: Detections, row: 
     return np.asarray(among)
 
 
+def _weights(rules: Selection, ious: Array) -> Array:
+    """The factors on the scores of the boxes that a kept one overlaps so much."""
+    assert rules.decay is not None
+    if rules.decay.method == "gaussian":
+        return np.asarray(np.exp(-(ious**2) / rules.decay.sigma))
+    return np.where(
+        ious < rules.iou_threshold, 1, 1 - ious if rules.decay.method == "linear" else 0
+    )
+
+
+def _decayed(candidates: Candidates, rules: Selection, rivals: Array, kept: int) -> Candidates:
+    """Each score stands in the middle of the range that rounding allows."""
+    scores, slack = candidates.scores.copy(), candidates.score_slack.copy()
+    least, greatest = (
+        (scores[rivals] - sign * slack[rivals])
+        * _weights(rules, _iou_bound(candidates, rivals, kept, sign))
+        for sign in (+1, -1)
+    )
+    scores[rivals], slack[rivals] = (greatest + least) / 2, (greatest - least) / 2
+    return replace(candidates, scores=scores, score_slack=slack)
+
+
 def find_breach(candidates: Candidates, rules: Selection, selected: Detections) -> str | None:
     """Follows non-maximum suppression along `selected`, and says where that breaks the rules."""
     may = _admitted(candidates, rules, +1)
     must = _admitted(candidates, rules, -1) & ~candidates.optional
-    least_scores = candidates.scores - candidates.score_slack
+    most, fewest = may.sum(), must.sum()
 
     def best_left() -> str:
-        index = np.where(must, least_scores, -np.inf).argmax()
+        index = np.where(must, candidates.scores - candidates.score_slack, -np.inf).argmax()
         box = np.round(candidates.boxes[index].astype(float), 2).tolist()
         return f"the box {box} with the score {candidates.scores[index]:.4g}"
 
@@ -77,12 +99,19 @@ def find_breach(candidates: Candidates, rules: Selection, selected: Detections) 
         if not options.size or row >= rules.max_output:
             return f"keeps {describe_row(selected, row)}, which the rules do not give"
         kept = options[candidates.scores[options].argmax()]
+        least_scores = candidates.scores - candidates.score_slack
         if (must & (least_scores > candidates.scores[kept] + candidates.score_slack[kept])).any():
             return f"passes over {best_left()}"
-        in_group = candidates.groups == candidates.groups[kept]
-        rivals = np.flatnonzero(may & (in_group | rules.across_groups))
-        may[rivals] &= _iou_bound(candidates, rivals, kept, sign=-1) <= rules.iou_threshold
-        must[rivals] &= _iou_bound(candidates, rivals, kept, sign=+1) <= rules.iou_threshold
+        in_group = (candidates.groups == candidates.groups[kept]) | rules.across_groups
+        rivals = np.flatnonzero(may & in_group)
+        if decay := rules.decay:
+            candidates = _decayed(candidates, rules, rivals, kept)
+            scores, slack, split = candidates.scores, candidates.score_slack, decay.split_threshold
+            may &= (scores + slack >= decay.min_score) | (~in_group & (most >= split))
+            must &= (scores - slack >= decay.min_score) | (~in_group & (fewest >= split))
+        else:
+            may[rivals] &= _iou_bound(candidates, rivals, kept, sign=-1) <= rules.iou_threshold
+            must[rivals] &= _iou_bound(candidates, rivals, kept, sign=+1) <= rules.iou_threshold
         may[kept] = must[kept] = False
     if must.any() and len(selected["boxes"]) < rules.max_output:
         return f"drops {best_left()}"

@@ -15,7 +15,14 @@ from roideploy._detector.inputs import prepare
 from roideploy._detector.masks import Masks
 from roideploy._detector.results import boxes_in_photo, finish
 from roideploy._detector.rows import live_rows, padded
-from roideploy._detector.settings import BOXES_INPUT, COUNT_INPUT, PHOTO_INPUT, Settings, Size
+from roideploy._detector.settings import (
+    BOXES_INPUT,
+    COUNT_INPUT,
+    PHOTO_INPUT,
+    SEMANTIC,
+    Settings,
+    Size,
+)
 from roideploy._runtime.runner import Runner, cast_feeds
 from roideploy_export._check.outputs import padding_fault
 from roideploy_export._check.pairing import pair
@@ -130,7 +137,7 @@ def comparable(settings: Settings, inputs: Arrays, outputs: Arrays) -> Arrays:
     images = [
         _comparable_rows(settings, live_rows(outputs, n), (height, width)) for n in range(batch)
     ]
-    return padded(images, length)
+    return padded(images, length) | {name: outputs[name] for name in outputs.keys() & {SEMANTIC}}
 
 
 def settings_of(runner: Runner, otherwise: Settings) -> Settings:

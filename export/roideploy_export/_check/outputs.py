@@ -7,7 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from roideploy._core.arrays import Array
+from roideploy._detector.rows import PER_IMAGE
 from roideploy._detector.rows import live_rows as live_rows
+from roideploy._detector.settings import SEMANTIC
 from roideploy_export._check import ties
 from roideploy_export._check.pairing import (
     Detections,
@@ -63,7 +65,7 @@ def padding_fault(outputs: Arrays) -> str:
         return f"has the counts {counts.tolist()}, for {length} rows"
     padding = np.arange(length) >= counts[:, None]
     for name, rows in outputs.items():
-        if name != "count" and rows[padding].any():
+        if name not in PER_IMAGE and rows[padding].any():
             return f"has {name} beyond its count, where there should be zeros"
     return ""
 
@@ -163,4 +165,8 @@ def compare_outputs(
         differences.append(Difference("the padding", 1, math.inf, fault=fault))
     for image, (rows, others) in enumerate(zip(wanted, given, strict=True)):
         differences += _compare_image(run, feeds, image, rows, others, tolerance)
+    if _is_padded(expected) and SEMANTIC in expected:
+        logits = expected[SEMANTIC], found[SEMANTIC]
+        is_half = any(array.dtype == np.float16 for array in logits)
+        differences.append(difference(f"output {SEMANTIC}", *logits, tolerance, is_half=is_half))
     return differences

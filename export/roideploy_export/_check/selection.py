@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,15 @@ class Threshold:
 ANY_NUMBER = Threshold(-math.inf, inclusive=True)
 
 
+class Decay(NamedTuple):
+    """How soft NMS lowers scores. The fields are the last arguments of `ops.soft_nms`."""
+
+    method: str
+    sigma: float
+    min_score: float
+    split_threshold: int
+
+
 @dataclass(frozen=True)
 class Selection:
     """Filters, then non-maximum suppression within each group, then the best of all groups."""
@@ -28,3 +37,4 @@ class Selection:
     max_output: int
     across_groups: bool = False  # whether a box also suppresses those of other groups
     finite_only: bool = False  # whether all that comes from a box with NaN or infinity is dropped
+    decay: Decay | None = None  # with it, a box lowers the scores of those that it overlaps

@@ -88,7 +88,7 @@ class _Printer:
 
 def run(arguments: argparse.Namespace) -> int:
     from roideploy_export._commands.detect import Job
-    from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME
+    from roideploy_export._commands.detect_reports import PANOPTIC_NAME, REPORT_NAME, RESULTS_NAME
     from roideploy_export._io.table import progress_bars
 
     if (arguments.classes or arguments.shared_classes) and not arguments.annotations:
@@ -130,6 +130,10 @@ def run(arguments: argparse.Namespace) -> int:
         say(f"roideploy: error: cannot search {folder}: {job.skipped[folder]}", stream=sys.stderr)
     written = f"{report} and {RESULTS_NAME}" if job.has_results else report
     say(f"Wrote {written}, for {reported} of {len(job.inputs)} pictures")
+    if job.is_panoptic:
+        say(
+            f"The segments are in {arguments.output / PANOPTIC_NAME}, and its PNGs beside it"
+        )
     if not job.has_results:
         say(f"For {RESULTS_NAME}, give --annotations: the model does not know its classes' ids")
     return int(bool(job.unsearched) or any(given.errors for given in job.inputs))

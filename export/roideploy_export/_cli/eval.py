@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from roideploy_export._data_sets.score import Score
 
 _SHOWN = ("AP", "AP50", "AP75", "APs", "APm", "APl", "APr", "APc", "APf", "VOC07")
+_PANOPTIC = ("PQ", "SQ", "RQ", "PQ_things", "PQ_stuff")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -125,6 +126,9 @@ def _print(scores: Sequence["Score"]) -> None:
         for n, (kind, precision) in enumerate(score.precisions.items())
     ]
     print_rows(["model", "of", *_SHOWN, "ms"], rows, numeric=True)
+    if qualities := [(score.model, score.quality.figures) for score in scores if score.quality]:
+        rows = [[model, *(_text(figures[s]) for s in _PANOPTIC)] for model, figures in qualities]
+        print_rows(["model", *_PANOPTIC], rows, numeric=True)
     say(f"On {counted(scores[0].photos, 'photo')}. Times are medians, from pixels to detections.")
 
 

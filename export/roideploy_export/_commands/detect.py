@@ -17,11 +17,18 @@ from roideploy._runtime.session import CUDA
 from roideploy_export._commands.detect_drawings import PREVIEW_SIDE, Names, write_jpeg
 from roideploy_export._commands.detect_geojson import Ground, write_geojson
 from roideploy_export._commands.detect_ids import Ids
-from roideploy_export._commands.detect_reports import REPORT_NAME, RESULTS_NAME, write_reports
+from roideploy_export._commands.detect_reports import (
+    PANOPTIC_NAME,
+    REPORT_NAME,
+    RESULTS_NAME,
+    write_reports,
+)
 from roideploy_export._data_sets.classes import coco_ids, model_names
 from roideploy_export._data_sets.data_set import Record
 from roideploy_export._data_sets.formats import read_data_set
+from roideploy_export._data_sets.formats.coco_reports import SEGMENTS
 from roideploy_export._data_sets.formats.journal import Journal
+from roideploy_export._data_sets.formats.panoptic import write_segments
 from roideploy_export._data_sets.given_boxes import AnnotatedBoxes
 from roideploy_export._data_sets.photos import identify_photos, ids_from_names
 from roideploy_export._io import files, video
@@ -127,10 +134,12 @@ class Job:
             sources, ids = list(keys), {photo: ids[photo] for photo in keys if photo in ids}
         # With a data set's ids for the photos, labels from 0 would be scored as other classes.
         self.has_results = bool(self._category_ids or settings.first_label or not ids)
-        for name in (REPORT_NAME, RESULTS_NAME):
+        self.is_panoptic = settings.panoptic is not None
+        for name in (REPORT_NAME, RESULTS_NAME, *([PANOPTIC_NAME] if self.is_panoptic else [])):
             files.expect_distinct(folder / name, *read)
             files.expect_writable(folder / name)
         self._names = Names(folder, [model, *listing.files])
+        self._png_names = Names((folder / PANOPTIC_NAME).with_suffix(""), listing.files)
         self.inputs = [self._input(place, source) for place, source in enumerate(sources)]
         self._journal = Journal(folder, dict(enumerate(ids.values())))
         self._open.callback(self._journal.close)
@@ -227,9 +236,27 @@ class Job:
         if self._truth:
             self._truth.expect_fit(Path(given.source), found)
         facts = {"file_name": given.name, "height": height, "width": width} | image.facts
+        if self.is_panoptic:
+            png = self._png_names.take(given.drawing.name.rsplit(".", 2)[0], "detected.png")
+            facts[SEGMENTS] = write_segments(found, png, self._segment_ids)
         self._journal.add(given.place, facts, found.to_coco())
         given.images += 1
         given.detections += len(found["scores"])
+
+    @property
+    def _segment_ids(self) -> dict[int, Any] | None:
+        """A panoptic data set's, by label. With any other, the labels are the ids."""
+        return self._truth.of_labels if self._truth and self._truth.is_panoptic else None
+
+    def _panoptic_categories(self) -> list[Record] | None:
+        if (rules := self._detector.settings.panoptic) is None:
+            return None
+        names = dict(enumerate(self._detector.class_names or ()))
+        ids = self._segment_ids or {label: label for label in range(rules.things + rules.stuff)}
+        return [
+            {"id": key, "name": names.get(label, str(label)), "isthing": int(label < rules.things)}
+            for label, key in ids.items()
+        ]
 
     def _path_for(self, given: Input, image: _Image, ending: str) -> Path:
         """Beside the drawing, and of the same name."""
@@ -242,14 +269,14 @@ class Job:
         write_geojson(found, ground, self._path_for(given, image, "geojson"))
 
     def _draw(self, given: Input, image: _Image, found: Detections, film: video.Writer) -> None:
-        shown = found.select(found["scores"] >= self._threshold)
+        shown = found if self.is_panoptic else found.select(found["scores"] >= self._threshold)
         is_large = isinstance(image.pixels, LargePhoto)
         picture = shown.draw(image.pixels, PREVIEW_SIDE if is_large else None)
         if "frame" in image.facts:
             film.write(picture, image.facts["time"], image.duration)
         else:
             write_jpeg(picture, self._path_for(given, image, "jpg"))
-        given.drawn += len(shown["scores"])
+        given.drawn += len(shown["scores"] if shown.segments is None else shown.segments)
 
     def _run(self, given: Input) -> None:
         film = video.Writer(given.drawing)
@@ -298,11 +325,17 @@ class Job:
         if not self._annotations and any(given.images > 1 for given in self.inputs):
             self._journal.ids = {}  # a file's number cannot be the id of several pages
         names = dict(enumerate(self._detector.class_names or ()))
-        labels = self._journal.labels.union(range(self._detector.settings.first_label, len(names)))
+        settings = self._detector.settings
+        count = min(len(names), settings.panoptic.things) if settings.panoptic else len(names)
+        labels = self._journal.labels.union(range(settings.first_label, count))
         categories = {label: names.get(label, str(label)) for label in sorted(labels)}
         ids = {n: n for n in labels} if self._category_ids is None else self._category_ids
         self.set_aside = write_reports(
-            self._journal, categories, ids if self.has_results else None, self._info()
+            self._journal,
+            categories,
+            ids if self.has_results else None,
+            self._info(),
+            self._panoptic_categories(),
         )
 
     def run(self) -> None:

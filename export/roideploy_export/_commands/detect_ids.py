@@ -30,6 +30,7 @@ class Ids:
         self._classes = match_classes(data, settings, model, class_names, shared_classes)
         self._images = {photo: data.images[key] for photo, key in keys.items()}
         self._exif, self.name, self.files = settings.exif, data.name, data.files
+        self.is_panoptic = data.segment_folder is not None
         self.of_photos = {photo: image.id for photo, image in self._images.items()}
         self.of_labels: dict[int, Any] = {
             label: data.categories[key].id if key in data.categories else key

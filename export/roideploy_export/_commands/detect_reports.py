@@ -16,6 +16,7 @@ from roideploy_export._data_sets.formats.journal import Journal
 from roideploy_export._io.files import staged
 
 REPORT_NAME, RESULTS_NAME = "detections.json", "coco_results.json"
+PANOPTIC_NAME = "panoptic.json"  # beside a folder of its stem
 
 
 @contextlib.contextmanager
@@ -52,6 +53,7 @@ def write_reports(
     categories: Mapping[int, str],
     category_ids: Mapping[int, Any] | None,
     info: Record,
+    panoptic_categories: list[Record] | None = None,
 ) -> Path | None:
     """They take the journal's place. Returns where earlier ones went, which may be better.
 
@@ -59,7 +61,8 @@ def write_reports(
     """
     folder, aside = journal.path.parent, None
     report, results = folder / REPORT_NAME, folder / RESULTS_NAME
-    earlier = [path for path in (report, results, *folder.glob("Task1_*.txt")) if path.is_file()]
+    others = [folder / PANOPTIC_NAME] if panoptic_categories else [*folder.glob("Task1_*.txt")]
+    earlier = [path for path in (report, results, *others) if path.is_file()]
     with _interrupts_put_off():
         try:
             with contextlib.ExitStack() as stack:
@@ -68,6 +71,9 @@ def write_reports(
                 if category_ids is not None:
                     results_draft = stack.enter_context(staged(results, earlier))
                     coco_reports.write_results(results_draft, journal, category_ids)
+                if panoptic_categories:
+                    panoptic = stack.enter_context(staged(folder / PANOPTIC_NAME, earlier))
+                    coco_reports.write_panoptic(panoptic, journal, panoptic_categories, info)
                 if "box_convention" in info:
                     dota.write_task_files(draft.parent, journal, categories)
                 if not info["is_complete"] and report in earlier and not filecmp.cmp(draft, report):

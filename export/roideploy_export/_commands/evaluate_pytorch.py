@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+import roideploy
 from roideploy._core.arrays import Array
 from roideploy._core.cpu import Cpu
 from roideploy._detector import rle, rotated
@@ -20,6 +21,7 @@ from roideploy_export._data_sets.evaluation import Candidate
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.check.stages import final_rows
 from roideploy_export._detectors.description import Description
+from roideploy_export._detectors.reference import SEGMENTED
 from roideploy_export._detectors.wrappers import unwrap
 from roideploy_export._io.table import show_tiles
 from roideploy_export._torch.borrow import borrowed
@@ -27,14 +29,26 @@ from roideploy_export._torch.request import Request
 
 
 def _as_detector_gives(settings: Settings, found: Detections) -> Detections:
-    result: dict[str, Any] = dict(found)
+    result: dict[str, Any] = {name: rows for name, rows in found.items() if name != SEGMENTED}
     if "masks" in found:
         result["masks"] = [rle.from_pixels(mask) for mask in found["masks"]]
     if settings.is_rotated:
         is_in_degrees = settings.box_convention == "degrees"
         boxes = rotated.from_degrees(found["boxes"]) if is_in_degrees else found["boxes"]
         result["corners"] = rotated.corners(boxes)
-    return result
+    return _with_segments(result, found[SEGMENTED]) if settings.panoptic else result
+
+
+def _with_segments(arrays: Detections, own: Any) -> Detections:
+    found, is_void = roideploy.Detections(arrays, own.ids.shape), own.labels < 0
+    ids, firsts, areas = np.unique(own.ids[~is_void], return_index=True, return_counts=True)
+    labels = own.labels[~is_void][firsts]
+    found.segment_map = np.where(is_void, 0, np.searchsorted(ids, own.ids) + 1)
+    found.segments = [
+        {"id": n, "label": int(label), "area": int(area)}
+        for n, (label, area) in enumerate(zip(labels, areas, strict=True), 1)
+    ]
+    return found
 
 
 def _unfinished(source: Adapter, description: Description, pixels: Array) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from typing import Any
 from roideploy_export._check.selection import Selection
 from roideploy_export._commands.sources import Source
 from roideploy_export._detectors.adapters import Adapter
-from roideploy_export._detectors.description import Description
+from roideploy_export._detectors.description import Description, ProposalNetwork
 from roideploy_export._torch.weights import sha256_of_tensors
 
 _TOOLS = ("torch", "onnx", "onnxscript", "onnxruntime")
@@ -35,6 +35,7 @@ def provenance_of(source: Source, description: Description | None) -> dict[str, 
     del facts["paths"]
     facts["weights"]["tensors_sha256"] = sha256_of_tensors(source.model)
     if description and (network := description.proposal_network):
-        facts["proposals"] = _selection(network.selection) | {"each_level": network.top_k}
+        if isinstance(network, ProposalNetwork):
+            facts["proposals"] = _selection(network.selection) | {"each_level": network.top_k}
         facts["detections"] = _selection(description.selection)
     return facts

@@ -53,7 +53,9 @@ def _numbers(values: Sequence[float]) -> str:
 
 def describe_settings(settings: Settings) -> dict[str, str]:
     """Those that a user must compare with the training, in words."""
-    if settings.resize == "none":
+    if settings.scale_factor:
+        sizes = "{:g} times as high and {:g} times as wide".format(*settings.scale_factor)
+    elif settings.resize == "none":
         sizes = "as the photo is"
     elif settings.fixed_size:
         sizes = "{} high and {} wide".format(*settings.fixed_size)

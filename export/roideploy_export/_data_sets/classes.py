@@ -38,10 +38,15 @@ def _named_labels(names: Sequence[str], first_label: int) -> dict[int, str]:
     return {n: name for n, name in enumerate(names) if n >= first_label and name != _UNUSED}
 
 
+def _things(labels: dict[int, str], settings: Settings) -> dict[int, str]:
+    rules = settings.panoptic
+    return {label: name for label, name in labels.items() if not rules or label < rules.things}
+
+
 def coco_ids(settings: Settings) -> dict[int, int] | None:
     """By label, if the model's classes are COCO's."""
     ids = {name: n for n, name in enumerate(map(_loosely, _COCO_NAMES.split(",")), 1) if name}
-    labels = _named_labels(settings.class_names or (), settings.first_label)
+    labels = _things(_named_labels(settings.class_names or (), settings.first_label), settings)
     if sorted(map(_loosely, labels.values())) != sorted(ids):
         return None
     return {label: ids[_loosely(name)] for label, name in labels.items()}
@@ -93,7 +98,7 @@ def _by_position(data: DataSet, settings: Settings, names: Sequence[str]) -> dic
         return {key: key for key in keys if isinstance(key, int)} if is_from_one else None
     if not settings.rules.orders_classes_as_listed:
         keys.sort(key=lambda key: (isinstance(key, str), key))
-    return dict(enumerate(keys))
+    return dict(enumerate(sorted(keys, key=lambda key: not data.categories[key].is_thing)))
 
 
 def _pair(
@@ -169,6 +174,10 @@ def match_classes(
     """By name where both have names. Those that are `given` replace the model's."""
     names = model_names(settings, given, model)
     labels = _named_labels(names, settings.first_label)
+    if not data.segment_folder:
+        labels = _things(labels, settings)
+    elif (rules := settings.panoptic) and 0 < len(names) < rules.things + rules.stuff:
+        raise ValueError(f"{model} has no names for its stuff: export it again with --classes FILE")
     if names and data.has_class_names:
         keys = _by_name(data, labels)
         _expect_same_classes(data, labels, keys, model, only_shared)
@@ -192,7 +201,8 @@ def match_classes(
                 f"{data.name} has the class {min(beyond)} and no names, and {model} has only "
                 f"{len(labels)} classes: put their names in a classes.txt beside the labels"
             )
-    scored = {key: data.categories[key].name for key in keys.values() if key in data.categories}
+    categories = {key: data.categories[key] for key in keys.values() if key in data.categories}
+    scored = {key: category.name for key, category in categories.items() if category.is_thing}
     if not data.has_class_names:
         scored = {key: labels.get(label, str(key)) for label, key in keys.items()}
     if given:

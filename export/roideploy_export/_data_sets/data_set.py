@@ -33,11 +33,13 @@ class Category:
     id: Any  # as the file spells it
     name: str
     frequency: str | None = None  # LVIS's
+    is_thing: bool = True  # and not stuff
 
 
 def _object_store() -> sqlite3.Connection:
     database = sqlite3.connect("")  # a temporary file, which SQLite removes
     database.execute("CREATE TABLE objects (image TEXT, record TEXT)")
+    database.execute("CREATE TABLE segments (image TEXT PRIMARY KEY, record TEXT)")
     database.execute("CREATE INDEX images ON objects (image)")
     return database
 
@@ -54,6 +56,7 @@ class DataSet:
     has_class_names: bool = True
     counts: Counter[Key] = field(default_factory=Counter)  # of the objects, by category
     files: list[Path] = field(default_factory=list)  # that were read
+    segment_folder: Path | None = None  # of the PNGs, if it is panoptic. Its objects are the things
     _objects: sqlite3.Connection = field(default_factory=_object_store)
 
     @property
@@ -85,3 +88,13 @@ class DataSet:
     def objects(self, image: Key) -> list[Record]:
         query = "SELECT record FROM objects WHERE image = ? ORDER BY rowid"
         return [json.loads(text) for (text,) in self._objects.execute(query, (ascii(image),))]
+
+    def add_segments(self, image: Key, record: Record) -> None:
+        query = "INSERT OR REPLACE INTO segments VALUES (?, ?)"
+        self._objects.execute(query, (ascii(image), json.dumps(record)))
+
+    def segments(self, image: Key) -> Record | None:
+        """Its `file_name` and `segments_info`."""
+        query = "SELECT record FROM segments WHERE image = ?"
+        row = self._objects.execute(query, (ascii(image),)).fetchone()
+        return None if row is None else dict(json.loads(row[0]))

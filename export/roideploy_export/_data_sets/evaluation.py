@@ -1,5 +1,6 @@
 """Scores detectors on a data set, as their own frameworks would."""
 
+import contextlib
 import dataclasses
 import math
 import statistics
@@ -36,9 +37,11 @@ from roideploy_export._data_sets.classes import match_classes
 from roideploy_export._data_sets.data_set import DataSet, Image, Key, Record
 from roideploy_export._data_sets.given_boxes import as_given
 from roideploy_export._data_sets.outcomes import Outcomes
+from roideploy_export._data_sets.panoptic_quality import QualityScorer
 from roideploy_export._data_sets.photos import expect_stated_size
 from roideploy_export._data_sets.score import Score
 from roideploy_export._data_sets.survey import Survey
+from roideploy_export._io import files
 from roideploy_export._io.table import tracked
 
 SUSPICIOUS_AP = 0.05
@@ -244,6 +247,16 @@ class Evaluation:
         return {"boxes": as_given(things, self._settings, self._in_degrees)}
 
     def score(self, detect: Callable[..., Detections], task: str | None = None) -> Score:
+        with contextlib.ExitStack() as stack:
+            segments = None
+            if self._settings.panoptic and self._data.segment_folder:
+                folder = stack.enter_context(files.temporary_folder())
+                segments = QualityScorer(self._data, self._classes.keys, folder)
+            return self._score(detect, task, segments)
+
+    def _score(
+        self, detect: Callable[..., Any], task: str | None, segments: QualityScorer | None
+    ) -> Score:
         data, names = self._data, self._classes.names
         extra = self._settings.rules.voc_offsets[1] if data.format == "VOC" else 0
         scorers: dict[str, Scorer] = {}
@@ -257,6 +270,8 @@ class Evaluation:
             for scorer in scorers.values():
                 scorer.add(objects, detections, image)
             outcomes.add(objects, detections, image if data.format == "LVIS" else None)
+            if segments:
+                segments.add(key, found)
         precisions = {kind: scorer.precision() for kind, scorer in scorers.items()}
         if not precisions or precisions[BOXES].figures["AP"] is None:
             raise ValueError(
@@ -266,7 +281,8 @@ class Evaluation:
         if not data.lists_its_classes or self._settings.is_rotated:
             precisions[BOXES].figures["VOC07"] = outcomes.eleven_point_precision()
         milliseconds = 1000 * statistics.median(seconds[1:] or seconds)  # the first warms up
-        return Score(self._model, len(seconds), milliseconds, precisions, outcomes, names)
+        quality = segments.quality() if segments else None
+        return Score(self._model, len(seconds), milliseconds, precisions, outcomes, names, quality)
 
     def expect_sense(self, score: Score) -> None:
         """Of a model that is meant to be right."""

@@ -1,12 +1,13 @@
 """All that an evaluation found out about one model."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from roideploy_export._data_sets.average_precision import Precision
 from roideploy_export._data_sets.data_set import Key
 from roideploy_export._data_sets.outcomes import Confusions, Curve, Outcomes
+from roideploy_export._data_sets.panoptic_quality import Quality
 
 
 def _at_best(curve: Curve) -> dict[str, float]:
@@ -21,6 +22,7 @@ class Score:
     precisions: dict[str, Precision]  # by kind
     outcomes: Outcomes
     class_names: dict[Key, str]
+    quality: Quality | None = None
 
     @functools.cached_property
     def curves(self) -> dict[Key, Curve]:
@@ -33,12 +35,17 @@ class Score:
 
     def to_json(self) -> dict[str, Any]:
         names: dict[Any, str] = self.class_names
+        figures, by_class = (
+            ({"panoptic": part} for part in astuple(self.quality)) if self.quality else ({}, {})
+        )
         return {
             "model": self.model,
             "photos": self.photos,
             "ms": self.ms,
             **{kind: precision.figures for kind, precision in self.precisions.items()},
-            "classes": {
+            **figures,
+            "classes": by_class
+            | {
                 kind: {names[key]: value for key, value in precision.by_class.items()}
                 for kind, precision in self.precisions.items()
             },

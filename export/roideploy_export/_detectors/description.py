@@ -52,10 +52,19 @@ class ProposalNetwork:
 
 
 @dataclass(frozen=True)
+class LearntProposals:
+    """The same for every image. Each has a state, which goes from head to head."""
+
+    boxes: Callable[[], Tensor]  # [R,4], as shares of the image's sides
+    states: Callable[[], Tensor]  # [R,E]
+
+
+@dataclass(frozen=True)
 class BoxHead:
     # From the feature maps and boxes to logits, and to deltas [R,C,D] or [R,1,D]. A head that
-    # follows this one gets each box of its best class.
-    predict: Callable[[list[Tensor], RoIs], tuple[Tensor, Tensor]]
+    # follows this one gets each box of its best class. Where proposals have states, it also takes
+    # those [B,R,E], gets every row, and gives the new states third.
+    predict: Callable[..., Sequence[Tensor]]
     kind: BoxKind
 
 
@@ -65,8 +74,10 @@ class Branch:
 
     output: str
     # From the maps, boxes and labels [R]. If it rescores, to that and a factor [R] for each score.
-    predict: Callable[[list[Tensor], RoIs, Tensor], Tensor | tuple[Tensor, Tensor]]
+    # Where proposals have states, it also takes those of each detection.
+    predict: Callable[..., Tensor | tuple[Tensor, Tensor]]
     rescores: bool = False
+    chooses_points: bool = False  # it also takes a `points.Mark`, and passes each choice through it
 
 
 @dataclass(frozen=True)
@@ -74,21 +85,34 @@ class Description:
     settings: Settings  # how photos are prepared and results finished, outside the graph
     module: nn.Module  # owns every weight that the callables use
     backbone: Callable[[Tensor], list[Tensor]]
-    proposal_network: ProposalNetwork | None  # without one, the caller gives the boxes
+    proposal_network: ProposalNetwork | LearntProposals | None  # or the caller gives the boxes
     box_heads: Sequence[BoxHead]  # more than one make a cascade
-    # From every head's logits to a column for each label from 0, which may be the background's.
+    # From the logits of the `scoring_heads` to a column for each label from 0, which may be the
+    # background's.
     label_scores: Callable[[Sequence[Tensor]], Tensor]
     selection: Selection
     branches: Sequence[Branch] = ()
     # From the feature maps to further ones, which the heads and the branches get after those.
     context: Callable[[list[Tensor]], list[Tensor]] = lambda _maps: []
     head_outputs: Sequence[str] = ()  # of `HEAD_OUTPUTS`
+    # From the feature maps to logits [B,S,H,W] of the stuff, for panoptic segmentation.
+    semantic_head: Callable[[list[Tensor]], Tensor] | None = None
 
     @property
     def rpn(self) -> ProposalNetwork:
-        """For code that has no use for a description with none."""
-        assert self.proposal_network is not None
+        """For code that has no use for a description without one."""
+        assert isinstance(self.proposal_network, ProposalNetwork)
         return self.proposal_network
+
+    @property
+    def has_states(self) -> bool:
+        return isinstance(self.proposal_network, LearntProposals)
+
+    @property
+    def scoring_heads(self) -> range:
+        """The indices of those whose logits count. With states, the last has seen the others."""
+        count = len(self.box_heads)
+        return range(count - 1 if self.has_states else 0, count)
 
     @property
     def rescores(self) -> bool:
@@ -99,6 +123,8 @@ class Description:
         if self.settings.takes_boxes:
             return self.settings
         least = float(self.selection.min_score.value)
+        if decay := self.selection.decay:
+            least = min(least, decay.min_score)
         return replace(
             self.settings,
             score_threshold=0.0 if self.rescores else max(least, 0.0),

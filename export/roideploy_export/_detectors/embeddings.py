@@ -21,7 +21,7 @@ def watching_layers(model: nn.Module) -> Iterator[Callable[[Tensor], Tensor]]:
 
     def embeddings_of(logits: Tensor) -> Tensor:
         for given, result in calls:
-            if result is logits:
+            if result is logits or result is logits._base:
                 return given.flatten(1)
         raise ValueError(
             "embeddings are the input of the last classifier, but no layer with a weight returns "

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 import torch
 
-from roideploy._detector.settings import BOXES_INPUT, COUNT_INPUT
+from roideploy._detector.settings import BOXES_INPUT, COUNT_INPUT, SEMANTIC
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.graph import DetectorGraph, output_names
 from roideploy_export._torch.trace import Patches, Trace, trace
@@ -31,7 +31,10 @@ def trace_detector(
     traced = trace(graph, example, axes, output_names(description), exporter, opset, patches)
     length: int | str = "boxes" if settings.takes_boxes else description.selection.max_output
     for value in traced.model.graph.outputs:
-        rows = [] if value.name == "count" else [length]
-        value.shape = ir.Shape(["batch", *rows, *list(value.shape or ())[2:]])
+        if value.name == SEMANTIC and settings.panoptic:
+            value.shape = ir.Shape(["batch", settings.panoptic.stuff + 1, "rows", "columns"])
+        else:
+            rows = [] if value.name == "count" else [length]
+            value.shape = ir.Shape(["batch", *rows, *list(value.shape or ())[2:]])
     traced.model.metadata_props.update(description.stored_settings().to_metadata())
     return traced

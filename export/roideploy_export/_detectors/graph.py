@@ -1,5 +1,6 @@
 """The graph that runs any description, in stages. Nothing in it branches or loops on data."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,19 +9,28 @@ import torch
 from torch import Tensor, nn
 
 from roideploy import ops
+from roideploy._detector.settings import SEMANTIC
 from roideploy_export._check.selection import ANY_NUMBER, Selection
 from roideploy_export._detectors import embeddings
 from roideploy_export._detectors.boundaries import boundaries, boundary
-from roideploy_export._detectors.description import BoxKind, Branch, Description, ProposalNetwork
+from roideploy_export._detectors.description import (
+    BoxKind,
+    Branch,
+    Description,
+    LearntProposals,
+    ProposalNetwork,
+)
 from roideploy_export._detectors.padded import (
+    LiveRows,
     Rows,
+    as_rois,
     best_first,
-    for_each_box,
+    by_image,
     gather,
     top_k,
     zero_padding,
 )
-from roideploy_export._graph.stages import SCORE_FACTORS
+from roideploy_export._graph.stages import DETECTION_STATES, POINTS, SCORE_FACTORS, STATES
 
 
 def is_finite(*parts: Tensor) -> Tensor:
@@ -31,8 +41,8 @@ def is_finite(*parts: Tensor) -> Tensor:
 
 def _choose(
     kind: BoxKind, rules: Selection, candidates: Rows, photo_ratios: Tensor | None
-) -> Tensor:
-    """The indices of those that the rules keep, best first, and then -1."""
+) -> tuple[Rows, Tensor]:
+    """The candidates with their new scores, and the indices of those kept: best first, then -1."""
     boxes, scores, groups = candidates
     admitted = candidates.live
     if rules.min_score != ANY_NUMBER:
@@ -41,8 +51,13 @@ def _choose(
         admitted = admitted & rules.min_side.admits(kind.shorter_side(boxes))
     rivals = torch.where(admitted, torch.zeros_like(groups) if rules.across_groups else groups, -1)
     outlines = kind.outline(boxes, photo_ratios)
+    limits = rules.iou_threshold, rules.max_output
+    if rules.decay:
+        scores = ops.soft_nms(outlines, scores, rivals, *limits, **rules.decay._asdict())
+        _, kept, exists = top_k(scores, rules.max_output)
+        return Rows(boxes, scores.clamp(min=0), groups), torch.where(exists, kept, -1)
     suppress = ops.padded_nms if int(outlines.shape[2]) == 4 else ops.padded_nms_rotated
-    return suppress(outlines, scores, rivals, rules.iou_threshold, rules.max_output).long()
+    return candidates, suppress(outlines, scores, rivals, *limits).long()
 
 
 def _taken(candidates: Rows, kept: Tensor) -> Rows:
@@ -54,12 +69,13 @@ def select(
     kind: BoxKind, rules: Selection, candidates: Rows, photo_ratios: Tensor | None = None
 ) -> Rows:
     """Those that the rules keep, best first."""
-    return _taken(candidates, _choose(kind, rules, candidates, photo_ratios))
+    return _taken(*_choose(kind, rules, candidates, photo_ratios))
 
 
 def output_names(description: Description) -> list[str]:
     branches = (branch.output for branch in description.branches)
-    return ["boxes", "scores", "labels", "count", *branches, *description.head_outputs]
+    semantic = [SEMANTIC] if description.semantic_head else []
+    return ["boxes", "scores", "labels", "count", *branches, *description.head_outputs, *semantic]
 
 
 def _marked(name: str, rows: Rows) -> Rows:
@@ -73,13 +89,20 @@ def _given_rows(sizes: Tensor, boxes: Tensor, count: Tensor) -> Rows:
     return Rows(boxes, live.float(), live.int() - 1)
 
 
+def _learnt_rows(proposals: LearntProposals, sizes: Tensor) -> Rows:
+    boxes = proposals.boxes() * sizes.float()[:, None, [1, 0, 1, 0]]
+    zeros = boxes[..., 0] * 0
+    return Rows(boxes, zeros, zeros.int())
+
+
 class _Verdicts(NamedTuple):
     """What the box heads say of each proposal."""
 
-    logits: list[Tensor]  # of every head
+    logits: list[Tensor]  # of the scoring heads
     deltas: Tensor  # of the last one
     references: Tensor  # the boxes that those move
     on_request: list[Tensor]  # [B,R,...] for each of the description's `head_outputs`
+    states: list[Tensor]  # the last head's [B,R,E], if there are any
 
 
 class DetectorGraph(nn.Module):
@@ -129,7 +152,7 @@ class DetectorGraph(nn.Module):
     def candidates(
         self, logits: Sequence[Tensor], boxes: Tensor, live: Tensor, sizes: Tensor
     ) -> Rows:
-        """Each class of each proposal, from every head's logits and the last one's boxes.
+        """Each class of each proposal, from the scoring heads' logits and the last one's boxes.
 
         Those are [B,R,C or 1,columns].
         """
@@ -147,60 +170,71 @@ class DetectorGraph(nn.Module):
             torch.where(live[..., None], labels, -1).flatten(1),
         )
 
-    def run_branch(self, branch: Branch, maps: list[Tensor], detections: Rows) -> list[Tensor]:
-        def predict(rois: Tensor, labels: Tensor) -> Sequence[Tensor]:
-            results = branch.predict(maps, rois, labels)
-            return [results] if isinstance(results, Tensor) else results
+    def run_branch(
+        self, branch: Branch, maps: list[Tensor], detections: Rows, states: Sequence[Tensor]
+    ) -> list[Tensor]:
+        live, steps = LiveRows(detections, self.trim), itertools.count()
 
-        return for_each_box(predict, detections, self.trim)
+        def mark(cells: Tensor) -> Tensor:
+            return live.take(boundary(f"{POINTS}{next(steps)}", live.put_back(cells)))
 
-    def run_box_head(self, n: int, maps: list[Tensor], rows: Rows) -> list[Tensor]:
-        """Its logits and deltas, and the last head's embeddings if they are wanted."""
+        further = [mark] if branch.chooses_points else [*map(live.take, states)]
+        results = branch.predict(maps, live.rois, live.groups, *further)
+        return [*map(live.put_back, [results] if isinstance(results, Tensor) else results)]
+
+    def run_box_head(
+        self, n: int, maps: list[Tensor], rows: Rows, states: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """Its logits and deltas, any new states, and the last head's embeddings if wanted."""
         description, head = self.description, self.description.box_heads[n]
-        embeds = "embeddings" in description.head_outputs and head is description.box_heads[-1]
-
-        def predict(rois: Tensor, _groups: Tensor) -> Sequence[Tensor]:
-            if not embeds:
-                return head.predict(maps, rois)
+        live = None if states else LiveRows(rows, self.trim)
+        rois = live.rois if live else as_rois(rows)
+        if "embeddings" in description.head_outputs and head is description.box_heads[-1]:
             with embeddings.watching_layers(description.module) as embeddings_of:
-                logits, deltas = head.predict(maps, rois)
-                return logits, deltas, embeddings_of(logits)
-
-        names = (f"logits.{n}", f"deltas.{n}", embeddings.STAGE)
-        return list(map(boundary, names, for_each_box(predict, rows, self.trim)))
+                results = [*head.predict(maps, rois, *states)]
+                results.append(embeddings_of(results[0]))
+        else:
+            results = [*head.predict(maps, rois, *states)]
+        tables = [live.put_back(each) if live else by_image(each, rows) for each in results]
+        names = [f"logits.{n}", f"deltas.{n}", *(f"{STATES}{n}" for _ in states), embeddings.STAGE]
+        return list(map(boundary, names, tables))
 
     def run_box_heads(self, maps: list[Tensor], rows: Rows, sizes: Tensor) -> _Verdicts:
-        description, all_logits = self.description, []
+        description, all_logits, states = self.description, [], []
+        if isinstance(learnt := description.proposal_network, LearntProposals):
+            states = [learnt.states()[None].expand(sizes.shape[0], -1, -1)]
         earlier_heads = description.box_heads[:-1]
         for n, head in enumerate(earlier_heads):
-            logits, deltas = self.run_box_head(n, maps, rows)
+            logits, deltas, *states = self.run_box_head(n, maps, rows, states)
             all_logits.append(logits)
             boxes = head.kind.decode(self._best_class(logits, deltas), rows.boxes)
             rows = rows._replace(boxes=boundary(f"refined.{n}", head.kind.clip(boxes, sizes)))
-        logits, deltas, *embedded = self.run_box_head(len(earlier_heads), maps, rows)
-        all_logits.append(logits)
+        logits, deltas, *others = self.run_box_head(len(earlier_heads), maps, rows, states)
+        scoring = [[*all_logits, logits][n] for n in description.scoring_heads]
         on_request = [
-            embedded[0] if name == "embeddings" else description.label_scores(all_logits)
+            others[-1] if name == "embeddings" else description.label_scores(scoring)
             for name in description.head_outputs
         ]
-        return _Verdicts(all_logits, deltas, rows.boxes, on_request)
+        return _Verdicts(scoring, deltas, rows.boxes, on_request, others[: len(states)])
 
     def detect(
         self, maps: list[Tensor], proposals: Rows, sizes: Tensor, photo_ratios: Tensor | None = None
-    ) -> tuple[Rows, list[Tensor]]:
-        """The detections, and their rows of the outputs that are there on request."""
+    ) -> tuple[Rows, list[Tensor], list[Tensor]]:
+        """The detections, their rows of the outputs that are there on request, and any states."""
         verdicts = self.run_box_heads(maps, proposals, sizes)
         kind = self.description.box_heads[-1].kind
         boxes = kind.decode(verdicts.deltas, verdicts.references[:, :, None])
         candidates = self.candidates(verdicts.logits, boxes, proposals.live, sizes)
-        kept = _choose(kind, self.description.selection, candidates, photo_ratios)
+        candidates, kept = _choose(kind, self.description.selection, candidates, photo_ratios)
         count = int(proposals.boxes.shape[1])
         classes = int(candidates.scores.shape[1]) // count
         sources = torch.div(kept.clamp(min=0), classes, rounding_mode="trunc")
-        return _taken(candidates, kept), [gather(each, sources) for each in verdicts.on_request]
+        on_request = [gather(each, sources) for each in verdicts.on_request]
+        states = [boundary(DETECTION_STATES, gather(each, sources)) for each in verdicts.states]
+        return _taken(candidates, kept), on_request, states
 
     def label(self, maps: list[Tensor], given: Rows, sizes: Tensor) -> tuple[Rows, list[Tensor]]:
-        """The same for boxes that stay as they are. Each gets its best class."""
+        """The first two of those for boxes that stay as they are. Each gets its best class."""
         verdicts = self.run_box_heads(maps, given, sizes)
         scores, classes = self.description.class_scores(verdicts.logits).max(2)
         labels = classes.int() + self.description.settings.first_label
@@ -210,9 +244,15 @@ class DetectorGraph(nn.Module):
         description = self.description
         pyramid = boundaries("maps", description.backbone(images))
         maps = pyramid + boundaries("maps.context", description.context(pyramid))
+        states: list[Tensor] = []
         if network := description.proposal_network:
-            proposals = _marked("proposals", self.propose(network, images, sizes, pyramid))
-            detections, on_request = self.detect(maps, proposals, sizes, *others)
+            proposals = (
+                _learnt_rows(network, sizes)
+                if isinstance(network, LearntProposals)
+                else self.propose(network, images, sizes, pyramid)
+            )
+            proposals = _marked("proposals", proposals)
+            detections, on_request, states = self.detect(maps, proposals, sizes, *others)
         else:
             given = _marked("proposals", _given_rows(sizes, *others))
             detections, on_request = self.label(maps, given, sizes)
@@ -220,7 +260,7 @@ class DetectorGraph(nn.Module):
 
         further = []
         for branch in description.branches:
-            result, *factors = self.run_branch(branch, maps, detections)
+            result, *factors = self.run_branch(branch, maps, detections, states)
             further.append(result)
             if branch.rescores:
                 scores = detections.scores * boundary(SCORE_FACTORS, *factors)
@@ -232,4 +272,6 @@ class DetectorGraph(nn.Module):
 
         outputs = [zero_padding(values, detections.live) for values in columns]
         outputs.insert(3, detections.live.int().sum(1).int())
+        if description.semantic_head:
+            outputs.append(description.semantic_head(pyramid))
         return tuple(outputs)

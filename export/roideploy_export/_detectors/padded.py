@@ -1,6 +1,5 @@
 """Rows of boxes in tensors of fixed shapes. A row that would be dropped is marked instead."""
 
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -78,26 +77,40 @@ def _places_in(chosen: Tensor, groups: Tensor) -> Tensor:
     return places.scatter(0, chosen + 1, counting)[1:]
 
 
-def for_each_box(
-    head: Callable[[Tensor, Tensor], Sequence[Tensor]], rows: Rows, trim: bool
-) -> list[Tensor]:
-    """The results of head(rois, groups), each as [B,R,...]. Those of padding hold anything.
+def as_rois(rows: Rows) -> Tensor:
+    """[B*R,1+columns]."""
+    image = torch.arange(rows.live.shape[0], device=rows.live.device).float()[:, None]
+    return torch.cat([torch.where(rows.live, image, -1.0)[..., None], rows.boxes], 2).flatten(0, 1)
 
-    The head gets the live rows first. ONNX Runtime's CPU provider leaves out the padding after
-    them, and the other hosts keep it, so that their shapes are fixed. `trim` leaves it out on
-    every host, with a node that TensorRT cannot build.
+
+def by_image(values: Tensor, rows: Rows) -> Tensor:
+    """From [B*R,...] to [B,R,...]."""
+    return values.reshape(-1, rows.groups.shape[1], *values.shape[1:])
+
+
+class LiveRows:
+    """The rows of all images on which a head runs, with the live ones first.
+
+    ONNX Runtime's CPU provider leaves out the padding after them, and the other hosts keep it, so
+    that their shapes are fixed. `trim` leaves it out on every host, with a node that TensorRT
+    cannot build.
     """
-    live = rows.live
-    image = torch.arange(live.shape[0], device=live.device).float()[:, None]
-    rois = torch.cat([torch.where(live, image, -1.0)[..., None], rows.boxes], 2).flatten(0, 1)
-    groups = torch.where(live, rows.groups, 0).flatten()
-    chosen = _rows_to_run(rois, trim)
-    sources = chosen.clamp(min=0)
-    chosen_rois = torch.where(chosen[:, None] >= 0, rois.index_select(0, sources), -1.0)
-    results = head(chosen_rois, groups.index_select(0, sources))
-    places = _places_in(chosen, groups)
-    results = [result.index_select(0, places) for result in results]
-    return [result.reshape(-1, live.shape[1], *result.shape[1:]) for result in results]
+
+    def __init__(self, rows: Rows, trim: bool) -> None:
+        rois, groups = as_rois(rows), torch.where(rows.live, rows.groups, 0).flatten()
+        chosen = _rows_to_run(rois, trim)
+        self._rows, self._sources = rows, chosen.clamp(min=0)
+        self._places = _places_in(chosen, groups)
+        self.rois = torch.where(chosen[:, None] >= 0, rois.index_select(0, self._sources), -1.0)
+        self.groups = groups.index_select(0, self._sources)
+
+    def take(self, values: Tensor) -> Tensor:
+        """From [B,R,...] to these rows."""
+        return values.flatten(0, 1).index_select(0, self._sources)
+
+    def put_back(self, values: Tensor) -> Tensor:
+        """The reverse. The rows of padding hold anything."""
+        return by_image(values.index_select(0, self._places), self._rows)
 
 
 def by_class(deltas: Tensor, columns: int) -> Tensor:

@@ -59,6 +59,20 @@ def clip_nearly_upright(boxes: Tensor, image_sizes: Tensor) -> Tensor:
     return torch.where(angles.abs() <= float(NEARLY_UPRIGHT), clipped, boxes)
 
 
+def outline_in_photo(boxes: Tensor, photo_ratios: Tensor | None) -> Tensor:
+    if photo_ratios is None:
+        return boxes
+    ratio, angles = photo_ratios[:, None], boxes[..., 4:]
+    along, across = (
+        ratio * torch.cat(parts, -1)
+        for parts in ([angles.cos(), angles.sin()], [angles.sin(), angles.cos()])
+    )
+    stretches = torch.stack([along, across], -2).square().sum(-1).sqrt()
+    # Half a turn changes no outline.
+    new_angles = arctangent(across[..., :1] / across[..., 1:])
+    return torch.cat([boxes[..., :2] * ratio, boxes[..., 2:4] * stretches, new_angles], -1)
+
+
 @dataclass(frozen=True)
 class RotatedBoxes:
     """A fifth delta turns the box. An upright reference has an angle of 0."""
@@ -91,17 +105,7 @@ class RotatedBoxes:
         return _shorter_side(boxes)
 
     def outline(self, boxes: Tensor, photo_ratios: Tensor | None, /) -> Tensor:
-        if photo_ratios is None:
-            return boxes
-        ratio, angles = photo_ratios[:, None], boxes[..., 4:]
-        along, across = (
-            ratio * torch.cat(parts, -1)
-            for parts in ([angles.cos(), angles.sin()], [angles.sin(), angles.cos()])
-        )
-        stretches = torch.stack([along, across], -2).square().sum(-1).sqrt()
-        # Half a turn changes no outline.
-        new_angles = arctangent(across[..., :1] / across[..., 1:])
-        return torch.cat([boxes[..., :2] * ratio, boxes[..., 2:4] * stretches, new_angles], -1)
+        return outline_in_photo(boxes, photo_ratios)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,10 @@ from onnx_ir.passes import common as passes
 
 PREFIX = "stage."
 SCORE_FACTORS = "score_factors"  # by which a branch changes the detections' scores
+POINTS = "points."  # the cells that PointRend predicts anew in each step
+DOUBTS = "doubts."  # of all cells, by which a framework chooses those. No file gives them
+STATES = "states."  # that each head hands on, in a detector with learnt proposals
+DETECTION_STATES = "detection_states"  # the last head's, of each detection's proposal
 _UP_TO_PROPOSALS = ("maps.", "objectness.", "anchor_deltas.", "proposals.")
 
 

@@ -27,7 +27,8 @@ _VIDEO_ENDING = re.compile(
 )
 # What `roideploy detect` writes.
 _OWN_FILES = re.compile(
-    r".*\.detected\.(jpg|mp4|geojson)|detections(\.\d+)?\.jsonl?|coco_results\.json|Task1_.*\.txt"
+    r".*\.detected\.(jpg|png|mp4|geojson)|"
+    r"panoptic\.json|detections(\.\d+)?\.jsonl?|coco_results\.json|Task1_.*\.txt"
 )
 
 

@@ -13,7 +13,7 @@ from roideploy._core.arrays import Array
 from roideploy_export._check.tensors import outliers
 from roideploy_export._torch.borrow import full_precision
 from roideploy_export._torch.flat import Flat, Output
-from roideploy_export._torch.layers.references import reference_deform_convs
+from roideploy_export._torch.layers.references import reference_layers
 
 _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 _TOP_K_KEYWORDS = {"input", "k", "dim", "largest", "sorted"}
@@ -74,7 +74,7 @@ class ModuleRunner:
     def outputs(self, feeds: Mapping[str, Array], *ties: Any) -> list[Output]:
         inputs = zip(self._flat.input_names, self._flat.example, strict=True)
         tensors = [to_tensor(feeds[name], like.device) for name, like in inputs]
-        with full_precision(), reference_deform_convs(), _OnnxTies(*ties):
+        with full_precision(), reference_layers(), _OnnxTies(*ties):
             return self._flat.outputs(tensors)
 
     def __call__(

@@ -10,7 +10,7 @@ from PIL import Image
 
 from roideploy._core.arrays import Array
 from roideploy._detector import coco, outlines, rle
-from roideploy._detector.draw import draw_on, for_display
+from roideploy._detector.draw import draw_on, draw_segments, for_display
 from roideploy._detector.results import enclosing_boxes
 from roideploy._photos import Loading, Photo, as_pixels
 from roideploy._photos.large import as_large
@@ -42,6 +42,10 @@ class Detections(dict[str, Any]):
     Attributes:
         photo_size (tuple[int, int]): The height and width of the photo to which positions refer.
         class_names (Sequence[str] | None): The name of each label.
+        segment_map (numpy.ndarray | None): From a panoptic model, int32 `[H,W]` with the id of each
+            pixel's segment, or 0 where there is none.
+        segments (list[dict] | None): Those segments, by rising `id` from 1. Each also has `label`,
+            `is_thing`, `area`, and `detection`, which is a thing's row or else None.
 
     Examples:
         >>> import roideploy
@@ -51,6 +55,8 @@ class Detections(dict[str, Any]):
     """
 
     _keypoint_offset = 0.0  # for a stored pickle that lacks it
+    segment_map: Array | None = None
+    segments: list[dict[str, Any]] | None = None
 
     def __init__(
         self,
@@ -75,7 +81,7 @@ class Detections(dict[str, Any]):
         return [mask if isinstance(mask, dict) else rle.from_pixels(mask) for mask in masks]
 
     def select(self, rows: Any) -> "Detections":
-        """Copies some of the detections, with all that belongs to them.
+        """Copies some of the detections, with all that belongs to them but any segments.
 
         Args:
             rows (int | slice | Sequence[int] | numpy.ndarray): Indices, a slice, or a boolean for
@@ -132,6 +138,8 @@ class Detections(dict[str, Any]):
     def draw(self, photo: Photo, max_side: int | None = None) -> Image.Image:
         """Draws the boxes, masks, keypoints, names and scores, in one colour for each class.
 
+        Of a panoptic model, it draws the segments in place of the masks.
+
         The first three bands are shown as red, green and blue, and of fewer the first is shown as
         grey. Samples other than uint8 are stretched from their 1st percentile to their 99th.
 
@@ -164,7 +172,13 @@ class Detections(dict[str, Any]):
             )
             self._expect_size(pixels.shape)
         picture = for_display(pixels)
-        draw_on(picture, self, self._runs(), self.names, scale)
+        if self.segment_map is None or self.segments is None:
+            draw_on(picture, self, self._runs(), self.names, scale)
+        else:
+            ids = self.segment_map[:: scale or 1, :: scale or 1]
+            draw_segments(picture, ids, self.segments, self.class_names or ())
+            things = self.select([each["detection"] for each in self.segments if each["is_thing"]])
+            draw_on(picture, things, [], things.names, scale)
         return picture
 
     def _expect_size(self, shape: Sequence[int]) -> None:

@@ -56,6 +56,41 @@ def _shrunken(found: Mapping[str, Any], scale: int) -> dict[str, Any]:
     return {**found, **{name: found[name] / scale for name in places}}
 
 
+def _line_width(picture: Image.Image, is_preview: bool) -> int:
+    extent = min(max(picture.size), 3 * min(picture.size))  # a strip gets thinner lines
+    return max(2, 0 if is_preview else extent // 400)
+
+
+def _write(
+    picture: Image.Image, text: str, suffix: str, at: tuple[float, float], label: int, line: int
+) -> None:
+    """On a tag above that point."""
+    pen, (name, font_file) = ImageDraw.Draw(picture), lettering(text)
+    font = load_font(font_file, 7 * line)
+    width, height = pen.textlength(name + suffix, font) + 2 * line, 9 * line
+    x, y = max(min(at[0], picture.width - width), 0), max(at[1] - height, 0)
+    pen.rectangle((x, y, x + width, y + height), _colour(label))
+    pen.text((x + line, y), name + suffix, "black", font)
+
+
+def draw_segments(
+    picture: Image.Image, ids: Array, segments: Sequence[Mapping[str, Any]], names: Sequence[str]
+) -> None:
+    """Tints and outlines each, and names the stuff."""
+    tints = [(0, 0, 0, 0), *((*_colour(each["label"]), _MASK_OPACITY) for each in segments)]
+    layer = np.array(tints, np.uint8)[ids]
+    layer[1:][ids[1:] != ids[:-1]] = layer[:, 1:][ids[:, 1:] != ids[:, :-1]] = 255
+    overlay = Image.fromarray(layer)
+    picture.paste(overlay, (0, 0), overlay)
+    for segment in segments:
+        if not segment["is_thing"] and (inside := ids == segment["id"]).any():
+            row, label = int(inside.sum(1).argmax()), segment["label"]
+            columns = np.flatnonzero(inside[row])
+            name = names[label] if label < len(names) else str(label)
+            at = float(columns[len(columns) // 2]), row
+            _write(picture, name, "", at, label, _line_width(picture, False))
+
+
 def draw_on(
     picture: Image.Image,
     found: Mapping[str, Any],
@@ -72,8 +107,7 @@ def draw_on(
             if inside.size:
                 opacity = Image.fromarray(inside * _MASK_OPACITY)
                 picture.paste(_colour(found["labels"][n]), (left, top), opacity)
-    extent = min(max(picture.size), 3 * min(picture.size))  # a strip gets thinner lines
-    pen, line = ImageDraw.Draw(picture), max(2, 0 if preview_scale else extent // 400)
+    pen, line = ImageDraw.Draw(picture), _line_width(picture, bool(preview_scale))
     widths = np.ptp(enclosing_boxes(found)[:, ::2], axis=1)
     for n in rows:
         colour, (x1, y1) = _colour(found["labels"][n]), _outline(pen, found, n, line)
@@ -84,9 +118,4 @@ def draw_on(
                 )
         if preview_scale and widths[n] < _LEAST_NAMED_WIDTH:
             continue
-        name, font_file = lettering(names[n])
-        label, font = f"{name} {found['scores'][n]:.0%}", load_font(font_file, 7 * line)
-        width, height = pen.textlength(label, font) + 2 * line, 9 * line
-        x, y = max(min(x1, picture.width - width), 0), max(y1 - height, 0)
-        pen.rectangle((x, y, x + width, y + height), colour)
-        pen.text((x + line, y), label, "black", font)
+        _write(picture, names[n], f" {found['scores'][n]:.0%}", (x1, y1), found["labels"][n], line)

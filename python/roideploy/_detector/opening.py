@@ -30,7 +30,7 @@ def _settings_of_one_shape(path: str | os.PathLike[str]) -> Settings | None:
     """If every photo gives the graph the same shapes, and so the same steps."""
     model = outline(path)
     settings = Settings.from_metadata({entry.key: entry.value for entry in model.metadata_props})
-    if settings is None or settings.end_to_end or settings.resize == "none":
+    if settings is None or settings.end_to_end or not settings.limits_sizes:
         return None
     least, greatest = settings.size_range()
     return settings if least == greatest and follows_only_shapes(model.graph) else None

@@ -13,13 +13,14 @@ from roideploy._core import dlpack, native
 from roideploy._core.arrays import Array, DeviceArray
 from roideploy._core.cpu import Cpu
 from roideploy._core.cuda import Stream
-from roideploy._detector import given_boxes, rotated
+from roideploy._detector import given_boxes, panoptic, rotated
 from roideploy._detector.detections import Detections
 from roideploy._detector.graph_threshold import graph_threshold
 from roideploy._detector.inputs import prepare_at
+from roideploy._detector.masks import Masks
 from roideploy._detector.results import as_graph_has_them, in_photo, pasted
 from roideploy._detector.rows import chosen_rows, downloaded_rows, live_rows
-from roideploy._detector.settings import PHOTO_INPUT, THRESHOLD_INPUT, Settings, Size
+from roideploy._detector.settings import PHOTO_INPUT, SEMANTIC, THRESHOLD_INPUT, Settings, Size
 from roideploy._detector.thresholds import ScoreThreshold, Thresholds
 from roideploy._detector.tiles import Tile, with_tiles
 from roideploy._photos import Photo, as_pixels
@@ -59,7 +60,9 @@ def _with_sizes(
     changed = dataclasses.replace(settings, min_size=sizes[0], max_size=sizes[1])
     greatest, limits = changed.size_range()[1], runner.limits(settings.image_input)[2:]
     again = "export it again with --min-size and --max-size"
-    if settings.resize == "none":
+    if settings.scale_factor:
+        cause = f"the model scales each photo by a factor: {again}"
+    elif settings.resize == "none":
         cause = "the model takes each photo at its own size: resize the photos yourself"
     elif settings.fixed_size:
         cause = "the model resizes every photo to one size: export it again with --fixed-size"
@@ -181,16 +184,26 @@ class Pipeline:
         sizes = [photo.photo_size for photo in photos]
         return Batch(feeds | self._optional_feeds, sizes, photos[0].boxes)
 
-    def _wanted(self, outputs: dict[str, Any]) -> dict[str, Any]:
+    def _without_masks(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
+        """If those are not wanted."""
         unwanted = ("masks", "mask_boxes") if self._masks in (None, "none") else ()
         return {name: values for name, values in outputs.items() if name not in unwanted}
 
     def _rows(self, feeds: Mapping[str, Any], count: int) -> list[dict[str, Array]]:
-        """Those of each of so many photos."""
-        if self._stream and self.runner.gpu:
-            return downloaded_rows(self._stream, self._wanted(self.runner.gpu(feeds)))
-        outputs = self._wanted(self.runner(feeds))
-        return [live_rows(outputs, n) for n in range(count)]
+        """Those of each of so many photos, with its semantic logits if there are any."""
+        outputs: Mapping[str, Any] = (self.runner.gpu or self.runner)(feeds)
+        if not self.settings.panoptic:
+            outputs = self._without_masks(outputs)
+        if self._stream:
+            images = downloaded_rows(self._stream, outputs)
+        else:
+            images = [live_rows(outputs, n) for n in range(count)]
+        if not self.settings.panoptic:
+            return images
+        (logits,) = (
+            self._stream.download([outputs[SEMANTIC]]) if self._stream else [outputs[SEMANTIC]]
+        )
+        return [rows | {SEMANTIC: own} for rows, own in zip(images, logits, strict=True)]
 
     def run(self, batch: Batch) -> list[Tensors]:
         feeds, sizes, boxes = batch
@@ -211,13 +224,20 @@ class Pipeline:
         return Detections(found, size, names, self.settings.loading, offset)
 
     def finish(self, outputs: Tensors) -> Detections:
-        settings, (rows, size, boxes) = self.settings, outputs
+        settings, (arrays, size, boxes) = self.settings, outputs
+        rows = {name: values for name, values in arrays.items() if name != SEMANTIC}
         if boxes is None:
             rows = in_photo(settings, chosen_rows(rows, self.admits(rows)), size, self.cpu)
         else:  # to the resized image and back, a box is rounded
             rows = in_photo(settings, rows, size, self.cpu) | {"boxes": boxes}
             if settings.is_rotated:
                 rows["corners"] = rotated.corners(as_graph_has_them(settings, boxes))
-        return self.as_detections(
-            pasted(settings, rows, size, self._masks == "rle", self.cpu), size
+        as_runs = self._masks == "rle"
+        found = self.as_detections(
+            pasted(settings, self._without_masks(rows), size, as_runs, self.cpu), size
         )
+        if settings.panoptic:
+            masks = Masks(settings, rows, size, self.cpu).run_lengths()
+            channels = panoptic.best_channels(settings, arrays[SEMANTIC], size)
+            found.segment_map, found.segments = panoptic.merge(settings, rows, masks, channels)
+        return found

@@ -6,17 +6,20 @@ import numpy as np
 
 from roideploy._core.arrays import Array, DeviceArray
 from roideploy._core.cuda import Stream
+from roideploy._detector.settings import SEMANTIC
+
+PER_IMAGE = ("count", SEMANTIC)  # the outputs that have no such rows
 
 
 def live_rows(outputs: Mapping[str, Array], image: int) -> dict[str, Array]:
     count = outputs["count"][image]
-    return {name: values[image, :count] for name, values in outputs.items() if name != "count"}
+    return {name: outputs[name][image, :count] for name in outputs if name not in PER_IMAGE}
 
 
 def downloaded_rows(stream: Stream, outputs: Mapping[str, DeviceArray]) -> list[dict[str, Array]]:
     """The same for each image of outputs on a device, whose padding stays there."""
     (counts,) = stream.download([outputs["count"]])
-    names = [name for name in outputs if name != "count"]
+    names = [name for name in outputs if name not in PER_IMAGE]
     return [
         dict(zip(names, stream.download([outputs[name][n, :count] for name in names]), strict=True))
         for n, count in enumerate(counts.tolist())

@@ -19,6 +19,7 @@ class Rules:
     keypoint_offset: float = 0.0  # from its keypoints to COCO's, which count pixels
     sizes_poses_by_box: bool = False  # for AP by size, and not by the extent of the keypoints
     orders_classes_as_listed: bool = False  # in an annotation file, and not by their ids
+    has_things_first: bool = False  # among the semantic head's channels, and not last
     fine_limit: int | None = None  # on the detections, for all of COCO's figures but AP itself
     voc_offsets: tuple[int, int] = (0, 0)  # taken off a Pascal VOC box's first corner, and its last
 
@@ -52,6 +53,7 @@ RULES = {
         clips_in_photo=True,
         keypoint_offset=-0.5,
         sizes_poses_by_box=True,
+        has_things_first=True,
         voc_offsets=(1, 0),
     ),
     "mmdet": Rules(  # and mmrotate

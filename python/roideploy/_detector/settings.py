@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from roideploy._detector.rules import RULES, Rules
 from roideploy._photos.loading import WHITES, Loading
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 PHOTO_INPUT, THRESHOLD_INPUT = "image", "score_threshold"  # of an end-to-end graph
 BOXES_INPUT, COUNT_INPUT = "given_boxes", "given_count"  # of a graph with no proposal network
 HEAD_OUTPUTS = ("class_scores", "embeddings")  # which a graph has on request
+SEMANTIC = "semantic"  # the output of a panoptic model, which has no row for each detection
 _KEY, _NAMES_KEY = "roideploy.detector", "roideploy.class_names"
 
 Size = tuple[int, int]  # height and width
@@ -44,6 +45,18 @@ class Border:
     size: Sequence[int] | None  # the least height and width
     divisor: int
     pixel: Sequence[float]  # in the graph's channel order
+    is_square: bool = False  # before the above apply. Formats up to 5 lack it
+
+
+@dataclass(frozen=True)
+class Panoptic:
+    """How detections and the semantic head's classes are merged into segments."""
+
+    things: int  # the classes of detections. The labels of stuff follow theirs
+    stuff: int  # the head has a channel for each, and one for all things
+    min_score: float  # of a detection that becomes a segment
+    max_overlap: float  # the share of its mask that better ones may cover
+    min_stuff_area: float  # in the photo's pixels
 
 
 @dataclass(frozen=True)
@@ -78,6 +91,11 @@ class Settings:
     max_given_boxes: int | None = None  # in one run of a graph that takes the caller's boxes
     tile: Sequence[int] | None = None  # the height and width of the windows on a larger photo
     overlap: int = 0  # between those
+    # Format 6 adds these.
+    floors_sizes: bool = False  # whatever the framework usually does
+    scale_factor: Sequence[float] | None = None  # of the height and width. Sizes are usual ones
+    keeps_ratio: bool = False  # it then only fits the photo into the size that those give
+    panoptic: Panoptic | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -87,7 +105,13 @@ class Settings:
 
     @property
     def rules(self) -> Rules:
-        return RULES[self.framework]
+        own = RULES[self.framework]
+        return dataclasses.replace(own, rounds_sizes=False) if self.floors_sizes else own
+
+    @property
+    def limits_sizes(self) -> bool:
+        """Otherwise the graph's input grows with the photo."""
+        return self.resize != "none" and not self.scale_factor
 
     @property
     def loading(self) -> Loading:
@@ -146,12 +170,17 @@ class Settings:
         return self.rules.scaled(height, width, self.min_size, self.max_size)
 
     def resized(self, height: int, width: int) -> Size:
-        return (height, width) if self.resize == "none" else self._scaled(height, width)
+        if not self.scale_factor:
+            return self._scaled(height, width) if self.limits_sizes else (height, width)
+        down, across = self.scale_factor
+        size = max(int(height * down + 0.5), 1), max(int(width * across + 0.5), 1)
+        return self.rules.scaled(height, width, *sorted(size)) if self.keeps_ratio else size
 
     def bordered(self, resized: Sequence[int]) -> Size:
         """What the graph gets as an image's size, and clips boxes to."""
         border = self.border or Border(None, 1, ())
-        return _rounded_up(resized, border.size, border.divisor)
+        inner = [max(resized)] * 2 if border.is_square else resized
+        return _rounded_up(inner, border.size, border.divisor)
 
     def padded(self, resized: Sequence[int]) -> Size:
         """The sides of the graph's input."""
@@ -180,9 +209,10 @@ class Settings:
         try:
             fields = json.loads(metadata[_KEY])
             if (version := fields.pop("format_version")) in range(1, FORMAT_VERSION + 1):
-                border = fields.pop("border", None)
+                for name, kind in (("border", Border), ("panoptic", Panoptic)):
+                    fields[name] = fields.get(name) and kind(**fields[name])
                 names = json.loads(metadata.get(_NAMES_KEY, "null"))
-                settings = Settings(**fields, border=border and Border(**border), class_names=names)
+                settings = Settings(**fields, class_names=names)
                 return settings if version >= 4 else _with_usual_loader(settings)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise ValueError(f"the model's {_KEY} metadata is damaged: {error}") from None

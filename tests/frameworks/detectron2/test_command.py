@@ -166,7 +166,6 @@ def test_the_flags_for_sizes_and_counts(weights, tmp_path):
 @pytest.mark.parametrize(
     ("name", "setting", "message"),
     [
-        ("panoptic_fpn_R_50_1x", "MODEL.DEVICE=cpu", "is a PanopticFPN, which is not supported"),
         ("retinanet_R_50_FPN_3x", "MODEL.DEVICE=cpu", "is a RetinaNet, which is not supported"),
         ("fast_rcnn_R_50_FPN_1x", "MODEL.DEVICE=cpu", "has no proposal network"),
         ("mask_rcnn_R_50_FPN_1x", "MODEL.DEVICE=cpu", "has more than one"),

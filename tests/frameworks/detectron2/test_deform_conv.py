@@ -8,7 +8,7 @@ from detectron2.layers.deform_conv import deform_conv, modulated_deform_conv
 from torch.testing import assert_close
 
 from roideploy_export import export
-from roideploy_export._torch.layers.references import reference_deform_convs
+from roideploy_export._torch.layers.references import reference_layers
 from support.deform import assert_exports, layer_inputs
 
 
@@ -30,7 +30,7 @@ class EveryLayer(torch.nn.Module):
 
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
 def test_each_layer_and_function_exports(exporter, tmp_path):
-    with reference_deform_convs():
+    with reference_layers():
         assert_exports(EveryLayer(), exporter, tmp_path / "m.onnx", nodes=5)
 
 
@@ -44,7 +44,7 @@ def test_the_reference_is_torchvisions_and_is_undone():
     layer = ModulatedDeformConv(8, 6, 3, stride=2, padding=2, dilation=2, deformable_groups=2)
     layer.load_state_dict({name: arguments[name] for name in ("weight", "bias")})
     inputs = [arguments[name] for name in ("input", "offset", "mask")]
-    with reference_deform_convs():
+    with reference_layers():
         assert_close(layer(*inputs), torchvision.ops.deform_conv2d(**arguments), atol=0, rtol=0)
     with pytest.raises(NotImplementedError, match="not supported on CPUs"):
         layer(*inputs)

@@ -7,7 +7,7 @@ import pytest
 import roideploy
 from frameworks.detectron2.models import MASK_RCNN, narrow_config, predictor, seeded
 from roideploy_export import export
-from roideploy_export._torch.layers.references import reference_deform_convs
+from roideploy_export._torch.layers.references import reference_layers
 from support.detectors import PHOTOS
 from support.frameworks import assert_builds, assert_same_end_to_end, assert_same_on_photos
 
@@ -40,7 +40,7 @@ def test_a_deformable_mask_rcnn(is_modulated, tmp_path):
     changes = {"MODEL.RESNETS.DEFORM_MODULATED": is_modulated, "MODEL.MASK_ON": not is_modulated}
     config = narrow_config("Misc/mask_rcnn_R_50_FPN_1x_dconv_c3-c5.yaml", changes)
     # detectron2 has no modulated one for the CPU, so there it runs on torchvision's.
-    on_the_cpu = reference_deform_convs if is_modulated else contextlib.nullcontext
+    on_the_cpu = reference_layers if is_modulated else contextlib.nullcontext
     with on_the_cpu():
         model, path = seeded(config), tmp_path / "model.onnx"
     report = export(model, None, path, config=config, exporter="torchscript")

@@ -26,6 +26,14 @@ SWIN = {
     "model.backbone.depths": [2, 2, 1, 1],
     "model.backbone.num_heads": [1, 2, 2, 4],
 }
+DPOOL = {"model.roi_head.bbox_roi_extractor.roi_layer.deform_fc_channels": 32}
+ROI_POOL = {
+    "model.roi_head.bbox_roi_extractor.roi_layer": {
+        "_delete_": True,
+        "type": "RoIPool",
+        "output_size": 7,
+    }
+}
 FAMILIES = {
     "faster": ("faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", {}, "torchscript"),
     "mask": (MASK_RCNN, {}, "torchscript"),
@@ -37,8 +45,19 @@ FAMILIES = {
     "scnet": ("scnet/scnet_r50_fpn_1x_coco.py", {}, "torchscript"),
     "scoring": ("ms_rcnn/ms-rcnn_r50_fpn_1x_coco.py", {}, "torchscript"),
     "legacy": ("legacy_1.x/cascade-mask-rcnn_r50_fpn_1x_coco_v1.py", {}, "torchscript"),
+    "point-rend": ("point_rend/point-rend_r50-caffe_fpn_ms-1x_coco.py", {}, "torchscript"),
+    "sparse": ("sparse_rcnn/sparse-rcnn_r50_fpn_1x_coco.py", {}, "torchscript"),
+    "query": ("queryinst/queryinst_r50_fpn_1x_coco.py", {}, "torchscript"),
+    "soft-nms": ("faster_rcnn/faster-rcnn_r50_fpn_soft-nms_1x_coco.py", {}, "torchscript"),
+    "carafe": ("carafe/mask-rcnn_r50_fpn-carafe_1x_coco.py", {}, "torchscript"),
+    "dpool": ("dcn/faster-rcnn_r50_fpn_dpool_1x_coco.py", DPOOL, "torchscript"),
+    "mdpool": ("dcnv2/faster-rcnn_r50_fpn_mdpool_1x_coco.py", DPOOL, "torchscript"),
+    "roi-pool": ("faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", ROI_POOL, "torchscript"),
+    "panoptic": ("panoptic_fpn/panoptic-fpn_r50_fpn_1x_coco.py", {}, "torchscript"),
     "mask-swin": ("swin/mask-rcnn_swin-t-p4-w7_fpn_1x_coco.py", SWIN, "torchscript"),
 }
+FURTHER = ["htc", "scnet", "scoring", "legacy", "point-rend", "sparse", "query", "soft-nms"]
+FURTHER += ["carafe", "dpool", "mdpool", "roi-pool", "panoptic"]
 
 
 def narrow_model(family):
@@ -55,22 +74,24 @@ def test_a_family(family, tmp_path):
     (model, config), path = narrow_model(family), tmp_path / "model.onnx"
     export(model, None, path, config=config, exporter=FAMILIES[family][2])
     assert_same_on_photos(path, predictor(model, config))
-    if family in ("mask", "htc", "scnet", "scoring", "legacy"):
+    if family in ("mask", *FURTHER):
         path = assert_same_end_to_end(path, predictor(model, config))
     assert_builds(path)
 
 
-@pytest.mark.parametrize("family", ["htc", "scnet", "scoring", "legacy"])
+@pytest.mark.parametrize("family", FURTHER)
 def test_the_graph_follows_without_an_export(family):
     assert_follows(*narrow_model(family))
 
 
-@pytest.mark.parametrize("family", ["cascade-mask", "htc", "scnet", "scoring"])
+@pytest.mark.parametrize("family", ["cascade-mask", *FURTHER])
 def test_half_precision(family, tmp_path):
     (model, config), path = narrow_model(family), tmp_path / "model.onnx"
     report = export(model, None, path, config=config, exporter="torchscript", fp16=True)
     assert report.inputs["images"].startswith("float16")
-    assert len(roideploy.Detector(path)(PHOTOS["wide"])["boxes"]) == 40
+    assert len(roideploy.Detector(path)(PHOTOS["wide"])["boxes"]) >= (
+        9 if family == "panoptic" else 40
+    )
     assert_builds(path)
 
 
@@ -93,28 +114,40 @@ def test_changed_scores_come_best_first_and_meet_the_threshold(tmp_path):
     assert roideploy.session(path).run(["count"], feeds) == [(own >= 0.2).sum()]
 
 
-@pytest.mark.parametrize("family", ["htc", "scnet", "scoring"])
-@pytest.mark.parametrize("options", [{"given_boxes": True}, {"exporter": "dynamo"}], ids=str)
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        *((family, {"exporter": "dynamo"}) for family in FURTHER),
+        *((family, {"given_boxes": True}) for family in ("htc", "scnet", "scoring", "point-rend")),
+        *((family, {"portable": True}) for family in ("soft-nms", "mdpool", "point-rend", "query")),
+    ],
+    ids=str,
+)
 def test_other_exports_pass_the_check(family, options, tmp_path):
     model, config = narrow_model(family)
     options = {"exporter": "torchscript", "outputs": ["embeddings"]} | options
     report = export(model, None, tmp_path / "model.onnx", config=config, **options)
-    assert "the head for masks" in report.checked
+    assert ("the head for masks" if model.roi_head.with_mask else "the box head") in report.checked
 
 
-@pytest.mark.parametrize("family", ["htc", "scnet", "scoring"])
+@pytest.mark.parametrize("family", [family for family in FURTHER if family != "panoptic"])
 def test_eval_and_int8(family, tmp_path):
     model, config = narrow_model(family)
     torch.save({"state_dict": model.state_dict()}, tmp_path / "weights.pth")
     config.test_dataloader.dataset.metainfo = {"classes": list("abcde")}
     config.dump(tmp_path / "config.py")
     source = (f"mmdet:{tmp_path}/config.py", "--weights", tmp_path / "weights.pth")
-    assert assert_scored_and_quantized(tmp_path, PHOTOS["tall"], *source) == ["bbox", "segm"]
+    kinds = ["bbox", "segm"] if model.roi_head.with_mask else ["bbox"]
+    assert assert_scored_and_quantized(tmp_path, PHOTOS["tall"], *source) == kinds
 
 
-def test_changed_scores_cannot_be_tuned(tmp_path):
-    model, config = narrow_model("scoring")
-    with pytest.raises(ValueError, match="whose mask head changes them"):
+@pytest.mark.parametrize(
+    ("family", "cause"),
+    [("scoring", "mask head changes them"), ("sparse", "are learnt"), ("panoptic", "segments")],
+)
+def test_what_cannot_be_tuned(family, cause, tmp_path):
+    model, config = narrow_model(family)
+    with pytest.raises(ValueError, match=f"tune cannot .*{cause}"):
         tune(model, tmp_path / "model.onnx", config=config, images=tmp_path)
 
 

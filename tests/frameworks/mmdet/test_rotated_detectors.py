@@ -5,21 +5,25 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from mmdet.models.layers import multiclass_nms
+from mmengine.structures import InstanceData
+from mmrotate.structures import bbox
 from mmrotate.structures.bbox import rbox2qbox
 from numpy.testing import assert_allclose
 
 import roideploy
-from frameworks.mmdet.models import assert_follows, narrow_config, predictor, seeded
+from frameworks.mmdet.models import assert_follows, built, narrow_config, predictor, seeded
 from roideploy_export import export
 from roideploy_export._detectors.rotated_boxes import RotatedBoxes
 from support import cli
-from support.detectors import TALL, WIDE
+from support.detectors import PHOTOS, TALL, WIDE
 from support.frameworks import (
     assert_builds,
     assert_differ,
     assert_same_on_photos,
     elsewhere,
     run_in_pytorch,
+    seed,
 )
 
 DETECTORS = {
@@ -27,6 +31,7 @@ DETECTORS = {
     "rotated-faster": "rotated_faster_rcnn/rotated-faster-rcnn-le90_r50_fpn_1x_dota.py",
     "roi-transformer": "roi_trans/roi-trans-oc_r50_fpn_1x_dota.py",
 }
+GLIDING = "gliding_vertex/gliding-vertex-{}_r50_fpn_1x_dota.py"
 CODER = "model.roi_head.bbox_head.bbox_coder"
 
 
@@ -55,6 +60,51 @@ def test_a_detector_matches_and_builds(name, tmp_path):
     expected = rbox2qbox(torch.tensor(found["boxes"])).reshape(-1, 4, 2).numpy()
     assert_allclose(np.sort(found["corners"], 1), np.sort(expected, 1), atol=1e-3)
     assert_builds(path)
+
+
+def gliding_model():
+    """And its pipeline, which only works as far as the resized image's pixels."""
+    config = narrow_config(GLIDING.format("rbox"), {"model.test_cfg.rpn.nms_pre": 300}, "mmrotate")
+    config.model.test_cfg.rcnn.nms.iou_threshold = 0.3
+    model = built(config)
+    own = model.roi_head.bbox_head._predict_by_feat_single
+
+    def in_photo(**arguments):
+        rules, factors = arguments["rcnn_test_cfg"], arguments["img_meta"]["scale_factor"]
+        every = own(**arguments | {"rescale": False, "rcnn_test_cfg": None})
+        boxes = bbox.RotatedBoxes(every.bboxes)
+        boxes.rescale_([1 / factor for factor in factors])
+        limits = (rules.score_thr, rules.nms, rules.max_per_img)
+        rows, labels = multiclass_nms(boxes.tensor, every.scores, *limits, box_dim=5)
+        return InstanceData(bboxes=rows[:, :5], scores=rows[:, 5], labels=labels)
+
+    def predict(photo):
+        with mock.patch.object(model.roi_head.bbox_head, "_predict_by_feat_single", in_photo):
+            return predictor(model, config)(photo)
+
+    return seed(model, lambda: predict(WIDE)), config, predict
+
+
+@pytest.mark.parametrize("options", [{}, {"fp16": True, "end_to_end": True}], ids=["plain", "half"])
+def test_gliding_vertex(options, tmp_path):
+    (model, config, predict), path = gliding_model(), tmp_path / "model.onnx"
+    export(model, None, path, config=config, exporter="torchscript", **options)
+    for photo in () if options else PHOTOS.values():
+        found, expected = roideploy.Detector(path)(photo), predict(photo)
+        assert ((found["boxes"][:, 4] >= -np.pi / 2 - 1e-6) & (found["boxes"][:, 4] < 0)).all()
+        assert len({*found["boxes"][:, 4].round(3)}) > 10
+        assert_allclose(found["scores"], expected["scores"], atol=1e-3)
+        assert_allclose(*(each["boxes"][:, 2:4].prod(1) for each in (found, expected)), rtol=2e-3)
+        # They are the same in any convention of angles, unless two rectangles are as small.
+        corners = [rbox2qbox(torch.tensor(each["boxes"])) for each in (found, expected)]
+        gaps = torch.cdist(*(each.reshape(-1, 4, 2).double() for each in corners)).amin(2).amax(1)
+        assert (gaps < 0.1).float().mean() > 0.85
+    assert_builds(path)
+
+
+def test_quadrilaterals_are_refused_with_a_way_on(tmp_path):
+    source = ("export", f"mmrotate:{GLIDING.format('qbox')}", "--random-weights")
+    assert "bbox_head.predict_box_type=rbox" in cli.fails(*source, "-o", tmp_path / "m.onnx")
 
 
 def test_half_precision(tmp_path):
@@ -104,7 +154,6 @@ def test_boxes_are_suppressed_in_the_photos_pixels():
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("gliding-vertex-rbox_r50_fpn_1x_dota", "is a GVRatioRoIHead"),
         ("rotated-retinanet-rbox-le90_r50_fpn_1x_dota", "is a RetinaNet"),
     ],
 )

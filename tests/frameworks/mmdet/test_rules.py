@@ -56,6 +56,13 @@ SETTINGS = {
             {"type": "RandomFlip", "prob": 0.0},
         )
     },
+    "floored sizes": {PIPELINE: pipeline(RESIZE | {"type": "FixScaleResize", "scale": (470, 301)})},
+    "a factor": {PIPELINE: pipeline({"type": "Resize", "scale_factor": (0.77, 0.61)})},
+    "a factor that keeps the ratio": {
+        PIPELINE: pipeline({"type": "Resize", "scale_factor": (0.77, 0.61), "keep_ratio": True})
+    },
+    "Gaussian decay": {f"{RCNN}.nms": {"type": "soft_nms", "method": "gaussian", "sigma": 0.3}},
+    "decay in each class": {f"{RCNN}.nms": {"type": "soft_nms", "min_score": 0.99, "split_thr": 9}},
     "no resize": {PIPELINE: pipeline({"type": "Resize", "scale_factor": 1.0})},
     "a border": {PIPELINE: pipeline(RESIZE, {"type": "Pad", "size_divisor": 96})},
     "a float for its pixel": {
@@ -82,8 +89,22 @@ def test_a_setting(name, usual):
     assert_differ(assert_follows(seeded(config), config), usual)
 
 
+def test_a_square_border_and_floored_sizes_in_a_file(tmp_path):
+    resize = RESIZE | {"type": "FixScaleResize", "scale": (470, 301)}
+    steps = pipeline(resize, {"type": "Pad", "pad_to_square": True, "size_divisor": 8})
+    config, path = narrow_config(CASCADE, {PIPELINE: steps}), tmp_path / "model.onnx"
+    export(model := seeded(config), None, path, config=config, exporter="torchscript", check=False)
+    assert_same_on_photos(path, predictor(model, config))
+    assert_same_end_to_end(path, predictor(model, config))
+
+
 def test_all_those_settings_in_a_file(tmp_path):
-    changes = {key: value for each in SETTINGS.values() for key, value in each.items()}
+    changes = {
+        key: value
+        for name in SETTINGS
+        if "decay" not in name
+        for key, value in SETTINGS[name].items()
+    }
     # mmdetection itself fails to paste the mask of a box that lies outside the photo.
     del changes[PIPELINE], changes[f"{HEAD}.bbox_coder.clip_border"]
     config = narrow_config(MASK_RCNN, changes)

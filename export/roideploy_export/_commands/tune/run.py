@@ -85,6 +85,18 @@ def _expect_sense(exporting: export.Options, options: Options) -> None:
         expect_plottable(options.plot)
 
 
+def _expect_tunable(description: Description) -> None:
+    obstacles = {
+        "foresee the scores of a model whose mask head changes them": description.rescores,
+        "leave out proposals that are learnt, since each one sees all": description.has_states,
+        "weigh the segments of a panoptic model": description.semantic_head is not None,
+    }
+    if obstacle := next((text for text, holds in obstacles.items() if holds), None):
+        raise ValueError(
+            f"tune cannot {obstacle}: use export and quantize, and compare the files with eval"
+        )
+
+
 def _halves(
     stack: contextlib.ExitStack,
     source: Adapter,
@@ -161,11 +173,7 @@ def tune_source(
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(borrowed(source.model))
-        if source.describe().rescores:
-            raise ValueError(
-                "tune cannot foresee the scores of a model whose mask head changes them: "
-                "use export and quantize, and compare the files with eval"
-            )
+        _expect_tunable(source.describe())
         folder = stack.enter_context(files.temporary_folder())
         halves = _halves(stack, source, output, options, folder)
         draft = stack.enter_context(files.staged(output, made_from=source.origin.paths))

@@ -183,7 +183,7 @@ class Search:
 
     def _size(self) -> None:
         settings = self._graphs.description.settings
-        if settings.fixed_size or settings.resize == "none":
+        if settings.fixed_size or not settings.limits_sizes:
             self._leave("size", "the model has a fixed size, or does not resize")
             return
         step = max(settings.size_divisible, 16)

@@ -1,4 +1,4 @@
-"""Reads COCO's format, with what the usual tools make of it, and LVIS's."""
+"""Reads COCO's format, with what the usual tools make of it, its panoptic one, and LVIS's."""
 
 import json
 import re
@@ -50,11 +50,22 @@ def _read_lists(data: DataSet, content: Any) -> None:
         if data.images.setdefault(_key(image.id), image) != image:
             raise ValueError(f"two of its images have one id, {image.id!r}")
     for record in content["categories"]:
-        category = Category(_as_spelt(record["id"]), str(record["name"]), record.get("frequency"))
+        is_thing = not data.segment_folder or bool(record["isthing"])
+        name, frequency = str(record["name"]), record.get("frequency")
+        category = Category(_as_spelt(record["id"]), name, frequency, is_thing)
         if data.categories.setdefault(_key(category.id), category) != category:
             raise ValueError(f"two of its categories have one id, {category.id!r}")
     if any(record is not _IN_STORE for record in content.get("annotations") or ()):
         raise ValueError("an annotation lacks its image_id or its category_id")
+
+
+def _add_things(data: DataSet) -> None:
+    for image in data.images:
+        for segment in (data.segments(image) or {}).get("segments_info", ()):
+            if (key := segment["category_id"]) not in data.categories:
+                raise ValueError(f"a segment has the category id {key!r}, which it lacks")
+            if data.categories[key].is_thing:
+                data.add_object(image, segment)
 
 
 def read_file(data: DataSet, path: Path) -> None:
@@ -62,6 +73,12 @@ def read_file(data: DataSet, path: Path) -> None:
 
     def store(record: Record) -> object:
         """Sees each object of the file as it is parsed, and keeps annotations out of memory."""
+        if "segments_info" in record:
+            listed = [s | {"category_id": _key(s["category_id"])} for s in record["segments_info"]]
+            image, data.segment_folder = _key(record["image_id"]), path.with_suffix("")
+            data.add_segments(image, {"file_name": record["file_name"], "segments_info": listed})
+            owners[image] = None
+            return _IN_STORE
         if record.get("image_id") is None or record.get("category_id") is None:
             return record
         kept = {name: record[name] for name in _KEPT if record.get(name) is not None}
@@ -76,6 +93,8 @@ def read_file(data: DataSet, path: Path) -> None:
     try:
         # pandas writes NaN for what is missing.
         _read_lists(data, json.loads(content, object_hook=store, parse_constant=lambda _: None))
+        if data.segment_folder:
+            _add_things(data)
         for what, used, known in (
             ("image", owners, data.images),
             ("category", data.counts, data.categories),

@@ -1,4 +1,4 @@
-"""Writes detections in COCO's two JSON formats: a data set, and a list of results."""
+"""Writes detections in COCO's JSON formats: a data set, a list of results, and panoptic."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,6 +8,8 @@ from typing import IO, Any
 from roideploy_export._data_sets.data_set import Record
 
 Images = Iterable[tuple[Record, list[Record]]]  # each with its annotations, and read more than once
+
+SEGMENTS = "segments"  # in an image from a panoptic model, its annotation of those
 
 _RESULT_KEYS = ("image_id", "category_id", "score", "bbox", "segmentation", "keypoints")
 
@@ -32,9 +34,23 @@ def _annotations(images: Images) -> Iterator[Record]:
     return ({"image_id": image["id"]} | each for image, found in images for each in found)
 
 
+def _without_segments(entry: tuple[Record, list[Record]]) -> Record:
+    return {key: value for key, value in entry[0].items() if key != SEGMENTS}
+
+
+def write_panoptic(path: Path, images: Images, categories: list[Record], info: Record) -> None:
+    lists: dict[str, Iterable[Record]] = {
+        "images": map(_without_segments, images),
+        "annotations": ({"image_id": image["id"]} | image[SEGMENTS] for image, _ in images),
+        "categories": categories,
+    }
+    with path.open("w") as file:
+        write_with_lists({"info": info}, lists, file)
+
+
 def write_data_set(path: Path, images: Images, categories: Mapping[int, str], info: Record) -> None:
     lists: dict[str, Iterable[Record]] = {
-        "images": (image for image, _ in images),
+        "images": map(_without_segments, images),
         "annotations": ({"id": n} | each for n, each in enumerate(_annotations(images), 1)),
         "categories": [{"id": label, "name": name} for label, name in categories.items()],
     }

@@ -108,6 +108,8 @@ class Adapter(abc.ABC):
         """The model is in evaluation mode. What cannot be described is a ValueError."""
         own, request = self._describe(), self.request
         settings, selection = own.settings, own.selection
+        if request.given_boxes and settings.panoptic:
+            raise ValueError("a panoptic model segments whole photos, so leave out --given-boxes")
         if request.given_boxes:
             most = _MAX_GIVEN_TO_BRANCHES if own.branches else _MAX_GIVEN_BOXES
             settings = dataclasses.replace(settings, max_given_boxes=most)

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 
 from roideploy_export._torch.borrow import full_precision
-from roideploy_export._torch.layers.references import reference_deform_convs
+from roideploy_export._torch.layers.references import reference_layers
 
 Arguments = tuple[Any, ...]  # in the order of the method's parameters, however they were passed
 
@@ -64,7 +64,7 @@ def across_classes(owner: Any, batched_nms: str) -> Hook:
 def reference_run(hooks: Iterable[Hook]) -> Iterator[None]:
     """Without gradients, in full precision, and on a CPU too."""
     with contextlib.ExitStack() as stack, torch.no_grad(), full_precision():
-        stack.enter_context(reference_deform_convs())
+        stack.enter_context(reference_layers())
         for hook in hooks:
             if hook.owner is not None:
                 stack.enter_context(installed(hook))

@@ -2,17 +2,21 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from roideploy._core.arrays import Array
+from roideploy._detector.settings import SEMANTIC
 from roideploy_export._detectors import embeddings
-from roideploy_export._detectors.reference import Stages
+from roideploy_export._detectors.reference import Segmented, Stages
+from roideploy_export._graph.stages import DETECTION_STATES, DOUBTS, POINTS, STATES
 from roideploy_export._torch.request import Request
 
 PerImage = Sequence[Tensor]
+Logits = TypeVar("Logits", Tensor, None)
 
 
 def _copy(tensor: Tensor) -> Array:
@@ -27,6 +31,12 @@ def _padded(images: PerImage, length: int, padding: int = 0) -> Array:
     for target, source in zip(table, rows, strict=True):
         target[: len(source)] = source
     return table
+
+
+def segmented(logits: Tensor, ids: Tensor, labels: Tensor) -> Segmented:
+    """`logits` are [S,H,W], in the photo's pixels."""
+    best, second = logits.topk(2, 0).values
+    return Segmented(*map(_copy, (logits.argmax(0), best - second, ids, labels)))
 
 
 class Recorder:
@@ -82,6 +92,9 @@ class Recorder:
     def context(self, n: int, features: Tensor) -> None:
         self.stages[f"maps.context.{n}"] = _copy(features)
 
+    def semantic(self, logits: Tensor) -> None:
+        self.stages[SEMANTIC] = _copy(logits)
+
     def proposal_head(self, objectness: Sequence[Tensor], deltas: Sequence[Tensor]) -> None:
         self._numbered("objectness", objectness)
         self._numbered("anchor_deltas", deltas)
@@ -100,12 +113,14 @@ class Recorder:
         self._proposal_counts = self._given_counts("proposals")
         return self._given_rows("proposals.boxes", self._proposal_counts, like)
 
-    def box_head(self, logits: Tensor, deltas: Tensor) -> Tensor:
-        """The logits. `deltas` are [R,C or 1,D]."""
+    def box_head(self, logits: Logits, deltas: Tensor) -> Logits:
+        """The logits, which are None where they count for nothing. `deltas` are [R,C or 1,D]."""
         n, self._heads_run = self._heads_run, self._heads_run + 1
         self.stages[f"deltas.{n}"] = _padded(
             deltas.split(self._proposal_counts), self._max_proposals
         )
+        if logits is None:
+            return logits
         if self._embeddings_of:  # the last head's stay
             self._each_proposal(embeddings.STAGE, self._embeddings_of(logits))
         return self._each_proposal(f"logits.{n}", logits)
@@ -113,6 +128,9 @@ class Recorder:
     def refined(self, boxes: Tensor) -> Tensor:
         """Those that the head which ran last hands on."""
         return self._each_proposal(f"refined.{self._heads_run - 1}", boxes)
+
+    def states(self, states: Tensor) -> Tensor:
+        return self._each_proposal(f"{STATES}{self._heads_run - 1}", states)
 
     def detections(
         self, boxes: PerImage, scores: PerImage, labels: PerImage
@@ -133,3 +151,26 @@ class Recorder:
 
     def branch(self, name: str, rows: Tensor) -> None:
         self.stages[name] = _padded(rows.split(self._detection_counts), self._max_detections)
+
+    def detection_states(self, states: PerImage) -> None:
+        self.branch(DETECTION_STATES, torch.cat(list(states)))
+
+    def points(
+        self, step: int, doubts: Tensor, cells: Tensor, centres: Tensor, first_image: int = 0
+    ) -> tuple[Tensor, Tensor]:
+        """The cells [R,P] that PointRend takes for their `doubts` [R,H,W], and their centres.
+
+        The rows are those of one image or more, from that one on.
+        """
+        counts = np.array(self._detection_counts)
+        counts[:first_image] = 0
+        live = np.arange(self._max_detections) < counts[:, None]
+        rows = tuple(indices[: len(cells)] for indices in live.nonzero())
+        for name, values in ((DOUBTS, _copy(doubts.flatten(1))), (POINTS, _copy(cells))):
+            empty = np.zeros((*live.shape, values.shape[1]), values.dtype)
+            self.stages.setdefault(f"{name}{step}", empty)[rows] = values
+        if (given := self._given.get(f"{POINTS}{step}")) is None:
+            return cells, centres
+        cells, (height, width) = torch.tensor(given[rows]).to(cells), doubts.shape[1:]
+        places = torch.stack([cells % width, cells // width], 2) + 0.5
+        return cells, places / places.new_tensor([width, height])

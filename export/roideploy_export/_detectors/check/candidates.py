@@ -58,7 +58,8 @@ def _decoded(
     unclipped = decode(deltas)
     boxes = kind.clip(unclipped, sizes)
     reference_sides = np.broadcast_to(sides(references.numpy()), (*deltas.shape[:-1], 2))
-    extents = np.abs(sides(unclipped.numpy())) + np.abs(reference_sides).reshape(1, -1, 2)
+    whole = unclipped if unclipped.shape == boxes.shape else boxes  # which `clip` may first make
+    extents = np.abs(sides(whole.numpy())) + np.abs(reference_sides).reshape(1, -1, 2)
     pixels = precision * (torch.tensor(extents) + 1)
     if is_rotated(boxes.numpy()):
         nudges = _NUDGE * torch.cat([torch.eye(deltas.shape[-1]), -torch.eye(deltas.shape[-1])])
@@ -120,7 +121,7 @@ def detection_candidates(
     sizes, heads = _of_image(stages, "image_sizes", image), description.box_heads
     live = torch.tensor(stages["proposals.groups"][image] >= 0)
     last = len(heads) - 1
-    logits = [_of_image(stages, f"logits.{n}", image)[:, live] for n in range(len(heads))]
+    logits = [_of_image(stages, f"logits.{n}", image)[:, live] for n in description.scoring_heads]
     deltas = _of_image(stages, f"deltas.{last}", image)[:, live]
     pooled = f"refined.{last - 1}" if last else "proposals.boxes"
     references = _of_image(stages, pooled, image)[:, live, None]

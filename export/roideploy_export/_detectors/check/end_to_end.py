@@ -9,7 +9,14 @@ import numpy as np
 from roideploy._core.arrays import Array
 from roideploy._detector.inputs import normalisation, prepare
 from roideploy._detector.resize import pillow_goes_down_first
-from roideploy._detector.settings import BOXES_INPUT, PHOTO_INPUT, THRESHOLD_INPUT, Settings
+from roideploy._detector.rows import PER_IMAGE
+from roideploy._detector.settings import (
+    BOXES_INPUT,
+    PHOTO_INPUT,
+    SEMANTIC,
+    THRESHOLD_INPUT,
+    Settings,
+)
 from roideploy_export._check.end_to_end import comparable
 from roideploy_export._check.outputs import compare_outputs, live_rows, padding_fault
 from roideploy_export._check.tensors import TOLERANCE, Arrays, Difference, difference
@@ -36,10 +43,10 @@ def _pillow_may_differ(settings: Settings, photo: Array, gaps: Array) -> Array |
 def _above(outputs: Arrays, thresholds: Array) -> Arrays:
     live = np.arange(outputs["scores"].shape[1]) < outputs["count"][:, None]
     kept = live & ((outputs["scores"] >= thresholds) | (thresholds == 0))
-    rows = {name: values.copy() for name, values in outputs.items() if name != "count"}
+    rows = {name: values.copy() for name, values in outputs.items() if name not in PER_IMAGE}
     for values in rows.values():
         values[~kept] = 0
-    return rows | {"count": kept.sum(1).astype(np.int32)}
+    return {**outputs, **rows, "count": kept.sum(1).astype(np.int32)}
 
 
 class EndToEndCheck:
@@ -65,6 +72,8 @@ class EndToEndCheck:
         for name, values in rows.items():
             outputs[name] = np.zeros((batch, self._length, *values.shape[1:]), values.dtype)
             outputs[name][:, :count] = values
+        if panoptic := self._settings.panoptic:
+            outputs[SEMANTIC] = np.zeros((batch, panoptic.stuff + 1, 1, 1), np.float32)
         return outputs
 
     def compare_ends(self, photo: Array, rows: Rows, results: Results) -> Iterator[Difference]:

@@ -22,7 +22,7 @@ from roideploy_export._detectors.reference import Stages
 
 
 def label_scores(description: Description, stages: Stages) -> Array:
-    logits = (stages[f"logits.{n}"] for n in range(len(description.box_heads)))
+    logits = (stages[f"logits.{n}"] for n in description.scoring_heads)
     scores = description.label_scores([torch.tensor(each.astype(np.float32)) for each in logits])
     return scores.numpy()
 

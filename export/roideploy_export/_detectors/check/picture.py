@@ -11,12 +11,14 @@ import numpy as np
 from roideploy._core.arrays import Array
 from roideploy._detector.inputs import prepare
 from roideploy._detector.results import boxes_in_photo
+from roideploy._detector.settings import SEMANTIC
 from roideploy_export._check.outputs import live_rows, padding_fault
 from roideploy_export._check.pairing import largest_gap, pair, unlike_partners
 from roideploy_export._check.tensors import TOLERANCE, Difference, MismatchError, difference
 from roideploy_export._detectors.check.end_to_end import EndToEndCheck
 from roideploy_export._detectors.check.finishing import compare_finishing
 from roideploy_export._detectors.check.head_outputs import compare_head_outputs, for_each_proposal
+from roideploy_export._detectors.check.panoptic import compare_segments
 from roideploy_export._detectors.check.probe import Probe
 from roideploy_export._detectors.check.stages import (
     BOX_HEAD_VALUES,
@@ -25,8 +27,8 @@ from roideploy_export._detectors.check.stages import (
 )
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.graph import output_names
-from roideploy_export._detectors.reference import Recording, Reference, Results, Stages
-from roideploy_export._graph.stages import SCORE_FACTORS
+from roideploy_export._detectors.reference import SEGMENTED, Recording, Reference, Results, Stages
+from roideploy_export._graph.stages import POINTS, SCORE_FACTORS, STATES
 
 Check = TypeVar("Check", bound="PictureCheck")
 
@@ -34,7 +36,7 @@ FINAL = "the final detections"
 _STRIP_FACTOR = 4
 RESIZED = "the resized image"
 # In a cascade, the logits choose the class whose box is handed on.
-CHOICES = ("proposals.", "logits.", "refined.", "detections.")
+CHOICES = ("proposals.", "logits.", "refined.", STATES, "detections.", POINTS)
 
 
 def without_maps(stages: Stages) -> Stages:
@@ -83,12 +85,14 @@ class PictureCheck:
 
     def completed(self, recorded: Stages) -> Stages:
         """With zeros for each head that the framework skipped, as it had no box to work on."""
-        needed = {"logits.0", *(branch.output for branch in self._description.branches)}
+        needed = {f"logits.{self._description.scoring_heads[0]}"}
+        needed |= {branch.output for branch in self._description.branches}
         needed |= {SCORE_FACTORS} if self._description.rescores else set()
         if needed <= recorded.keys():
             return recorded
         found = self._probe.run_exposed(recorded)
-        names = [name for name in found if name in needed or name.startswith(BOX_HEAD_VALUES)]
+        starts = (*BOX_HEAD_VALUES, POINTS)
+        names = [name for name in found if name in needed or name.startswith(starts)]
         return {name: np.zeros(found[name].shape, np.float32) for name in names} | dict(recorded)
 
     def _as_selected(self, inputs: Stages, found: Stages) -> Stages:
@@ -167,6 +171,12 @@ class PictureCheck:
     ) -> Iterator[Difference]:
         size, rows = (photo.shape[0], photo.shape[1]), self._with_head_outputs(stages, image)
         _, kept = boxes_in_photo(self._probe.settings, rows["boxes"].astype(np.float32), size)
+        if self._probe.settings.panoptic:
+            padded = stages["images"].shape[2:]
+            yield from compare_segments(
+                self._probe.settings, stages[SEMANTIC][image], padded, results
+            )
+            results = {name: results[name] for name in results if name != SEGMENTED}
         results = {**results, **{name: rows[name][kept] for name in self._description.head_outputs}}
         # What happens outside the graph is float32, whatever the graph is.
         yield from compare_finishing(self._probe.settings, rows, results, size, TOLERANCE)

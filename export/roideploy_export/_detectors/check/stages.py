@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from roideploy._core.arrays import Array
+from roideploy._detector.settings import SEMANTIC
 from roideploy_export._check.candidates import find_breach
 from roideploy_export._check.pairing import Detections, largest_gap, pair
 from roideploy_export._check.tensors import Difference, difference, is_finite
@@ -18,12 +19,12 @@ from roideploy_export._detectors.check.candidates import (
 )
 from roideploy_export._detectors.description import Description
 from roideploy_export._detectors.reference import Stages
-from roideploy_export._graph.stages import SCORE_FACTORS
+from roideploy_export._graph.stages import DOUBTS, POINTS, SCORE_FACTORS, STATES
 
 BACKBONE = "the backbone"
 PROPOSAL_HEAD = "the proposal head"
 BOX_HEAD = "the box head"
-BOX_HEAD_VALUES = ("logits.", "deltas.", "refined.", embeddings.STAGE)
+BOX_HEAD_VALUES = ("logits.", "deltas.", "refined.", STATES, embeddings.STAGE)
 SELECTIONS = {"proposals": "the choice of proposals", "detections": "the choice of detections"}
 # Selecting has no long sums, so it is held to this share of the tolerance.
 _SELECTION_SHARE = 1 / 4
@@ -83,6 +84,7 @@ class StageComparer:
         yield from self._family(
             PROPOSAL_HEAD, ("objectness.", "anchor_deltas."), expected, found, None
         )
+        yield from self._family("the semantic head", (SEMANTIC,), expected, found, None)
 
     def box_heads(self, expected: Stages, found: Stages, inputs: Stages) -> Iterator[Difference]:
         live = inputs["proposals.groups"] >= 0
@@ -94,6 +96,15 @@ class StageComparer:
             stage = f"the head for {branch.output}"
             for name in (branch.output, *[SCORE_FACTORS] * branch.rescores):
                 yield self._values(stage, name, expected, found, live)
+        for step in (name.removeprefix(DOUBTS) for name in expected if name.startswith(DOUBTS)):
+            # Two choices are as good if their cells are in as much doubt, as probabilities.
+            doubts = 0.5 + 0.5 * np.tanh(expected[DOUBTS + step][live] / 2)
+            wanted, given = (
+                np.sort(np.take_along_axis(doubts, run[POINTS + step][live].astype(int), 1))
+                for run in (expected, found)
+            )
+            stage = "the choice of points"
+            yield difference(stage, wanted, given, self.tolerance, is_half=self.is_half)
 
     def _breach(
         self, name: str, inputs: Stages, image: int, rows: Detections, by_pytorch: bool
@@ -102,6 +113,8 @@ class StageComparer:
             return "has NaN or infinite values"
         description = self.description
         precision = _FLOAT32_PRECISION if by_pytorch else self.tolerance * _SELECTION_SHARE
+        if name == "proposals" and description.has_states:
+            return None  # nothing is selected, and `up_to_proposals` has compared them
         if name == "proposals":
             candidates = proposal_candidates(description, inputs, image, precision)
             rules = description.rpn.selection
@@ -149,7 +162,10 @@ class StageComparer:
     ) -> Iterator[Difference]:
         """Each stage of both runs has read `inputs`."""
         yield from self.dense_maps(expected, found)
-        yield from self.selection("proposals", expected, found, inputs)
+        if self.description.has_states:
+            yield self._values("the learnt proposals", "proposals.boxes", expected, found)
+        else:
+            yield from self.selection("proposals", expected, found, inputs)
 
     def heads(self, expected: Stages, found: Stages, inputs: Stages) -> Iterator[Difference]:
         """The same for the stages after those."""

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from roideploy._detector.settings import HEAD_OUTPUTS, Settings
+from roideploy._detector.rows import PER_IMAGE
+from roideploy._detector.settings import HEAD_OUTPUTS, SEMANTIC, Settings
 from roideploy_export._graph.tensor import FLOAT, INT, Tensor, arange, join, where
 from roideploy_export._passes.end_to_end import boxes, masks
 from roideploy_export._passes.end_to_end.prologue import Prepared
@@ -65,7 +66,7 @@ def finish(
     plain: Rows = {}
     for name, value in outputs.items():
         lengths = [length for length in list(value.shape or ())[2:] if isinstance(length, int)]
-        if name != "count":
+        if name not in PER_IMAGE:
             plain[name] = builder.read(value, _INT32 if name == "labels" else FLOAT), lengths
     count, length = builder.read(outputs["count"], INT), list(outputs["boxes"].shape or ())[1]
     if given is None:
@@ -98,4 +99,7 @@ def finish(
         for name, (values, lengths) in rows.items()
     ]
     results.insert(3, count.cast(_INT32).named("count", ["batch"]))
+    if settings.panoptic:
+        shape: list[int | str] = ["batch", settings.panoptic.stuff + 1, "rows", "columns"]
+        results.append(builder.read(outputs[SEMANTIC], FLOAT).named(SEMANTIC, shape))
     return [result.value for result in results]

@@ -70,7 +70,8 @@ def prepare(settings: Settings, photos: Tensor, dtype: ir.DataType = FLOAT) -> P
         image = _resized_with_alpha(image, settings.photo_channels, old, new)
     shapes = [new]
     if border := settings.border:
-        shapes.append(size := sizes.rounded_up(new, border.size, border.divisor))
+        inner = new.at_least(new.gather([1, 0])) if border.is_square else new
+        shapes.append(size := sizes.rounded_up(inner, border.size, border.divisor))
     padded = sizes.rounded_up(size, settings.padded_size, settings.size_divisible)
     inputs = [
         image,

@@ -89,6 +89,11 @@ def resized(settings: Settings, sides: Tensor) -> Tensor:
     """From a photo's height and width [2]."""
     if settings.resize == "none":
         return sides
+    if settings.scale_factor:
+        raise ValueError(
+            "the detector resizes by a scale_factor, but end to end needs sizes: "
+            "give --min-size and --max-size"
+        )
     if settings.fixed_size is not None:
         return sides.builder.constant(settings.fixed_size, INT)
     if settings.min_size % 1 or settings.max_size % 1:

@@ -8,7 +8,8 @@ from roideploy_export._passes.portable.boxes import Attributes
 
 def _weight(attributes: Attributes, iou: Tensor) -> Tensor:
     if attributes["method"] == "gaussian":
-        return (-(iou * iou) / attributes["sigma"]).apply("Exp")
+        sigma: float = attributes["sigma"]
+        return (-(iou * iou) / sigma).apply("Exp")
     lowered = 1 - iou if attributes["method"] == "linear" else 0
     return where(iou >= attributes["iou_threshold"], lowered, 1)
 

@@ -55,7 +55,7 @@ def detector_ranges(settings: Settings, max_batch: int) -> dict[str, Sequence[Sh
         ranges[BOXES_INPUT] = [(batch, count, settings.box_columns) for batch, count in counts]
         ranges[COUNT_INPUT] = [(batch,) for batch in batches]
     if settings.end_to_end:
-        sides = ((1, 1), *sizes[1:]) if settings.resize == "none" else _PHOTO_SIZES
+        sides = ((1, 1), *sizes[1:]) if not settings.limits_sizes else _PHOTO_SIZES
         photos = zip(batches, sides, strict=True)
         ranges[PHOTO_INPUT] = [(batch, *size, settings.photo_channels) for batch, size in photos]
         return ranges

@@ -84,6 +84,11 @@ def add_model(
     settings = None if takes == "tensors" else Settings.from_metadata(source.metadata)
     if takes == "photos" and not settings:
         raise ValueError(f"{path} is not a detector from `roideploy export`, so it takes no photos")
+    if settings and settings.panoptic:
+        raise ValueError(
+            f"{path} is panoptic, and the model that takes photos has no output for segments: "
+            "give --takes tensors"
+        )
     if settings:
         settings = with_tiles(settings, tile, overlap)
     elif tile or overlap:

@@ -20,6 +20,7 @@ _PACKAGES = {
     "detectron2.layers.deform_conv": "detectron2_deform",
     "detectron2.layers.nms": "detectron2_nms",
     "mmcv.ops": "mmcv",
+    "mmcv.ops.carafe": "mmcv_carafe",
     "mmcv.ops.deform_conv": "mmcv_deform",
     "mmcv.ops.nms": "mmcv_nms",
     "mmdet.models": "mmdet",

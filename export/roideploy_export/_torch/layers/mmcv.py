@@ -1,9 +1,11 @@
-"""mmcv's RoIAlign, upright and rotated."""
+"""mmcv's poolings."""
 
 from typing import Any
 
+from mmcv.ops.deform_roi_pool import DeformRoIPoolFunction
 from mmcv.ops.roi_align import RoIAlignFunction
 from mmcv.ops.roi_align_rotated import RoIAlignRotatedFunction
+from mmcv.ops.roi_pool import RoIPoolFunction
 from torch import Tensor
 
 from roideploy import ops
@@ -27,4 +29,6 @@ def _roi_align(
 STAND_INS: list[StandIn] = [
     *function_stand_ins(RoIAlignFunction, _roi_align),
     *function_stand_ins(RoIAlignRotatedFunction, ops.roi_align_rotated),
+    *function_stand_ins(RoIPoolFunction, ops.roi_pool_unrounded),
+    *function_stand_ins(DeformRoIPoolFunction, ops.deform_roi_pool),
 ]

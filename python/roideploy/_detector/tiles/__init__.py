@@ -54,8 +54,9 @@ def with_tiles(settings: Settings, tile: Tile | None, overlap: int | None) -> Se
             f"overlap is {overlap!r}, but must be a whole number of pixels, from 0 to three "
             f"quarters of the tile's {min(sides)}"
         )
-    if settings.takes_boxes:
-        raise ValueError("a model that takes boxes takes no tile: give it each window as a photo")
+    if settings.takes_boxes or settings.panoptic:
+        model = "a panoptic model" if settings.panoptic else "a model that takes boxes"
+        raise ValueError(f"{model} takes no tile: give it each window as a photo")
     return dataclasses.replace(settings, tile=[*map(int, sides)], overlap=int(overlap))
 
 

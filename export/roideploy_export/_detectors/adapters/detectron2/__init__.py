@@ -1,4 +1,4 @@
-"""detectron2's Faster, Mask, Keypoint and Cascade R-CNN."""
+"""detectron2's Faster, Mask, Keypoint and Cascade R-CNN, PointRend and Panoptic FPN."""
 
 from roideploy._core.extras import require
 
@@ -19,8 +19,9 @@ from roideploy._detector.settings import Settings
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.adapters.counts import checked_names, expect_class_count
 from roideploy_export._detectors.adapters.detectron2 import layers, zoo
+from roideploy_export._detectors.adapters.detectron2.config import with_projects
 from roideploy_export._detectors.adapters.detectron2.data_sets import registered_names
-from roideploy_export._detectors.adapters.detectron2.model import TESTING, describe
+from roideploy_export._detectors.adapters.detectron2.model import TESTING, describe, merging_rules
 from roideploy_export._detectors.adapters.detectron2.parts import overrides, predictors
 from roideploy_export._detectors.adapters.detectron2.pipeline import Pipeline, pipeline_of
 from roideploy_export._detectors.adapters.detectron2.reference import input_from_file, run_reference
@@ -47,6 +48,7 @@ class Detectron2(Adapter, framework="detectron2"):
     @classmethod
     def build(cls, name: str, request: Request) -> Adapter:
         path = find_config(name, "detectron2", zoo.ZOO, (".yaml", ".py"))
+        request = with_projects(path, request)
         model, config = zoo.build(path, request)
         adapter, keys = cls(model, config, request), zoo.keys_of(config)
         adapter._class_setting = keys.classes
@@ -99,10 +101,11 @@ class Detectron2(Adapter, framework="detectron2"):
             predictor.test_topk_per_image = limits.detections
 
     def class_names(self) -> list[str] | None:
-        count = int(predictors(self.model)[-1].num_classes)
+        count, rules = int(predictors(self.model)[-1].num_classes), merging_rules(self.model)
+        stuff = rules.stuff if rules else 0
         if self.request.class_names is not None:
-            return checked_names(self.request.class_names, count)
-        return registered_names(self.pipeline.data_sets, count)
+            return checked_names(self.request.class_names, count + stuff)
+        return registered_names(self.pipeline.data_sets, count, stuff)
 
     def _describe(self) -> Description:
         return describe(self.model, self.pipeline, self.request.given_boxes, self.class_names())

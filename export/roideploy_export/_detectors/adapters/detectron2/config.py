@@ -2,12 +2,15 @@
 
 import ast
 import contextlib
+import dataclasses
+import importlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from detectron2.config import CfgNode, LazyConfig, get_cfg
 from omegaconf import OmegaConf
 
+from roideploy_export._detectors.adapters.detectron2 import point_rend
 from roideploy_export._detectors.adapters.packaged import expect_config
 from roideploy_export._io.files import StrPath
 from roideploy_export._torch.request import Request
@@ -27,6 +30,17 @@ def all_keys(node: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
             yield from all_keys(value, f"{prefix}{name}.")
         else:
             yield prefix + name
+
+
+def with_projects(path: StrPath, request: Request) -> Request:
+    """With PointRend's keys and heads for a YAML file that has those, unless the user gives any."""
+    file = expect_config(path, (".yaml", ".yml", ".py"))
+    if file.endswith(".py") or request.config_functions:
+        return request
+    if "POINT_HEAD" not in CfgNode.load_yaml_with_base(file, allow_unsafe=True).get("MODEL", ()):
+        return request
+    add_keys = importlib.import_module(point_rend.PACKAGE).add_pointrend_config
+    return dataclasses.replace(request, config_functions=[add_keys])
 
 
 def _defaults(request: Request) -> Any:

@@ -23,13 +23,22 @@ def _names_of(data_set: str) -> Sequence[str]:
     return names
 
 
-def registered_names(data_sets: Sequence[str], count: int) -> list[str] | None:
+def _with_stuff(
+    names: list[str] | None, data_set: str, things: int, stuff: int
+) -> list[str] | None:
+    """The first of its semantic classes stands for all things."""
+    further = MetadataCatalog.get(data_set).get("stuff_classes", ())[1:] if names else ()
+    return [*names, *further] if names and (len(names), len(further)) == (things, stuff) else names
+
+
+def registered_names(data_sets: Sequence[str], count: int, stuff: int = 0) -> list[str] | None:
     """The sets for training come first, since they decide what each label means."""
     own = [name for name in data_sets if not _BUILT_IN.match(name)]
     for data_set in own:
         if names := _names_of(data_set):
-            return names_of_training(names, count, f"the data set {data_set}")
+            things = names_of_training(names, count, f"the data set {data_set}")
+            return _with_stuff(things, data_set, count, stuff)
     if own or not data_sets:
         return None
     names = _names_of(data_sets[0])
-    return list(names) if len(names) == count else None
+    return _with_stuff(list(names), data_sets[0], count, stuff) if len(names) == count else None

@@ -4,11 +4,14 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from detectron2.modeling import GeneralizedRCNN, PanopticFPN
 from detectron2.modeling.roi_heads import Res5ROIHeads
 from torch import Tensor, nn
 
+from roideploy._detector.settings import Panoptic
 from roideploy_export._check.selection import ANY_NUMBER, Selection, Threshold
 from roideploy_export._detectors.adapters.counts import expect_limit
+from roideploy_export._detectors.adapters.detectron2 import backbone_input, point_rend
 from roideploy_export._detectors.adapters.detectron2.boxes import (
     is_rotated,
     kind_of,
@@ -29,6 +32,7 @@ from roideploy_export._detectors.description import (
     ProposalNetwork,
 )
 from roideploy_export._detectors.padded import by_class
+from roideploy_export._detectors.points import Mark
 from roideploy_export._torch.layers.detectron2 import pool_rois
 
 TESTING = False  # the RPN keeps each count by whether it trains
@@ -39,6 +43,7 @@ def used_maps(model: Any, given_boxes: bool) -> list[str]:
     heads = model.roi_heads
     lists = ("in_features", "box_in_features", "mask_in_features", "keypoint_in_features")
     names = [name for attribute in lists for name in getattr(heads, attribute, ())]
+    names += model.sem_seg_head.in_features if isinstance(model, PanopticFPN) else ()
     first = () if given_boxes else model.proposal_generator.in_features
     return list(dict.fromkeys([*first, *names]))
 
@@ -99,7 +104,13 @@ def _branches(model: Any, names: list[str]) -> list[Branch]:
         heatmaps: Tensor = heads.keypoint_head.layers(_pool(model, names, "keypoint", maps, rois))
         return heatmaps
 
+    def by_points(maps: list[Tensor], rois: Tensor, labels: Tensor, mark: Mark) -> Tensor:
+        named = dict(zip(names, maps, strict=True))
+        return point_rend.masks(heads.mask_head, named, rois, labels, mark)
+
     branches = [Branch("masks", masks)] if heads.mask_on else []
+    if point_rend.is_used(heads):
+        branches = [Branch("masks", by_points, chooses_points=True)]
     if getattr(heads, "keypoint_on", False):
         branches.append(Branch("keypoint_heatmaps", keypoints))
     return branches
@@ -119,20 +130,41 @@ def _class_scores(stages: Sequence[Any]) -> Callable[[Sequence[Tensor]], Tensor]
     return class_scores
 
 
+def merging_rules(model: Any) -> Panoptic | None:
+    if not isinstance(model, PanopticFPN):
+        return None
+    if not model.roi_heads.mask_on:
+        raise ValueError("a PanopticFPN needs masks to merge: set MODEL.MASK_ON")
+    return Panoptic(
+        things=int(predictors(model)[-1].num_classes),
+        stuff=int(model.sem_seg_head.predictor.out_channels) - 1,
+        min_score=float(model.combine_instances_score_thresh),
+        max_overlap=float(model.combine_overlap_thresh),
+        min_stuff_area=float(model.combine_stuff_area_thresh),
+    )
+
+
 def describe(
     model: Any, pipeline: Pipeline, given_boxes: bool, class_names: Sequence[str] | None
 ) -> Description:
     names, last = used_maps(model, given_boxes), predictors(model)[-1]
+    is_stock = type(model) in (GeneralizedRCNN, PanopticFPN)
+    key = None if is_stock else backbone_input.key_of_images(model)
 
     def backbone(images: Tensor) -> list[Tensor]:
-        maps = model.backbone(images)
+        maps = model.backbone(images if key is None else {key: images})
         return [maps[name] for name in names]
+
+    def semantic_head(maps: list[Tensor]) -> Tensor:
+        logits: Tensor = model.sem_seg_head.layers(dict(zip(names, maps, strict=True)))
+        return logits
 
     return Description(
         settings=dataclasses.replace(
             settings_of(model, pipeline),
             class_names=class_names,
             box_convention="degrees" if is_rotated(last.box2box_transform) else "xyxy",
+            panoptic=merging_rules(model),
         ),
         module=model,
         backbone=backbone,
@@ -147,4 +179,5 @@ def describe(
             finite_only=True,
         ),
         branches=_branches(model, names),
+        semantic_head=semantic_head if isinstance(model, PanopticFPN) else None,
     )

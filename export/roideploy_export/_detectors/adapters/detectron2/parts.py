@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from detectron2.modeling import GeneralizedRCNN
+from detectron2.modeling import GeneralizedRCNN, PanopticFPN
 from detectron2.modeling.anchor_generator import DefaultAnchorGenerator, RotatedAnchorGenerator
 from detectron2.modeling.box_regression import Box2BoxTransform, Box2BoxTransformRotated
+from detectron2.modeling.meta_arch.semantic_seg import SemSegFPNHead
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.modeling.proposal_generator import RPN
 from detectron2.modeling.proposal_generator.rrpn import RRPN
@@ -21,12 +22,17 @@ from detectron2.modeling.roi_heads.rotated_fast_rcnn import RotatedFastRCNNOutpu
 from torch import nn
 
 from roideploy_export._detectors.adapters import expect_proposal_network
+from roideploy_export._detectors.adapters.detectron2 import backbone_input, point_rend
 from roideploy_export._detectors.adapters.overrides import Part, Stock, replaced_in
 
 _ANY_HEADS = ("forward", "forward_with_given_boxes")
 _STANDARD = (*_ANY_HEADS, "_forward_box", "_forward_mask", "_forward_keypoint")
 
-_MODEL: Stock = {GeneralizedRCNN: ("forward", "inference", "preprocess_image", "_postprocess")}
+_MODEL: Stock = dict.fromkeys(
+    (PanopticFPN, GeneralizedRCNN), ("forward", "inference", "preprocess_image", "_postprocess")
+)
+_POINT_REND: tuple[str, ...] = ("forward", "_roi_pooler", "_point_pooler", "_get_point_logits")
+_POINT_REND += ("_subdivision_inference",)
 _RPN: Stock = dict.fromkeys((RRPN, RPN), ("forward", "predict_proposals", "_decode_proposals"))
 _ANCHORS: Stock = dict.fromkeys(
     (DefaultAnchorGenerator, RotatedAnchorGenerator), ("forward", "_grid_anchors")
@@ -69,11 +75,22 @@ def _parts(model: Any, given_boxes: bool) -> Iterator[Part]:
     for predictor in predictors(model):
         yield "roi_heads.box_predictor", predictor, _PREDICTOR
         yield "roi_heads.box_predictor.box2box_transform", predictor.box2box_transform, _CODER
-    for name, stock in _HEAD_PARTS.items():
+    parts = dict(_HEAD_PARTS)
+    if point_rend.is_used(heads):
+        if not heads.mask_head.mask_point_on:
+            raise ValueError("detectron2 cannot run a PointRendMaskHead without POINT_HEAD_ON")
+        del parts["mask_pooler"]
+        parts["mask_head"] = dict.fromkeys(point_rend.head_classes(), _POINT_REND)
+    for name, stock in parts.items():
         if hasattr(heads, name):
             yield f"roi_heads.{name}", getattr(heads, name), stock
+    if isinstance(model, PanopticFPN):
+        yield "sem_seg_head", model.sem_seg_head, {SemSegFPNHead: ("forward",)}
 
 
 def overrides(model: Any, given_boxes: bool) -> list[str]:
     """It also refuses the parts that are not supported."""
-    return replaced_in(_parts(model, given_boxes), ["detectron2"])
+    found = replaced_in(_parts(model, given_boxes), ["detectron2"])
+    own = {f"{type(model).__name__}.{method}" for method in backbone_input.METHODS}
+    is_harmless = own & {*found} and backbone_input.key_of_images(model) is not None
+    return [name for name in found if not (is_harmless and name in own)]

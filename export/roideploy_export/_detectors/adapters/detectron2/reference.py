@@ -15,14 +15,15 @@ from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from detectron2.structures import Boxes, Instances, RotatedBoxes
 
 from roideploy._core.arrays import Array
+from roideploy_export._detectors.adapters.detectron2 import point_rend
 from roideploy_export._detectors.adapters.detectron2.boxes import from_graph, to_graph
-from roideploy_export._detectors.adapters.detectron2.model import TESTING, used_maps
+from roideploy_export._detectors.adapters.detectron2.model import TESTING, merging_rules, used_maps
 from roideploy_export._detectors.adapters.detectron2.parts import predictors
 from roideploy_export._detectors.adapters.detectron2.pipeline import Pipeline
 from roideploy_export._detectors.adapters.hooks import Hook, across_classes, reference_run
 from roideploy_export._detectors.adapters.pasting import Pasting, with_deferred_pasting
-from roideploy_export._detectors.adapters.recorder import Recorder
-from roideploy_export._detectors.reference import Recording, Results, Stages
+from roideploy_export._detectors.adapters.recorder import Recorder, segmented
+from roideploy_export._detectors.reference import SEGMENTED, Recording, Results, Segmented, Stages
 from roideploy_export._torch.request import Request
 
 _NAMES = {
@@ -86,7 +87,10 @@ def _hooks(model: Any, recorder: Recorder, pasting: Pasting) -> list[Hook]:
 
     cascade = heads if isinstance(heads, CascadeROIHeads) else None
     is_across = recorder.request.nms_across_classes
+    semantic = model.sem_seg_head if merging_rules(model) else None
     return [
+        *(point_rend.hooks(recorder) if point_rend.is_used(heads) else ()),
+        Hook(semantic, "layers", lambda _, logits: recorder.semantic(logits)),
         across_classes(fast_rcnn if is_across else None, "batched_nms"),
         across_classes(rotated_fast_rcnn if is_across else None, "batched_nms_rotated"),
         Hook(heads, "forward", backbone),
@@ -121,6 +125,13 @@ def _results(instances: Any, pasting: Pasting) -> Results:
     }
 
 
+def _segmented(found: Any, things: int) -> Segmented:
+    """Its stuff counts from 1."""
+    ids, segments = found["panoptic_seg"]
+    labels = [each["category_id"] + (0 if each["isthing"] else things - 1) for each in segments]
+    return segmented(found["sem_seg"], ids, ids.new_tensor([-1, *labels])[ids.long()])
+
+
 def input_from_file(model: Any, pipeline: Pipeline, path: Path) -> Array:
     photo = read_image(str(path), pipeline.format)
     return np.asarray(model.preprocess_image([_input(pipeline, photo)]).tensor.cpu())
@@ -139,6 +150,7 @@ def run_reference(
 ) -> Recording:
     proposals = 0 if request.given_boxes else model.proposal_generator.post_nms_topk[TESTING]
     limits = int(proposals), int(predictors(model)[-1].test_topk_per_image)
+    rules = merging_rules(model)
 
     def run(pasting: Pasting) -> Recording:
         recorder = Recorder(given, request, *limits)
@@ -150,6 +162,9 @@ def run_reference(
             with reference_run(_hooks(model, recorder, pasting)), recorder.watching(model):
                 results = model(inputs)
         arrays = [_results(found["instances"], pasting) for found in results]
+        if rules:
+            pairs = zip(arrays, results, strict=True)
+            arrays = [{**own, SEGMENTED: _segmented(found, rules.things)} for own, found in pairs]
         return Recording(recorder.stages, arrays)
 
-    return with_deferred_pasting(run)
+    return run(Pasting(may_defer=False)) if rules else with_deferred_pasting(run)

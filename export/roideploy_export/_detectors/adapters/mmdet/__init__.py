@@ -20,10 +20,15 @@ from roideploy_export._detectors.adapters.counts import (
     expect_class_count,
     names_of_training,
 )
-from roideploy_export._detectors.adapters.mmdet import layers, zoo
+from roideploy_export._detectors.adapters.mmdet import layers, sparse, zoo
 from roideploy_export._detectors.adapters.mmdet.config import read_config
 from roideploy_export._detectors.adapters.mmdet.model import describe
-from roideploy_export._detectors.adapters.mmdet.parts import box_heads, overrides
+from roideploy_export._detectors.adapters.mmdet.parts import (
+    box_heads,
+    is_panoptic,
+    is_sparse,
+    overrides,
+)
 from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline, pipeline_of
 from roideploy_export._detectors.adapters.mmdet.reference import input_from_file, run_reference
 from roideploy_export._detectors.adapters.packaged import find_config
@@ -63,6 +68,8 @@ class MMDetection(Adapter, framework="mmdet"):
         return adapter
 
     def _find_overrides(self) -> list[str]:
+        if is_sparse(self.model):
+            sparse.expect_request(self.request)
         return overrides(self.model, self.request.given_boxes)
 
     def _read_pipeline(self, config: Any, request: Request) -> Pipeline:
@@ -103,6 +110,8 @@ class MMDetection(Adapter, framework="mmdet"):
 
     def class_names(self) -> list[str] | None:
         count = int(box_heads(self.model)[-1].num_classes)
+        if is_panoptic(self.model):
+            count += self.model.panoptic_fusion_head.num_stuff_classes
         if self.request.class_names is not None:
             return checked_names(self.request.class_names, count)
         if stored := (getattr(self.model, "dataset_meta", None) or {}).get("classes"):

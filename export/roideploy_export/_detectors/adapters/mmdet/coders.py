@@ -9,6 +9,7 @@ from mmdet.models.task_modules import DeltaXYWHBBoxCoder, LegacyDeltaXYWHBBoxCod
 
 from roideploy_export._detectors.boxes import Coding, UprightBoxes
 from roideploy_export._detectors.description import BoxKind
+from roideploy_export._detectors.gliding_boxes import GlidingBoxes
 from roideploy_export._detectors.rotated_boxes import (
     WHOLE_TURN,
     AngleRange,
@@ -37,9 +38,9 @@ def coding_of(coder: Any) -> Coding:
     )
 
 
-def mmrotate_classes(*names: str) -> list[type]:
+def mmrotate_classes(*names: str, within: str = "") -> list[type]:
     """No model can hold one unless mmrotate was imported."""
-    models = sys.modules.get("mmrotate.models")
+    models = sys.modules.get(f"mmrotate.models{within}")
     return [getattr(models, name) for name in names] if models else []
 
 
@@ -80,5 +81,20 @@ def kind_of(coder: Any, is_last: bool = False) -> BoxKind:
     return read(coder, is_last)
 
 
-def convention_of(coder: Any) -> str:
-    return str(getattr(coder, "angle_version", "xyxy"))
+def gliding_heads() -> list[type]:
+    return mmrotate_classes("GVBBoxHead", within=".roi_heads.bbox_heads")
+
+
+def glides(head: Any) -> bool:
+    return isinstance(head, tuple(gliding_heads()))
+
+
+def kind_of_head(head: Any, is_last: bool) -> BoxKind:
+    if glides(head):
+        coder = head.bbox_coder
+        return GlidingBoxes(UprightBoxes(coding_of(coder), coder.clip_border), head.ratio_thr)
+    return kind_of(head.bbox_coder, is_last)
+
+
+def convention_of(head: Any) -> str:
+    return "oc" if glides(head) else str(getattr(head.bbox_coder, "angle_version", "xyxy"))

@@ -22,6 +22,8 @@ _EXPORTED = re.compile(
     r"default_scope|model(\.(?!test_cfg\b|train_cfg\b).+)?"
     r"|model\.test_cfg(\.rpn(\.(nms_pre|max_per_img|min_bbox_size|nms(\..+)?))?)?"
     r"|model\.test_cfg\.rcnn(\.(score_thr|max_per_img|mask_thr_binary|nms(\..+)?))?"
+    r"|model\.test_cfg\.rcnn\.(subdivision_steps|subdivision_num_points|scale_factor)"
+    r"|model\.test_cfg\.panoptic(\.(mask_overlap|stuff_area_limit))?"
     r"|test_dataloader(\.dataset(\.dataset|\.datasets\.0)*(\.(type|(pipeline|metainfo)(\..+)?))?)?"
 )
 

@@ -8,12 +8,17 @@ from mmdet.models.roi_heads import (
     CascadeRoIHead,
     HybridTaskCascadeRoIHead,
     MaskScoringRoIHead,
+    PointRendRoIHead,
     SCNetRoIHead,
+    SparseRoIHead,
 )
 from torch import Tensor
 
+from roideploy_export._detectors.adapters.mmdet import gliding, point_rend, sparse
+from roideploy_export._detectors.adapters.mmdet.coders import glides
 from roideploy_export._detectors.class_masks import of_label
 from roideploy_export._detectors.description import Branch
+from roideploy_export._detectors.padded import by_class
 
 
 def mean(tensors: Sequence[Tensor]) -> Tensor:
@@ -47,9 +52,19 @@ def box_results(roi_head: Any, stage: int, maps: list[Tensor], rois: Tensor) -> 
     return results
 
 
+def deltas_of(head: Any, results: dict[str, Tensor]) -> Tensor:
+    if glides(head):
+        return gliding.deltas_of(head, results)
+    return by_class(results["bbox_pred"], head.bbox_coder.encode_size)
+
+
 def mask_branch(roi_head: Any) -> Branch:
     if isinstance(roi_head, MaskScoringRoIHead):
         return Branch("masks", functools.partial(_masks_and_overlaps, roi_head), rescores=True)
+    if isinstance(roi_head, PointRendRoIHead):
+        return Branch("masks", functools.partial(point_rend.masks, roi_head), chooses_points=True)
+    if isinstance(roi_head, SparseRoIHead):
+        return Branch("masks", functools.partial(sparse.masks, roi_head))
     return Branch("masks", functools.partial(masks, roi_head))
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 from mmcv.cnn import GeneralizedAttention
+from mmcv.ops import SimpleRoIAlign
 from mmdet.models.backbones.swin import ShiftWindowMSA
 from mmdet.models.layers import AdaptivePadding
-from mmdet.models.necks import BFP
+from mmdet.models.necks import BFP, FPN_CARAFE
 from mmdet.models.roi_heads import (
     BBoxHead,
     FeatureRelayHead,
@@ -23,6 +24,7 @@ from mmdet.models.roi_heads import (
 )
 from torch import Tensor
 
+from roideploy_export._detectors.adapters.mmdet.point_rend import pool_at_centres
 from roideploy_export._detectors.adapters.windows import attend_to_tokens, on_the_device
 from roideploy_export._torch.layers import patched
 
@@ -127,12 +129,19 @@ def _balance(neck: Any, levels: Sequence[Tensor], stock: Any = BFP.forward) -> A
         return stock(neck, levels)
 
 
+def _add_cropped(_neck: Any, level: Tensor, enlarged: Tensor) -> Tensor:
+    """Without the question whether their sides differ."""
+    return level + enlarged[:, :, : level.shape[2], : level.shape[3]]
+
+
 def patches() -> AbstractContextManager[None]:
     return patched(
         [
             (AdaptivePadding, "forward", _pad_to_patches),
             (ShiftWindowMSA, "forward", _attend),
             (GeneralizedAttention, "get_position_embedding", _embed_positions),
+            (SimpleRoIAlign, "forward", pool_at_centres),
+            (FPN_CARAFE, "tensor_add", _add_cropped),
             (BFP, "forward", _balance),
             (GenericRoIExtractor, "forward", _pool_every_level),
             (BBoxHead, "forward", _predict_from_mean),

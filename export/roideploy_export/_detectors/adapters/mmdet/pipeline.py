@@ -9,7 +9,13 @@ from typing import Any
 
 import mmcv.transforms
 import numpy as np
-from mmdet.datasets.transforms import LoadImageFromNDArray, PackDetInputs, Pad, Resize
+from mmdet.datasets.transforms import (
+    FixScaleResize,
+    LoadImageFromNDArray,
+    PackDetInputs,
+    Pad,
+    Resize,
+)
 from mmengine import Config, DefaultScope
 from mmengine.registry import DATASETS, TRANSFORMS
 
@@ -25,10 +31,17 @@ _STEPS = {
     "LoadImageFromFile": (mmcv.transforms.LoadImageFromFile,),
     "LoadImageFromNDArray": (LoadImageFromNDArray,),
     "Resize": (Resize, mmcv.transforms.Resize),
+    "FixScaleResize": (FixScaleResize,),
     "Pad": (Pad, mmcv.transforms.Pad),
     "PackDetInputs": (PackDetInputs,),
 }
-_FOR_ANNOTATIONS = ("LoadAnnotations", "LoadProposals", "ConvertBoxType", "ConvertMask2BoxType")
+_FOR_ANNOTATIONS: tuple[str, ...] = (
+    "LoadAnnotations",
+    "LoadProposals",
+    "ConvertBoxType",
+    "ConvertMask2BoxType",
+)
+_FOR_ANNOTATIONS += ("LoadPanopticAnnotations",)
 _CHANNELS = {"color": 3, "grayscale": 1}  # by color_type
 _LOADERS = {"cv2": "opencv", "turbojpeg": "opencv", "pillow": "mmcv_pillow"}  # by backend
 
@@ -60,7 +73,8 @@ class Pipeline:
         # Of two sides, the framework takes the lesser for the photo's shorter one.
         scale = limits.fixed_size[::-1] if limits.fixed_size else (min(sides), sides[1])
         manner = {k: getattr(self.resize, k) for k in ("backend", "interpolation") if self.resize}
-        resize = Resize(scale=scale, keep_ratio=not limits.fixed_size, **manner)
+        kind = FixScaleResize if isinstance(self.resize, FixScaleResize) else Resize
+        resize = kind(scale=scale, keep_ratio=not limits.fixed_size, **manner)
         return dataclasses.replace(self, resize=resize)
 
 
@@ -94,7 +108,7 @@ def _built_steps(pipeline: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
             continue
         if name in allowed:
             built[name], allowed = TRANSFORMS.build(step), allowed[allowed.index(name) + 1 :]
-            if type(built[name]) in _STEPS[name]:
+            if type(built[name]) in _STEPS[name] and not {"Resize", "FixScaleResize"} <= {*built}:
                 continue
         raise ValueError(
             f"the test pipeline's step {name} is not supported: "
@@ -159,7 +173,7 @@ def _read(model: Any, config: Any, request: Request) -> Pipeline:
         is_bgr=loading.channels in (3, 4) and not is_tifffile,
         dtype="float32" if loader.to_float32 else loading.samples,
         loader=own if reads_such_files else None,
-        resize=steps.get("Resize"),
+        resize=steps.get("Resize") or steps.get("FixScaleResize"),
         pad=steps.get("Pad"),
         class_names=class_names,
     )
@@ -182,38 +196,44 @@ def _resizing(pipeline: Pipeline) -> dict[str, Any]:
     if step is None or (step.scale is None and tuple(step.scale_factor) == (1, 1)):
         short, long = USUAL_SIZES
         return {"min_size": short, "max_size": long, "fixed_size": None, "resize": "none"}
-    if step.scale is None:
-        raise ValueError(
-            "the test pipeline's Resize by scale_factor is not supported: give a scale"
-        )
     if step.interpolation != "bilinear":
         raise ValueError(
             f"the test pipeline resizes with {step.interpolation}, and only bilinear is supported"
         )
-    width, height = map(int, step.scale)
     if step.backend == "pillow" and pipeline.dtype != "uint8":
         raise ValueError(f"the test pipeline resizes with Pillow, which takes no {pipeline.dtype}")
     opencv = {"uint8": "opencv", "uint16": "rounded", "float32": "pytorch"}[pipeline.dtype]
+    manner = {
+        "resize": "pillow" if step.backend == "pillow" else opencv,
+        "floors_sizes": isinstance(step, FixScaleResize) and step.keep_ratio,
+    }
+    if step.scale is None:
+        across, down = map(float, step.scale_factor)
+        short, long = USUAL_SIZES
+        factors = {"scale_factor": (down, across), "keeps_ratio": bool(step.keep_ratio)}
+        return {"min_size": short, "max_size": long, "fixed_size": None, **factors, **manner}
+    width, height = map(int, step.scale)
     return {
         "min_size": min(height, width),
         "max_size": max(height, width),
         "fixed_size": None if step.keep_ratio else (height, width),
-        "resize": "pillow" if step.backend == "pillow" else opencv,
+        **manner,
     }
 
 
 def _border(pipeline: Pipeline, is_flipped: bool) -> Border | None:
     if (step := pipeline.pad) is None:
         return None
-    if step.pad_to_square or step.padding_mode != "constant":
-        option = "pad_to_square" if step.pad_to_square else f"padding_mode={step.padding_mode!r}"
+    if step.padding_mode != "constant":
+        option = f"padding_mode={step.padding_mode!r}"
         raise ValueError(f"the test pipeline's Pad with {option} is not supported")
     # What mmcv and OpenCV make of the value depends on its type, so one pixel is padded to see.
     empty = np.zeros((1, 1, pipeline.channels), pipeline.dtype)
     probe = Pad(size=(2, 1), pad_val=step.pad_val)({"img": empty})["img"]
     pixel = probe[0, 1].ravel().tolist()
     size = step.size and (int(step.size[1]), int(step.size[0]))
-    return Border(size, int(step.size_divisor or 1), pixel[::-1] if is_flipped else pixel)
+    pixel = pixel[::-1] if is_flipped else pixel
+    return Border(size, int(step.size_divisor or 1), pixel, bool(step.pad_to_square))
 
 
 def settings_of(model: Any, pipeline: Pipeline) -> Settings:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from mmdet.datasets.transforms import PackDetInputs
 from mmdet.models.layers import bbox_nms
+from mmdet.models.roi_heads import PointRendRoIHead
 from mmdet.models.roi_heads.mask_heads import fcn_mask_head
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
@@ -22,18 +23,24 @@ from roideploy_export._detectors.adapters.hooks import (
     installed,
     reference_run,
 )
-from roideploy_export._detectors.adapters.mmdet.coders import convention_of
-from roideploy_export._detectors.adapters.mmdet.heads import context_heads
+from roideploy_export._detectors.adapters.mmdet import gliding, panoptic, point_rend, sparse
+from roideploy_export._detectors.adapters.mmdet.coders import convention_of, glides
+from roideploy_export._detectors.adapters.mmdet.heads import context_heads, deltas_of
 from roideploy_export._detectors.adapters.mmdet.model import (
     detection_selection,
     objectness,
     proposal_selection,
 )
-from roideploy_export._detectors.adapters.mmdet.parts import box_heads, mask_heads
+from roideploy_export._detectors.adapters.mmdet.parts import (
+    box_heads,
+    is_panoptic,
+    is_sparse,
+    mask_heads,
+)
 from roideploy_export._detectors.adapters.mmdet.pipeline import Pipeline
 from roideploy_export._detectors.adapters.pasting import Pasting, with_deferred_pasting
 from roideploy_export._detectors.adapters.recorder import Recorder
-from roideploy_export._detectors.reference import Recording, Results, Stages
+from roideploy_export._detectors.reference import SEGMENTED, Recording, Results, Segmented, Stages
 from roideploy_export._graph.stages import SCORE_FACTORS
 from roideploy_export._torch.request import Request
 
@@ -94,7 +101,10 @@ def _hooks(
 
     def proposals(_arguments: Any, found: Any) -> Any:
         boxes = recorder.proposals([get_box_tensor(image.bboxes) for image in found])
-        return [InstanceData(bboxes=rows) for rows in boxes]
+        if not is_sparse(model):
+            return [InstanceData(bboxes=rows) for rows in boxes]
+        pairs = zip(boxes, found, strict=True)
+        return [InstanceData(bboxes=rows, features=image.features) for rows, image in pairs]
 
     def stage_of(arguments: Any) -> int:
         """It is -1 where a head for masks runs the last box head again."""
@@ -107,8 +117,7 @@ def _hooks(
 
     def box_head(arguments: Any, result: Any) -> None:
         if (stage := stage_of(arguments)) >= 0:
-            columns = box_heads(model)[stage].bbox_coder.encode_size
-            deltas = result["bbox_pred"].unflatten(1, (-1, columns))
+            deltas = deltas_of(box_heads(model)[stage], result)
             result["cls_score"] = recorder.box_head(result["cls_score"], deltas)
 
     def context(n: int, head: Any) -> Hook:
@@ -116,6 +125,7 @@ def _hooks(
 
     def detections(arguments: Any, found: Any) -> Any:
         _, facts, _, _, in_photo = arguments
+        found = [*map(sparse.best_first, found)] if is_sparse(model) else found
         boxes = [
             _in_resized(image.bboxes, fact["scale_factor"]) if in_photo else image.bboxes
             for image, fact in zip(found, facts, strict=True)
@@ -124,7 +134,12 @@ def _hooks(
         if in_photo:  # so nothing follows
             return found
         rows = zip(*chosen, strict=True)
-        return [InstanceData(bboxes=b, scores=s, labels=labels) for b, s, labels in rows]
+        images = [InstanceData(bboxes=b, scores=s, labels=labels) for b, s, labels in rows]
+        if is_sparse(model):
+            classes = box_heads(model)[-1].num_classes
+            images = [sparse.for_masks(*pair, classes) for pair in zip(found, images, strict=True)]
+            recorder.detection_states([image.attn_feats for image in images])
+        return images
 
     def masks(arguments: Any) -> None:
         predictions, found, *_, are_probabilities = arguments
@@ -137,13 +152,21 @@ def _hooks(
         table, labels = torch.cat(predictions), torch.cat([image.labels for image in found])
         recorder.branch(SCORE_FACTORS, table[torch.arange(len(labels)), labels])
 
+    if is_sparse(model):
+        of_family = [*sparse.hooks(heads, recorder)]
+    else:
+        of_family = [Hook(rpn, "forward", proposal_head)]
+        of_family.append(Hook(heads, "_bbox_forward", box_head, before=refined))
+    if isinstance(heads, PointRendRoIHead):
+        of_family += point_rend.hooks(heads, recorder)
+    if glides(box_heads(model)[-1]):
+        of_family += gliding.hooks(box_heads(model)[-1])
     return [
+        *of_family,
         across_classes(bbox_nms if request.nms_across_classes else None, "batched_nms"),
         Hook(model, "extract_feat", lambda given, maps: recorder.backbone(given[0], sizes, maps)),
         *(context(n, head) for n, head in enumerate(context_heads(heads).values())),
-        Hook(rpn, "forward", proposal_head),
         Hook(rpn, "predict", proposals),
-        Hook(heads, "_bbox_forward", box_head, before=refined),
         Hook(heads, "predict_bbox", detections),
         Hook(mask_head, "predict_by_feat", before=masks),
         Hook(getattr(heads, "mask_iou_head", None), "predict_by_feat", before=overlaps),
@@ -183,7 +206,8 @@ def _results(instances: Any, pasting: Pasting) -> Results:
 def run_reference(
     model: Any, pipeline: Pipeline, request: Request, photos: Sequence[Array], given: Stages
 ) -> Recording:
-    proposals = 0 if request.given_boxes else proposal_selection(model).max_output
+    selects_proposals = not (request.given_boxes or is_sparse(model))
+    proposals = proposal_selection(model).max_output if selects_proposals else 0
     limits = proposals, detection_selection(model).max_output
 
     def run(pasting: Pasting) -> Recording:
@@ -195,12 +219,18 @@ def run_reference(
             boxes = recorder.given_boxes(next(model.parameters()))
             for sample, rows in zip(batch["data_samples"], boxes, strict=True):
                 sample.proposals = InstanceData(bboxes=rows)
-        with reference_run(_hooks(model, recorder, pasting, sizes)), recorder.watching(model):
+        hooks = _hooks(model, recorder, pasting, sizes)
+        merged: list[tuple[Any, Segmented]] = []
+        hooks += panoptic.hooks(model, recorder, merged) if is_panoptic(model) else []
+        with reference_run(hooks), recorder.watching(model):
             results = model.test_step(batch)
-        if convention_of(box_heads(model)[-1].bbox_coder) != "xyxy":
+        if convention_of(box_heads(model)[-1]) != "xyxy":
             scales = np.array([sample.scale_factor for sample in batch["data_samples"]])
             recorder.stages["photo_ratios"] = (1 / scales).astype(np.float32)
-        arrays = [_results(found.pred_instances, pasting) for found in results]
+        if is_panoptic(model):
+            arrays = [{**_results(found, pasting), SEGMENTED: own} for found, own in merged]
+        else:
+            arrays = [{**_results(found.pred_instances, pasting)} for found in results]
         return Recording(recorder.stages, arrays)
 
-    return with_deferred_pasting(run)
+    return run(Pasting(may_defer=False)) if is_panoptic(model) else with_deferred_pasting(run)

@@ -1,4 +1,4 @@
-"""mmrotate's Oriented R-CNN, Rotated Faster R-CNN and RoI Transformer.
+"""mmrotate's Oriented R-CNN, Rotated Faster R-CNN, RoI Transformer and Gliding Vertex.
 
 They are mmdetection's detectors with other coders, so its adapter reads them.
 """
