@@ -42,9 +42,9 @@ ENVIRONMENTS = $(FRAMEWORKS) .venv/oldest-pytorch/ready $(RUNTIMES)
 SUITES = suite-main suite-mmdet suite-detectron2 suite-oldest-pytorch suite-onnxruntime-gpu suite-cuda-provider
 TWO_JOBS = --no-print-directory --jobs 2
 # The oldest PyTorch runs openssl all the same, and finds it in its own environment.
-in_environment = $(NO_SPINNING) PATH="$$PATH:$(CURDIR)/.venv/$(1)/bin" PYTHONPATH=tests .venv/$(1)/bin/python
+in_environment = $(NO_SPINNING) PATH="$$PATH:$(CURDIR)/.venv/$(1)/bin" PYTHONPATH=tests$(2) .venv/$(1)/bin/python
 
-.PHONY: demo check test test-more test-frameworks zoo test-gpu rehearse-gpu test-cpus wheel-windows test-windows bench-windows install-windows fuzz bench-detectors bench-attention bench-tuned bench-ends bench-rotated bench-tiles bench-triton shapes install native asan tsan lint site format clean $(SUITES)
+.PHONY: demo check test test-more test-downstream test-frameworks zoo zoo-exports test-gpu rehearse-gpu test-cpus wheel-windows test-windows bench-windows install-windows fuzz bench-detectors bench-attention bench-tuned bench-ends bench-rotated bench-tiles bench-triton shapes install native asan tsan lint site format clean $(SUITES)
 
 demo: install
 	@examples/demo.sh
@@ -64,6 +64,12 @@ test: $(HEADERS) $(NVCC)
 # The costly further cases that `make test` leaves out, after it has run once.
 test-more:
 	@$(MAKE) $(TWO_JOBS) --keep-going suite-main suite-mmdet suite-detectron2 CHOSEN='-m "more and not gpu"'
+	@$(MAKE) --no-print-directory test-downstream
+
+# With the real torchgeo, and with the maintained forks of mmdetection and mmrotate.
+test-downstream: .venv/downstream/torchgeo .venv/downstream/forks .venv/frameworks/mmdet/ready
+	PYTHONPATH=.venv/downstream/torchgeo pytest tests/frameworks/torchgeo
+	$(call in_environment,frameworks/mmdet,:.venv/downstream/forks) -m pytest -n 2 $(CHOSEN) tests/frameworks/mmdet
 
 # Against the real detectron2, mmdetection and mmrotate, each in its own environment.
 test-frameworks: install $(FRAMEWORKS)
@@ -90,6 +96,12 @@ zoo: install $(FRAMEWORKS)
 	$(call in_environment,frameworks/detectron2) -m frameworks.zoo detectron2
 	$(call in_environment,frameworks/mmdet) -m frameworks.zoo mmdet
 	$(call in_environment,frameworks/mmdet) -m frameworks.zoo mmrotate
+
+# Exports and checks enough of them to cover each kind of head, neck and backbone.
+zoo-exports: install $(FRAMEWORKS)
+	$(call in_environment,frameworks/detectron2) -m frameworks.zoo detectron2 --distinct --export torchscript
+	$(call in_environment,frameworks/mmdet) -m frameworks.zoo mmdet --distinct --export torchscript
+	$(call in_environment,frameworks/mmdet) -m frameworks.zoo mmrotate --distinct --export torchscript
 
 # Installs nothing, and builds in build/gpu.
 test-gpu:
@@ -204,6 +216,10 @@ $(HEADERS): | .venv/build-tools
 .venv/runtimes/%: tests/runtimes/requirements/%.txt | .venv/ready
 	rm -rf $@
 	$(PART) install-$* .venv/bin/python -m pip install --quiet --no-compile --no-deps --target $@ -r $<
+
+.venv/downstream/%: tests/frameworks/%.txt | .venv/ready
+	rm -rf $@
+	.venv/bin/python -m pip install --quiet --no-compile --no-deps --target $@ -r $<
 
 .venv/oldest-pytorch/ready: tests/environments.py pyproject.toml | install
 	$(PART) install-oldest-pytorch .venv/bin/python $< oldest-pytorch $(@D)

@@ -20,6 +20,7 @@ nav:
       - running.md
       - tiles.md
       - box-head.md
+      - panoptic.md
       - gpu.md
       - photos.md
       - end-to-end.md

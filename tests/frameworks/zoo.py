@@ -1,7 +1,8 @@
 """Says which configurations of a framework's packaged zoo the adapter accepts: `make zoo`.
 
 Each model is built and described, with no weights. With --export, it is also seeded, exported at a
-small size and checked, which takes about a minute for each.
+small size and checked. With --distinct, that is done only for a model that has a class of layer
+which no earlier one had.
 """
 
 import argparse
@@ -66,25 +67,44 @@ def openmmlab_configs(framework, only):
             yield path, model["roi_head"]["type"]
 
 
-def try_config(framework, path, whole):
+def load(framework, path, limits, is_initialised):
     """A Fast R-CNN is exported for given boxes."""
     takes_boxes = bool(re.search("fast[-_]rcnn", path.name))
-    selects = not (takes_boxes or re.search("sparse|queryinst", path.name))
-    small = SMALL if selects else Limits(SMALL.min_size, SMALL.max_size)
-    limits = small if whole else Limits()
+    if takes_boxes or re.search("sparse|queryinst", path.name):
+        limits = Limits(limits.min_size, limits.max_size)
     request = Request(random_weights=True, limits=limits, given_boxes=takes_boxes)
     with contextlib.ExitStack() as stack:
-        for name in () if whole else INITIALISERS:  # which take most of the time
+        for name in () if is_initialised else INITIALISERS:  # which take most of the time
             stack.enter_context(mock.patch.object(torch.nn.init, name, lambda x, *_, **__: x))
         adapter, _ = load_source(f"{framework}:{path}", request)
     adapter.model.eval()
     adapter.describe()
-    if whole:
-        boxes = {"proposals.boxes": some_boxes(WIDE[:192, :288])[None]}
-        given = boxes | {"proposals.groups": np.zeros((1, 9))} if takes_boxes else {}
-        seed(adapter.model, lambda: adapter.run_reference([WIDE], given))
-        with tempfile.TemporaryDirectory() as folder:
-            export_source(adapter, [WIDE], Path(folder, "model.onnx"), Options(exporter=whole))
+    return adapter
+
+
+def kinds_of_layer(model):
+    """Those that inference runs, and that are not PyTorch's own."""
+    kinds = {type(module) for name, module in model.named_modules() if "loss" not in name}
+    return {kind for kind in kinds if not kind.__module__.startswith("torch.")}
+
+
+def shorten(backbone):
+    """Keeps each kind of block, but no more than two of one in a stage."""
+    for stage in backbone.modules():
+        is_stage = isinstance(stage, torch.nn.Sequential) and len(stage) > 2
+        if is_stage and len({repr(block) for block in list(stage)[1:]}) == 1:
+            del stage[2:]
+
+
+def export_small(framework, path, exporter):
+    torch.manual_seed(0)
+    adapter = load(framework, path, SMALL, is_initialised=True)
+    shorten(adapter.model.backbone)
+    boxes = {"proposals.boxes": some_boxes(WIDE[:192, :288])[None]}
+    given = boxes | {"proposals.groups": np.zeros((1, 9))} if adapter.request.given_boxes else {}
+    seed(adapter.model, lambda: adapter.run_reference([WIDE], given))
+    with tempfile.TemporaryDirectory() as folder:
+        export_source(adapter, [WIDE], Path(folder, "model.onnx"), Options(exporter=exporter))
 
 
 def main():
@@ -92,6 +112,7 @@ def main():
     parser.add_argument("framework", choices=("detectron2", "mmdet", "mmrotate"))
     parser.add_argument("--only", default="", metavar="REGEX", help="of the files' paths")
     parser.add_argument("--export", choices=("dynamo", "torchscript"))
+    parser.add_argument("--distinct", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable()
@@ -102,12 +123,24 @@ def main():
         if framework == "detectron2"
         else openmmlab_configs(framework, only)
     )
-    outcomes = collections.defaultdict(list)
+    outcomes, seen = collections.defaultdict(list), set()
+    if arguments.distinct:  # the shortest names are those of the plainest models
+        configs = sorted(
+            configs, key=lambda config: ("50" not in config[0].name, len(config[0].name))
+        )
     for path, family in configs:
+        kinds = set()
         try:
-            try_config(framework, path, arguments.export)
+            kinds = kinds_of_layer(load(framework, path, Limits(), is_initialised=False).model)
+            if arguments.distinct and kinds <= seen:
+                continue
+            seen |= kinds
+            if arguments.export:
+                export_small(framework, path, arguments.export)
             outcome = "accepted"
         except Exception as error:
+            if arguments.distinct and not kinds:  # `make zoo` lists those that are refused
+                continue
             outcome = one_line(error).removesuffix(".")
         print(f"{path.parent.name}/{path.name}: {outcome}", flush=True)
         outcomes[family].append(outcome)

@@ -131,9 +131,7 @@ def run(arguments: argparse.Namespace) -> int:
     written = f"{report} and {RESULTS_NAME}" if job.has_results else report
     say(f"Wrote {written}, for {reported} of {len(job.inputs)} pictures")
     if job.is_panoptic:
-        say(
-            f"The segments are in {arguments.output / PANOPTIC_NAME}, and its PNGs beside it"
-        )
+        say(f"The segments are in {arguments.output / PANOPTIC_NAME}, and its PNGs beside it")
     if not job.has_results:
         say(f"For {RESULTS_NAME}, give --annotations: the model does not know its classes' ids")
     return int(bool(job.unsearched) or any(given.errors for given in job.inputs))

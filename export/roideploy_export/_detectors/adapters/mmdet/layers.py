@@ -81,7 +81,11 @@ def _trusting_its_branch(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _average_to(pooled: Tensor, size: Sequence[Any]) -> Tensor:
     """With a size that the trace takes for a constant, and no question whether there are boxes."""
-    return torch.nn.functional.adaptive_avg_pool2d(pooled, (int(size[0]), int(size[1])))
+    new = int(size[0]), int(size[1])
+    kernel, rests = zip(*map(divmod, map(int, pooled.shape[2:]), new), strict=True)
+    if any(rests):
+        return torch.nn.functional.adaptive_avg_pool2d(pooled, new)
+    return torch.nn.functional.avg_pool2d(pooled, kernel)  # which needs no known shape
 
 
 def _add_own_images_context(_head: Any, pooled: Tensor, context: Tensor, rois: Tensor) -> Tensor:
