@@ -92,6 +92,26 @@ def test_detect_writes_cocos_format(detector, reported):
     assert [each["isthing"] for each in content["categories"]] == [1] * 5 + [0] * 5
 
 
+def test_a_stopped_run_keeps_the_earlier_segments(reported):
+    photos, report = reported
+    earlier = {png.name: png.read_bytes() for png in report.with_suffix("").iterdir()}
+    Image.fromarray(PHOTO[:, ::-1]).save(photos / "a.png")
+    (photos / "b.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    cli.run("detect", MODEL, photos, "-o", report.parent)
+    kept = report.parent / "earlier.1/panoptic"
+    assert {png.name: png.read_bytes() for png in kept.iterdir()} == earlier
+    assert [png.name for png in report.with_suffix("").iterdir()] == ["a.detected.png"]
+    assert not list(report.parent.glob("*.partial"))
+
+
+def test_stuff_is_not_scored_as_a_thing(reported):
+    photos, truth = reported
+    content = json.loads(truth.read_text())
+    content["categories"][5]["isthing"] = 1
+    truth.write_text(json.dumps(content))
+    assert "is a thing" in cli.fails("eval", MODEL, "--annotations", truth, "--images", photos)
+
+
 def test_the_quality_by_its_definition(reported):
     """The truth loses a third of one segment to a new one, which nothing matches."""
     photos, truth = reported
@@ -102,7 +122,6 @@ def test_the_quality_by_its_definition(reported):
     ids.ravel()[np.flatnonzero(ids == victim["id"])[:lost]] = 70000
     Image.fromarray(np.uint8(ids[..., None] >> [0, 8, 16] & 255)).save(path)
     first["segments_info"].append(victim | {"id": 70000, "area": lost})
-    victim["area"] -= lost
     truth.write_text(json.dumps(content))
 
     classes = [s["category_id"] for each in content["annotations"] for s in each["segments_info"]]
@@ -112,5 +131,5 @@ def test_the_quality_by_its_definition(reported):
     assert_allclose(figures["PQ"], 1 - (1 - own) / len({*classes}))
     assert figures["PQ_things"] == 1 > figures["PQ_stuff"]
     assert "PQ_stuff" in cli.succeeds("eval", MODEL, "--annotations", truth, "--images", photos).out
-    path.unlink()
+    path.write_bytes(path.read_bytes()[:70])
     assert path.name in cli.fails("eval", MODEL, "--annotations", truth, "--images", photos)

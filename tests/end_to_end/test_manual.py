@@ -19,6 +19,7 @@ from support.paths import DATA, ROOT
 
 FORMAT_1 = {"framework": "torchvision", "resize": "pytorch", "channel_order": "RGB"}
 FORMAT_1 |= {"border": None, "padded_size": None, "pad_value": 0, "samples": "uint8"}
+FORMAT_1 |= {"scale_factor": None, "floors_sizes": False}
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +58,14 @@ def test_torchvisions_results(manual, trained):
 def test_the_other_frameworks_results(manual, name):
     photo, expected = stored.results(DATA / "version-2" / name)
     session = roideploy.session(DATA / "version-2" / name / "model.onnx")
+    assert_partners(detect(manual, session, photo), expected, **stored.DETECTIONS)
+
+
+@pytest.mark.parametrize("name", ["panoptic", "scale-factor"])
+def test_further_steps_of_a_pipeline(manual, name):
+    photo, expected = stored.results(DATA / "version-6" / name)
+    expected.pop("segment_labels", None)
+    session = roideploy.session(DATA / "version-6" / name / "model.onnx")
     assert_partners(detect(manual, session, photo), expected, **stored.DETECTIONS)
 
 

@@ -30,7 +30,8 @@ SCALES = (1 / 4, 1 / 8, 1 / 16, 1 / 32)
 _SPREADS = {"objectness_logits": 1.5, "anchor_deltas": 0.2, "cls_score": 2.0, "predictor": 3.0}
 _SPREADS |= {"rpn_cls": 1.5, "rpn_reg": 0.2, "fc_cls": 2.0, "conv_logits": 3.0}
 _SPREADS |= {"fc_fix": 0.3}  # a trained Gliding Vertex gives all but parallelograms
-_SPREADS |= {"conv2_offset": 0.3, "conv_offset": 0.3}  # more would blow roundings up
+# More would blow roundings up.
+_SPREADS |= {"conv2_offset": 0.3, "conv_offset": 0.3, "offset_s": 0.1, "offset_l": 0.1}
 
 
 def assert_same_on(photo, ours, predict, least=5):
@@ -153,7 +154,7 @@ def around_areas(areas):
 
 def seed(model, run):
     """Gives the model useful random weights, by calling `run`."""
-    damp_residuals(model, (".conv3.norm", ".bn3", ".gn3", ".fc_norm"))
+    damp_residuals(model, (".conv3.norm", ".bn3", ".gn3", ".fc_norm", ".channel_add_conv.1"))
     spreads = {m: _SPREADS.get(name.rpartition(".")[2], 1.0) for name, m in model.named_modules()}
     for name, layer in model.named_modules():
         if name.endswith("init_proposal_bboxes"):  # as shares of the image: cx, cy, w, h

@@ -31,6 +31,7 @@ from roideploy_export._check.tensors import Arrays
 from roideploy_export._graph.plain import cells_of_head
 
 _FILLED = "filled cells"
+_MAX_MARGIN = 4096
 
 
 class PreparingRunner:
@@ -69,11 +70,16 @@ def _sampled_masks(settings: Settings, rows: Arrays, size: Size) -> Arrays:
     cells = rows["masks"].shape[1:]
     height, width = map(cells_of_head, cells) if settings.end_to_end else cells
     sampled = np.zeros((len(rows["masks"]), height + 1, width + 1), np.float32)
-    for n, box in enumerate(rows["boxes"]):
+    for n, own in enumerate(rows["boxes"]):
+        # A box that leaves the photo is pasted on a larger one, so that all its points can be read.
+        beyond = np.ceil(max(*-own[:2], *(own[2:] - size[::-1])))
+        margin = int(np.clip(beyond, 0, _MAX_MARGIN))
         row = {name: values[n : n + 1] for name, values in rows.items()}
-        (pasted,) = Masks(settings, row, size).pasted("float32")
-        lines, down = _sampling(box[1], box[3], size[0], height)
-        columns, across = _sampling(box[0], box[2], size[1], width)
+        row |= {name: row[name] + margin for name in row.keys() & {"boxes", "mask_boxes"}}
+        box, canvas = own + margin, (size[0] + 2 * margin, size[1] + 2 * margin)
+        (pasted,) = Masks(settings, row, canvas).pasted("float32")
+        lines, down = _sampling(box[1], box[3], canvas[0], height)
+        columns, across = _sampling(box[0], box[2], canvas[1], width)
         sampled[n] = down @ pasted[lines, columns] @ across.T
     return {"masks": sampled}
 

@@ -61,7 +61,12 @@ def _selection(rules: dict[str, Any]) -> str:
     least = rules["score_threshold"]
     scores = f", with a score above {least:g}" if least else ""
     levels = f", of {rules['each_level']} on each level" if "each_level" in rules else ""
-    return f"up to {rules['most']}{levels}{scores}, after NMS at IoU {rules['nms_threshold']:g}"
+    overlap = rules["nms_threshold"]
+    suppression = f", after NMS at IoU {overlap:g}" if overlap < 1 else ", with no NMS"
+    if decay := rules.get("soft_nms"):
+        by = f"sigma {decay['sigma']:g}" if decay["method"] == "gaussian" else f"IoU {overlap:g}"
+        suppression = f", which {decay['method']} soft NMS at {by} then lowers"
+    return f"up to {rules['most']}{levels}{scores}{suppression}"
 
 
 def _tuning_rows(tuning: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """Runs an exported detector on photos, videos and streams, and writes what it finds as it goes."""
 
 import contextlib
+import secrets
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from roideploy_export._commands.detect_reports import (
     PANOPTIC_NAME,
     REPORT_NAME,
     RESULTS_NAME,
+    Segments,
     write_reports,
 )
 from roideploy_export._data_sets.classes import coco_ids, model_names
@@ -139,7 +141,8 @@ class Job:
             files.expect_distinct(folder / name, *read)
             files.expect_writable(folder / name)
         self._names = Names(folder, [model, *listing.files])
-        self._png_names = Names((folder / PANOPTIC_NAME).with_suffix(""), listing.files)
+        self._png_drafts = folder / f"panoptic.{secrets.token_hex(4)}.partial"
+        self._png_names = Names(self._png_drafts, ())
         self.inputs = [self._input(place, source) for place, source in enumerate(sources)]
         self._journal = Journal(folder, dict(enumerate(ids.values())))
         self._open.callback(self._journal.close)
@@ -248,15 +251,16 @@ class Job:
         """A panoptic data set's, by label. With any other, the labels are the ids."""
         return self._truth.of_labels if self._truth and self._truth.is_panoptic else None
 
-    def _panoptic_categories(self) -> list[Record] | None:
+    def _segments(self) -> Segments | None:
         if (rules := self._detector.settings.panoptic) is None:
             return None
         names = dict(enumerate(self._detector.class_names or ()))
         ids = self._segment_ids or {label: label for label in range(rules.things + rules.stuff)}
-        return [
+        categories = [
             {"id": key, "name": names.get(label, str(label)), "isthing": int(label < rules.things)}
             for label, key in ids.items()
         ]
+        return Segments(categories, self._png_drafts)
 
     def _path_for(self, given: Input, image: _Image, ending: str) -> Path:
         """Beside the drawing, and of the same name."""
@@ -335,7 +339,7 @@ class Job:
             categories,
             ids if self.has_results else None,
             self._info(),
-            self._panoptic_categories(),
+            self._segments(),
         )
 
     def run(self) -> None:

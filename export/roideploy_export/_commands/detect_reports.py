@@ -7,7 +7,7 @@ import shutil
 import signal
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from roideploy._core.platform import STOP_SIGNALS
 from roideploy_export._data_sets.data_set import Record
@@ -48,12 +48,25 @@ def _set_aside(reports: list[Path], folder: Path) -> Path:
     return aside
 
 
+class Segments(NamedTuple):
+    """What a panoptic model adds to the reports."""
+
+    categories: list[Record]
+    drafts: Path  # the folder in which the PNGs wait
+
+
+def _move_pngs(source: Path, target: Path) -> None:
+    for png in list(source.glob("*.detected.png")):
+        target.mkdir(exist_ok=True)
+        shutil.move(png, target / png.name)
+
+
 def write_reports(
     journal: Journal,
     categories: Mapping[int, str],
     category_ids: Mapping[int, Any] | None,
     info: Record,
-    panoptic_categories: list[Record] | None = None,
+    segments: Segments | None = None,
 ) -> Path | None:
     """They take the journal's place. Returns where earlier ones went, which may be better.
 
@@ -61,7 +74,7 @@ def write_reports(
     """
     folder, aside = journal.path.parent, None
     report, results = folder / REPORT_NAME, folder / RESULTS_NAME
-    others = [folder / PANOPTIC_NAME] if panoptic_categories else [*folder.glob("Task1_*.txt")]
+    others = [folder / PANOPTIC_NAME] if segments else [*folder.glob("Task1_*.txt")]
     earlier = [path for path in (report, results, *others) if path.is_file()]
     with _interrupts_put_off():
         try:
@@ -71,13 +84,19 @@ def write_reports(
                 if category_ids is not None:
                     results_draft = stack.enter_context(staged(results, earlier))
                     coco_reports.write_results(results_draft, journal, category_ids)
-                if panoptic_categories:
+                if segments:
                     panoptic = stack.enter_context(staged(folder / PANOPTIC_NAME, earlier))
-                    coco_reports.write_panoptic(panoptic, journal, panoptic_categories, info)
+                    coco_reports.write_panoptic(panoptic, journal, segments.categories, info)
                 if "box_convention" in info:
                     dota.write_task_files(draft.parent, journal, categories)
                 if not info["is_complete"] and report in earlier and not filecmp.cmp(draft, report):
                     aside = _set_aside(earlier, folder)
+                if segments:
+                    pngs = (folder / PANOPTIC_NAME).with_suffix("")
+                    if aside:
+                        _move_pngs(pngs, aside / pngs.name)
+                    _move_pngs(segments.drafts, pngs)
+                    segments.drafts.rmdir()
             if category_ids is None:
                 results.unlink(missing_ok=True)  # an earlier run's
         except OSError as error:

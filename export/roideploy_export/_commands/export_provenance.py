@@ -21,12 +21,13 @@ def _versions(source: Source) -> dict[str, str]:
     return {name: str(importlib.import_module(name).__version__) for name in names}
 
 
-def _selection(rules: Selection) -> dict[str, float | None]:
+def _selection(rules: Selection) -> dict[str, Any]:
     least = rules.min_score.value
     return {
         "most": rules.max_output,
         "score_threshold": least if math.isfinite(least) else None,
         "nms_threshold": rules.iou_threshold,
+        **({"soft_nms": rules.decay._asdict()} if rules.decay else {}),
     }
 
 

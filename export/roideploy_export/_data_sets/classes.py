@@ -168,6 +168,19 @@ def _expect_listed_order(data: DataSet, keys: Mapping[int, Key], model: str) -> 
         )
 
 
+def _expect_same_stuff(
+    data: DataSet, settings: Settings, keys: Mapping[int, Key], model: str
+) -> None:
+    if settings.panoptic and data.segment_folder:
+        for label, key in keys.items():
+            if (category := data.categories[key]).is_thing != (label < settings.panoptic.things):
+                raise ValueError(
+                    f"{category.name!r} is {'a thing' if category.is_thing else 'stuff'} in "
+                    f"{data.name}, but the label {label} of {model} is not: mend its isthing, or "
+                    "name the model's classes with --classes FILE"
+                )
+
+
 def match_classes(
     data: DataSet, settings: Settings, model: str, given: Sequence[str] | None, only_shared: bool
 ) -> Classes:
@@ -201,6 +214,7 @@ def match_classes(
                 f"{data.name} has the class {min(beyond)} and no names, and {model} has only "
                 f"{len(labels)} classes: put their names in a classes.txt beside the labels"
             )
+    _expect_same_stuff(data, settings, keys, model)
     categories = {key: data.categories[key] for key in keys.values() if key in data.categories}
     scored = {key: category.name for key, category in categories.items() if category.is_thing}
     if not data.has_class_names:

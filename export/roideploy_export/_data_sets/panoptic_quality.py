@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from hotcoco.panoptic import PanopticEval
 
 from roideploy import Detections
 from roideploy_export._data_sets.data_set import DataSet, Key, Record
-from roideploy_export._data_sets.formats.panoptic import write_segments
+from roideploy_export._data_sets.formats.panoptic import read_ids, write_segments
 
 _KINDS = {"": (True, False), "_things": (True,), "_stuff": (False,)}  # by `is_thing`
 
@@ -34,8 +35,14 @@ class QualityScorer:
         number, own = len(self._truth), self._data.segments(image)
         if own is None:
             raise ValueError(f"{self._data.name} has no segments for the image {image!r}")
+        assert self._data.segment_folder is not None
+        ids = read_ids(self._data.segment_folder / own["file_name"])
+        areas = dict(
+            zip(*(part.tolist() for part in np.unique(ids, return_counts=True)), strict=True)
+        )
         segments = [
-            each | {"category_id": self._numbers[each["category_id"]]}
+            each
+            | {"category_id": self._numbers[each["category_id"]], "area": areas.get(each["id"], 0)}
             for each in own["segments_info"]
         ]
         self._truth.append(own | {"image_id": number, "segments_info": segments})

@@ -123,8 +123,6 @@ class Description:
         if self.settings.takes_boxes:
             return self.settings
         least = float(self.selection.min_score.value)
-        if decay := self.selection.decay:
-            least = min(least, decay.min_score)
         return replace(
             self.settings,
             score_threshold=0.0 if self.rescores else max(least, 0.0),

@@ -13,6 +13,7 @@ from roideploy_export._graph.arctangent import arctangent
 # Around three of the points, several rectangles are as small, and OpenCV's choice is a matter of
 # rounding. Of those within this share of the least area, the one on the first edge is taken.
 AREA_TIE = 1e-5
+UPRIGHT = 1e-4  # an angle that is so near to 0 becomes -π/2, as 0 does
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class GlidingBoxes:
         # The rectangle has a side on one of the edges. Each is turned by quarters to (run, -rise).
         runs = torch.cat([right, bottom, left, top], -1) * torch.cat([height, width] * 2, -1)
         rises = (1 - boxes[..., 4:]) * torch.cat([width, height] * 2, -1)
-        runs, rises = torch.where(rises > 0, runs, 0.0), torch.where(rises > 0, rises, 1.0)
+        is_slanted = rises > runs * UPRIGHT
+        runs, rises = torch.where(is_slanted, runs, 0.0), torch.where(is_slanted, rises, 1.0)
         lengths = (runs.square() + rises.square()).sqrt()
         cos, sin = runs / lengths, -rises / lengths
 

@@ -10,6 +10,7 @@ from detectron2.projects.point_rend import add_pointrend_config
 import roideploy
 from frameworks.detectron2.models import MASK_RCNN, assert_follows, narrow_config, predictor, seeded
 from roideploy_export import export
+from roideploy_export._detectors.adapters.detectron2.data_sets import registered_names
 from support.detectors import PHOTOS
 from support.frameworks import assert_builds, assert_same_end_to_end, assert_same_on_photos
 from support.partners import assert_same_segments
@@ -52,6 +53,19 @@ def test_a_further_family(make, tmp_path):
 def test_point_rend_follows_without_an_export():
     config = point_rend()
     assert_follows(seeded(config), config)
+
+
+def test_point_rend_that_finds_nothing(tmp_path):
+    config = point_rend()
+    model = seeded(config)
+    model.roi_heads.box_predictor.cls_score.bias.data[-1] += 40
+    with pytest.warns(match="finds nothing"):
+        export(model, None, tmp_path / "model.onnx", config=config, exporter="torchscript")
+
+
+def test_cocos_stuff_has_the_annotations_names():
+    names = registered_names(["coco_2017_train_panoptic_separated"], 80, 53)
+    assert (len(names), names[79], names[119]) == (133, "toothbrush", "sky-other-merged")
 
 
 @both

@@ -15,8 +15,11 @@ from frameworks.mmdet.models import (
     narrow_config,
     predictor,
     seeded,
+    zoo_config,
 )
 from roideploy_export import export, tune
+from roideploy_export._detectors.adapters.mmdet.pipeline import pipeline_of
+from roideploy_export._torch.request import Request
 from support.detectors import PHOTOS
 from support.frameworks import assert_builds, assert_same_end_to_end, assert_same_on_photos
 from support.scored import assert_scored_and_quantized
@@ -117,6 +120,7 @@ def test_changed_scores_come_best_first_and_meet_the_threshold(tmp_path):
 @pytest.mark.parametrize(
     ("family", "options"),
     [
+        ("query", {"end_to_end": True}),
         *((family, {"exporter": "dynamo"}) for family in FURTHER),
         *((family, {"given_boxes": True}) for family in ("htc", "scnet", "scoring", "point-rend")),
         *((family, {"portable": True}) for family in ("soft-nms", "mdpool", "point-rend", "query")),
@@ -149,6 +153,24 @@ def test_what_cannot_be_tuned(family, cause, tmp_path):
     model, config = narrow_model(family)
     with pytest.raises(ValueError, match=f"tune cannot .*{cause}"):
         tune(model, tmp_path / "model.onnx", config=config, images=tmp_path)
+
+
+def test_lowered_scores_keep_their_class_scores_and_the_threshold(tmp_path):
+    changes = {"model.test_cfg.rcnn.nms.method": "gaussian", "model.test_cfg.rcnn.score_thr": 0.5}
+    config, path = narrow_config(FAMILIES["soft-nms"][0], changes), tmp_path / "model.onnx"
+    export(
+        seeded(config), None, path, config=config, exporter="torchscript", outputs=["class_scores"]
+    )
+    found = roideploy.Detector(path)(PHOTOS["wide"])
+    assert (found["class_scores"].max(1) > found["scores"] + 0.01).any()
+    with pytest.raises(ValueError, match=r"drops every score below 0\.5"):
+        roideploy.Detector(path, score_threshold=0.2)
+
+
+def test_the_test_sets_class_names():
+    config = zoo_config(FAMILIES["panoptic"][0])
+    names = pipeline_of(narrow_model("panoptic")[0], config, Request()).class_names
+    assert (len(names), names[0]) == (133, "person")
 
 
 def test_an_extractor_that_pools_every_level(tmp_path):

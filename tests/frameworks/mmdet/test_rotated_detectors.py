@@ -102,6 +102,16 @@ def test_gliding_vertex(options, tmp_path):
     assert_builds(path)
 
 
+@pytest.mark.parametrize(("layer", "factor", "shift"), [("fc_ratio", 1, 20), ("fc_fix", 30, 0)])
+def test_gliding_boxes_that_are_upright_pass_the_check(layer, factor, shift, tmp_path):
+    model, config, _ = gliding_model()
+    getattr(model.roi_head.bbox_head, layer).weight.data *= factor
+    getattr(model.roi_head.bbox_head, layer).bias.data += shift
+    export(model, None, tmp_path / "model.onnx", config=config, exporter="torchscript")
+    angles = roideploy.Detector(tmp_path / "model.onnx")(WIDE)["boxes"][:, 4]
+    assert np.isclose(angles, -np.pi / 2).any()
+
+
 def test_quadrilaterals_are_refused_with_a_way_on(tmp_path):
     source = ("export", f"mmrotate:{GLIDING.format('qbox')}", "--random-weights")
     assert "bbox_head.predict_box_type=rbox" in cli.fails(*source, "-o", tmp_path / "m.onnx")

@@ -29,5 +29,6 @@ def test_a_task(kind, tmp_path):
     export(task, photos[0], tmp_path / "model.onnx", exporter="torchscript")
     detector = roideploy.Detector(tmp_path / "model.onnx")
     for photo in photos:
-        assert len((expected := predict(photo))["boxes"]) == 10
+        expected = predict(photo)
+        assert len(expected["boxes"]) == 10
         assert_partners(detector(photo), expected)

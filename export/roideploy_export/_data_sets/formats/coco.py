@@ -74,7 +74,10 @@ def read_file(data: DataSet, path: Path) -> None:
     def store(record: Record) -> object:
         """Sees each object of the file as it is parsed, and keeps annotations out of memory."""
         if "segments_info" in record:
-            listed = [s | {"category_id": _key(s["category_id"])} for s in record["segments_info"]]
+            listed = [
+                each | {"id": int(each["id"]), "category_id": _key(each["category_id"])}
+                for each in record["segments_info"]
+            ]
             image, data.segment_folder = _key(record["image_id"]), path.with_suffix("")
             data.add_segments(image, {"file_name": record["file_name"], "segments_info": listed})
             owners[image] = None

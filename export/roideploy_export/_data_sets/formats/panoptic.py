@@ -16,10 +16,11 @@ from roideploy_export._io import files
 
 
 def read_ids(path: Path) -> Array:
+    files.expect_file(path, "PNG of segments")
     try:
-        with Image.open(files.expect_file(path, "PNG of segments")) as picture:
+        with Image.open(path) as picture:
             colours = np.asarray(picture.convert("RGB"), np.int32)
-    except (Image.UnidentifiedImageError, SyntaxError) as error:
+    except Exception as error:  # Pillow raises many kinds for a damaged file
         raise ValueError(f"cannot read {path}: {error}") from None
     return np.asarray(colours @ np.array([1, 1 << 8, 1 << 16], np.int32))
 

@@ -40,6 +40,8 @@ def cases(settings: Settings, examples: Sequence[Array]) -> Iterator[Case]:
     """The examples, and the extremes of what the resizing can be given and can give."""
     short = min(settings.fixed_size or (settings.min_size, settings.max_size))
     long = max(settings.fixed_size or (min(settings.max_size, _MAX_ASPECT * short),))
+    if factor := max(settings.scale_factor or [0]):
+        short, long = round(short / factor), round(long / factor)
     synthetic = synthetic_photo_for(settings, 640, 640)
     source = max(examples, key=lambda photo: min(photo.shape[:2]), default=synthetic)
     # It comes first, since a framework may learn its scales from the first photo that it sees.

@@ -44,6 +44,8 @@ def compare_head_outputs(
     tables = for_each_proposal(description, inputs)
     for image in range(len(inputs["images"]) if tables else 0):
         rows = selected_rows(found, "detections", image)
+        if description.selection.decay:  # which has changed them
+            del rows["scores"]
         count = min(len(rows["labels"]), int(found["count"][image]))
         proposals = np.flatnonzero(inputs["proposals.groups"][image] >= 0)
         candidates = detection_candidates(description, inputs, image, tolerance)

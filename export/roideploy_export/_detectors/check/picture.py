@@ -88,6 +88,9 @@ class PictureCheck:
         needed = {f"logits.{self._description.scoring_heads[0]}"}
         needed |= {branch.output for branch in self._description.branches}
         needed |= {SCORE_FACTORS} if self._description.rescores else set()
+        if (recorded["detections.groups"] < 0).all():  # PointRend then stops at its first step
+            stepwise = {b.output for b in self._description.branches if b.chooses_points}
+            recorded = {name: recorded[name] for name in recorded if name not in stepwise}
         if needed <= recorded.keys():
             return recorded
         found = self._probe.run_exposed(recorded)

@@ -33,14 +33,15 @@ def all_keys(node: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def with_projects(path: StrPath, request: Request) -> Request:
-    """With PointRend's keys and heads for a YAML file that has those, unless the user gives any."""
+    """With PointRend's keys and heads for a YAML file that has those, unless the user adds them."""
     file = expect_config(path, (".yaml", ".yml", ".py"))
-    if file.endswith(".py") or request.config_functions:
+    if file.endswith(".py") or "POINT_HEAD" in _defaults(request).MODEL:
         return request
-    if "POINT_HEAD" not in CfgNode.load_yaml_with_base(file, allow_unsafe=True).get("MODEL", ()):
+    written = CfgNode.load_yaml_with_base(file, allow_unsafe=True)
+    if "POINT_HEAD" not in (written.get("MODEL") or ()):
         return request
     add_keys = importlib.import_module(point_rend.PACKAGE).add_pointrend_config
-    return dataclasses.replace(request, config_functions=[add_keys])
+    return dataclasses.replace(request, config_functions=[add_keys, *request.config_functions])
 
 
 def _defaults(request: Request) -> Any:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 
 from roideploy_export._detectors.adapters.counts import names_of_training
 
@@ -28,6 +29,8 @@ def _with_stuff(
 ) -> list[str] | None:
     """The first of its semantic classes stands for all things."""
     further = MetadataCatalog.get(data_set).get("stuff_classes", ())[1:] if names else ()
+    if further and _BUILT_IN.match(data_set) and data_set.startswith("coco_"):  # it shortens those
+        further = [each["name"] for each in COCO_CATEGORIES if not each["isthing"]]
     return [*names, *further] if names and (len(names), len(further)) == (things, stuff) else names
 
 

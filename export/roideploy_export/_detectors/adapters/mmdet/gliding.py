@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from mmdet.models.layers import bbox_nms
 from torch import Tensor
 
 from roideploy_export._detectors.adapters.hooks import Arguments, Hook
-from roideploy_export._detectors.gliding_boxes import AREA_TIE
+from roideploy_export._detectors.gliding_boxes import AREA_TIE, UPRIGHT
 
 
 def deltas_of(head: Any, results: dict[str, Tensor]) -> Tensor:
@@ -21,9 +22,20 @@ def deltas_of(head: Any, results: dict[str, Tensor]) -> Tensor:
 
 def _as_oc(boxes: Tensor) -> Tensor:
     """OpenCV's releases differ in the range of the angle, and may round one that is at its end."""
-    turns = (boxes[..., 4:].double() / (math.pi / 2) + 1e-6).floor() + 1
+    turns = ((boxes[..., 4:].double() + UPRIGHT) / (math.pi / 2)).floor() + 1
     sides = torch.where(turns % 2 == 1, boxes[..., [3, 2]], boxes[..., 2:4])
-    return torch.cat([boxes[..., :2], sides, (boxes[..., 4:] - turns * math.pi / 2).to(boxes)], -1)
+    angles = (boxes[..., 4:] - turns * math.pi / 2).clamp(min=-math.pi / 2)
+    return torch.cat([boxes[..., :2], sides, angles.to(boxes)], -1)
+
+
+def _suppress(batched_nms: Any, arguments: Arguments) -> Any:
+    """mmcv's IoU is far off for upright boxes that share an edge, unless all numbers are exact."""
+    boxes, scores, *others = arguments
+    exact = boxes.double()
+    is_upright = (exact[:, 4:] + math.pi / 2).abs() < 1e-6
+    unturned = torch.cat([exact[:, [0, 1, 3, 2]], torch.zeros_like(exact[:, 4:])], 1)
+    _, kept = batched_nms(torch.where(is_upright, unturned, exact), scores.double(), *others)
+    return torch.cat([boxes, scores[:, None]], 1)[kept], kept
 
 
 def _with_ties_settled(boxes: Tensor, quadrilaterals: Tensor) -> Tensor:
@@ -53,4 +65,7 @@ def hooks(head: Any) -> Sequence[Hook]:
             boxes = structures.RotatedBoxes(_with_ties_settled(own, boxes))
         return scale_boxes(structures.RotatedBoxes(_as_oc(boxes.tensor)), factors)
 
-    return [Hook(module, "scale_boxes", instead=rescale)]
+    return [
+        Hook(module, "scale_boxes", instead=rescale),
+        Hook(bbox_nms, "batched_nms", instead=_suppress),
+    ]

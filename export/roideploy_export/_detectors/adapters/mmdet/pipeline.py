@@ -126,8 +126,11 @@ def _innermost(dataset: Any) -> Any:
 def _class_names(dataset: Any) -> Sequence[str] | None:
     given = {key.lower(): value for key, value in (dataset.get("metainfo") or {}).items()}
     kind = dataset.get("type")
-    with contextlib.suppress(ImportError, LookupError):
-        kind = DATASETS.get(kind) if isinstance(kind, str) else kind
+    with (
+        contextlib.suppress(ImportError, LookupError),
+        DATASETS.switch_scope_and_registry(None) as registry,
+    ):
+        kind = registry.get(kind) if isinstance(kind, str) else kind
     names = given.get("classes", getattr(kind, "METAINFO", {}).get("classes"))
     return [names] if isinstance(names, str) else names
 

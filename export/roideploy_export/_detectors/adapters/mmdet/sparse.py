@@ -49,6 +49,8 @@ def selection(model: Any) -> Selection:
             f"mmdetection's QueryInst needs a detection for each of its "
             f"{model.rpn_head.num_proposals} proposals, and not {count}: leave out --detections"
         )
+    if count > (most := model.rpn_head.num_proposals * model.roi_head.bbox_head[-1].num_classes):
+        raise ValueError(f"the model's proposals and classes give {most} detections, not {count}")
     return Selection(ANY_NUMBER, ANY_NUMBER, iou_threshold=1.0, max_output=count)
 
 
