@@ -32,14 +32,14 @@ QUICK = [
 
 # The tests of `make test-more`. Each is a costly further case of a test that `make test` runs.
 MORE = [
-    r"test_a_right_export\[([6-9]|\d\d)]",
+    r"test_a_right_export\[([3-9]|\d\d)]",
     r"test_a_trained_detector_keeps_its_numbers_and_its_accuracy\[True-dynamo",
-    r"test_any_photo_and_batch\[keypoint-dynamo",
+    r"test_any_photo_and_batch\[(keypoint-dynamo|mask-dynamo-False)",
     r"test_same_detections\.py::test_no_detections\[(faster.*True|mask.*False|keypoint.*True)",
-    r"test_tensorrt_builds_it\[(faster|keypoint-True)",
-    r"test_build_engines\.py::test_the_examples\[((rfcn|crop).*16|(deformable|region).*32)]",
+    r"test_tensorrt_builds_it\[(faster|keypoint-True|mask-True)",
+    r"test_build_engines\.py::test_the_examples\[(rfcn.*16|crop.*|deformable.*|region.*32)]",
     r"test_export_command\.py::test_examples\[((rfcn|crop).*fp16|(deformable|region).*dynamo)]",
-    r"test_every_rcnn_of_torchvision_exports\[(fasterrcnn_resnet50|.*320_fpn|.*_v2)",
+    r"test_every_rcnn_of_torchvision_exports\[(fasterrcnn_resnet50|.*320_fpn|keypoint|.*_v2)",
     r"test_swin_shifts_its_windows.*Block-torchscript",
     r"test_families\.py::test_a_family\[(faster|faster-fpn|cascade-mask|mask-dc5)]",
     r"mmdet/test_families\.py::test_a_family\[(faster-dconv|mask-swin|mask-c4)",
@@ -54,7 +54,7 @@ MORE = [
     r"test_a_git_url_for_one_architecture",
     r"detectron2/test_families\.py::test_half_precision\[mask-c4",
     r"test_a_detector_matches_and_builds\[(rotated-faster|roi-transformer)",
-    r"test_other_kinds_of_file_get_the_same_layers\[(end to end|portable)]",
+    r"test_other_kinds_of_file_get_the_same_layers\[(end to end|portable)",
     r"test_torchvisions_own_proposal_counts_and_91_classes",
     r"detectron2/test_rotated_detectors\.py::test_half_precision",
     r"frameworks/.*::test_tuning",
@@ -70,6 +70,14 @@ MORE = [
     r"test_in_wine\.py::test_pytorch",
     r"test_a_whole_model_exports_and_builds\[(rt|d-fine|mask)",
     r"test_a_whole_stock_export_converts\[(rt|d-fine|deformable)",
+    r"test_one_feature_map_a_fixed_size|test_it_stays_on_the_device\[keypoint-True",
+    r"test_the_example_(trains|fine_tunes)",
+    r"test_verify_excuses_the_ties_of_float16|higher_threshold_for_ties\[True",
+    r"test_with_no_annotations_the_file_runs_as_it_was_tuned",
+    r"test_a_calibration_on_dim_photos|test_a_great_loss_writes_nothing\[True",
+    r"test_a_portable_file_for_tensorrt_builds|test_a_terminal_shows_each_step",
+    r"test_half_precision_from_the_command_line_to_an_engine",
+    r"mmdet/test_families\.py::test_a_family\[(cascade-mask|mask-mdconv)",
     r"test_one_photo_is_enough_to_(tune|quantize\[False)",
 ]
 

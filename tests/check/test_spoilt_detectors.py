@@ -213,7 +213,7 @@ def test_what_is_patched_into_torchvision_is_found(folder, monkeypatch):
     monkeypatch.setattr(roi_heads, "maskrcnn_inference", lambda x, labels: stock(2 * x, labels))
     with pytest.raises(MismatchError, match="the head for masks"):
         check(shapes.trained(), folder / "right.onnx")
-    monkeypatch.setattr(transform.GeneralizedRCNNTransform, "normalize", lambda _, image: image)
+    monkeypatch.setattr(transform.GeneralizedRCNNTransform, "normalize", lambda _, x: 2 * x)
     with pytest.raises(ValueError, match=r"GeneralizedRCNNTransform\.normalize"):
         roideploy_export.export(shapes.trained(), None, folder / "own.onnx")
 

@@ -81,6 +81,8 @@ def test_memory_does_not_grow_over_ten_thousand_calls():
             boxes, height, width = random.integers((0, 1, 1), (31, 41, 41))
             whole = made[call % len(made)].inputs
             inputs = [a[:, :, :height, :width] if a.ndim == 4 else a[:boxes] for a in whole]
+            if made[call % len(made)].op == "DeformRoIPool":  # whose offsets have the bins' shape
+                inputs[2] = whole[2]
             sessions[call % len(made)].run(None, graphs.feeds(inputs))
         print(megabytes("VmRSS") - before)
     """)

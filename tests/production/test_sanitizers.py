@@ -49,7 +49,8 @@ def test_the_onnxruntime_adapter():
         ROOT / "tests/production/run_stored_models.py",
         built("asan/lib/libroideploy_ort.so"),
     ]
-    assert subprocess.check_output(command, env=environment).startswith(b"16 models")
+    stored = len(list(ROOT.glob("tests/data/version-1/*.onnx")))
+    assert subprocess.check_output(command, env=environment).startswith(b"%d models" % stored)
 
 
 def test_the_fuzz_target_on_seeded_inputs():

@@ -154,7 +154,9 @@ def around_areas(areas):
 
 def seed(model, run):
     """Gives the model useful random weights, by calling `run`."""
-    damp_residuals(model, (".conv3.norm", ".bn3", ".gn3", ".fc_norm", ".channel_add_conv.1"))
+    damp_residuals(
+        model, (".conv3.norm", ".bn3", ".gn3", ".c_bn", ".fc_norm", ".channel_add_conv.1")
+    )
     spreads = {m: _SPREADS.get(name.rpartition(".")[2], 1.0) for name, m in model.named_modules()}
     for name, layer in model.named_modules():
         if name.endswith("init_proposal_bboxes"):  # as shares of the image: cx, cy, w, h

@@ -191,7 +191,8 @@ class Pipeline:
 
     def _rows(self, feeds: Mapping[str, Any], count: int) -> list[dict[str, Array]]:
         """Those of each of so many photos, with its semantic logits if there are any."""
-        outputs: Mapping[str, Any] = (self.runner.gpu or self.runner)(feeds)
+        on_device = self._stream and self.runner.gpu
+        outputs: Mapping[str, Any] = (on_device or self.runner)(feeds)
         if not self.settings.panoptic:
             outputs = self._without_masks(outputs)
         if self._stream:
