@@ -26,7 +26,7 @@ struct UprightBox {
     const float width = lesser(x2, other.x2) - greater(x1, other.x1);
     const float height = lesser(y2, other.y2) - greater(y1, other.y1);
     const float common = width * height, share = common / (area() + other.area() - common);
-    return (width > 0) & (height > 0) & (share > 0) ? share : 0;
+    return width > 0 && height > 0 && share > 0 ? share : 0;
   }
 
   // Quick, and true of every box that `overlaps`: a union is no smaller than this box.

@@ -205,7 +205,7 @@ class Detector:
         |`embeddings`|float32 `[N,E]`|the input of the last classifier|
 
         The last six are there only if the model has them. With `masks="rle"`, `masks` is a list of
-        N dicts.
+        N dicts. A panoptic model also sets the attributes `segment_map` and `segments`.
 
         Args:
             images (str | os.PathLike | bytes | PIL.Image.Image | numpy.ndarray | list): A photo of
