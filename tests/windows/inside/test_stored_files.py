@@ -8,7 +8,7 @@ import roideploy
 import roideploy_export
 from support import stored
 from support.box_heads import assert_labelled, assert_rows_in_order
-from support.partners import assert_partners
+from support.partners import assert_partners, assert_same_segments
 from support.paths import DATA
 
 NODES = sorted(DATA.glob("release-*/portable-operators/*.onnx"))
@@ -48,6 +48,8 @@ def test_a_detector(path):
     found, limits = detector(photo), stored.DETECTIONS
     if "trained" in folder:
         limits = stored.INT8_DETECTIONS | {"mask_iou": 0.85}
+    if "segment_labels" in expected:
+        assert_same_segments(found, expected.pop("segment_labels"))
     if "embeddings" in expected:
         assert_rows_in_order(found, expected.pop("class_scores"), expected.pop("embeddings"))
     assert_partners({name: found[name] for name in expected}, expected, **limits)
