@@ -238,7 +238,9 @@ class Pipeline:
             pasted(settings, self._without_masks(rows), size, as_runs, self.cpu), size
         )
         if settings.panoptic:
-            masks = Masks(settings, rows, size, self.cpu).run_lengths()
+            masks = (
+                found["masks"] if as_runs else Masks(settings, rows, size, self.cpu).run_lengths()
+            )
             channels = panoptic.best_channels(settings, arrays[SEMANTIC], size)
             found.segment_map, found.segments = panoptic.merge(settings, rows, masks, channels)
         return found

@@ -35,13 +35,13 @@ _STEPS = {
     "Pad": (Pad, mmcv.transforms.Pad),
     "PackDetInputs": (PackDetInputs,),
 }
-_FOR_ANNOTATIONS: tuple[str, ...] = (
+_FOR_ANNOTATIONS = (
     "LoadAnnotations",
     "LoadProposals",
     "ConvertBoxType",
     "ConvertMask2BoxType",
+    "LoadPanopticAnnotations",
 )
-_FOR_ANNOTATIONS += ("LoadPanopticAnnotations",)
 _CHANNELS = {"color": 3, "grayscale": 1}  # by color_type
 _LOADERS = {"cv2": "opencv", "turbojpeg": "opencv", "pillow": "mmcv_pillow"}  # by backend
 

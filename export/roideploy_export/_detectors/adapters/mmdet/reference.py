@@ -153,7 +153,7 @@ def _hooks(
         recorder.branch(SCORE_FACTORS, table[torch.arange(len(labels)), labels])
 
     if is_sparse(model):
-        of_family = [*sparse.hooks(heads, recorder)]
+        of_family = [Hook(heads, "_bbox_forward", before=refined), *sparse.hooks(heads, recorder)]
     else:
         of_family = [Hook(rpn, "forward", proposal_head)]
         of_family.append(Hook(heads, "_bbox_forward", box_head, before=refined))

@@ -81,11 +81,6 @@ def masks(
 def hooks(roi_head: Any, recorder: Recorder) -> Sequence[Hook]:
     last = roi_head.num_stages - 1
 
-    def refined(arguments: Arguments) -> None:
-        if arguments[0] > 0:
-            rois = arguments[2]
-            rois[:, 1:] = recorder.refined(rois[:, 1:])
-
     def box_head(stage: int, _arguments: Arguments, result: Any) -> Any:
         logits, deltas, states, attended = result
         own = logits.flatten(0, 1) if stage == last else None
@@ -97,13 +92,8 @@ def hooks(roi_head: Any, recorder: Recorder) -> Sequence[Hook]:
             attended = recorder.states(attended.flatten(0, 1)).view_as(attended)
         return logits, deltas, states, attended
 
-    return [
-        Hook(roi_head, "_bbox_forward", before=refined),
-        *(
-            Hook(head, "forward", functools.partial(box_head, stage))
-            for stage, head in enumerate(roi_head.bbox_head)
-        ),
-    ]
+    heads = enumerate(roi_head.bbox_head)
+    return [Hook(head, "forward", functools.partial(box_head, stage)) for stage, head in heads]
 
 
 def best_first(found: Any) -> Any:
