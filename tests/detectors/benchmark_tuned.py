@@ -1,10 +1,12 @@
-"""Tunes a model of examples/voc, and times it beside torchvision's own export: `make bench-tuned`.
+"""Times and scores a model of examples/voc beside torchvision's own export: `make bench-tuned`.
 
-`tune` gets the data set's part "val". The times and the AP are from its part "test".
+`quantize` and `tune` get the data set's part "val". The times and the AP are from its part "test".
 """
 
+import functools
 import json
 import runpy
+import shutil
 import sys
 import tempfile
 import time
@@ -56,15 +58,29 @@ def stock(run):
     return detect
 
 
+def write_ours(source, examples, folder):
+    """`quantize` gets the photos alone, with no annotations and no other option."""
+    (folder / "val").mkdir()
+    for photo in examples:
+        shutil.copy(photo, folder / "val")
+    export = ("export", *source, "--example", examples[0], "--exporter", "torchscript")
+    cli.succeeds(*export, "-o", folder / "ours")
+    cli.succeeds(*export, "-o", folder / "float16", "--fp16")
+    cli.succeeds("quantize", folder / "ours", "-o", folder / "int8", "--images", folder / "val")
+
+
 def contenders(folder, threads):
     files = {"stock": "stock", "stock with the same settings": "same", "and in int8": "same, int8"}
-    runtimes = {"ONNX Runtime": in_onnxruntime, "OpenVINO": in_openvino}
+    runtimes = {"ONNX Runtime": in_onnxruntime, "OpenVINO's default precision": in_openvino}
     every = {
         f"{name}, in {runtime}": stock(opened(folder / file, threads))
         for name, file in files.items()
         for runtime, opened in runtimes.items()
     }
-    return every | {"tuned": roideploy.Detector(folder / "tuned", threads=threads)}
+    float32 = in_openvino(folder / "stock", threads, INFERENCE_PRECISION_HINT="f32")
+    every["stock, in OpenVINO in float32"] = stock(float32)
+    ours = functools.partial(roideploy.Detector, threads=threads)
+    return every | {name: ours(folder / name) for name in ("ours", "int8", "tuned")}
 
 
 def main(trained, body, data):
@@ -75,24 +91,23 @@ def main(trained, body, data):
     with tempfile.TemporaryDirectory() as name:
         folder, start = Path(name), time.monotonic()
         source = (f"{trained}/network.py:{body}", "--weights", trained / "weights.safetensors")
-        given = (
-            "--classes",
-            trained / "classes.txt",
-            "--annotations",
-            data / "ImageSets/Main/val.txt",
-        )
+        source += ("--classes", trained / "classes.txt")
+        given = ("--annotations", data / "ImageSets/Main/val.txt")
         print(cli.succeeds("tune", *source, *given, "-o", folder / "tuned").out)
         print(f"That took {time.monotonic() - start:.0f} s", flush=True)
         tuned = roideploy.Detector(folder / "tuned")
-        examples = [tuned.read(path) for path in list(photos_of(data, "val")[1].values())[::2]]
-        write_stock(model, tuned.settings, examples, folder)
+        examples = list(photos_of(data, "val")[1].values())
+        write_ours(source, examples, folder)
+        write_stock(model, tuned.settings, [*map(tuned.read, examples[::2])], folder)
+        truth = ("--annotations", data / "ImageSets/Main/test.txt")
+        print(cli.succeeds("eval", folder / "float16", *source, *truth).out, flush=True)
 
         evaluation = Evaluation(*photos_of(data, "test"), body, tuned.settings, Options())
         photos, columns = list(evaluation.pixels("Reading"))[:4], []
         for threads in (1, 2):
             every = contenders(folder, threads)
             runs = {name: lambda d=detect: [*map(d, photos)] for name, detect in every.items()}
-            times = median_times(runs, seconds=6, pause=0.3 * (threads > 1))
+            times = median_times(runs, seconds=3, pause=0.3 * (threads > 1))
             columns.append([f"{ms / len(photos):.0f}" for ms in times.values()])
         scores = (evaluation.score(detect).precisions["bbox"] for detect in every.values())
         columns.append([f"{score.figures['AP']:.4f}" for score in scores])
