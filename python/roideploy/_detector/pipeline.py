@@ -19,7 +19,7 @@ from roideploy._detector.graph_threshold import graph_threshold
 from roideploy._detector.inputs import prepare_at
 from roideploy._detector.masks import Masks
 from roideploy._detector.results import as_graph_has_them, in_photo, pasted
-from roideploy._detector.rows import chosen_rows, downloaded_rows, live_rows
+from roideploy._detector.rows import chosen_rows, download_batch, split_batch
 from roideploy._detector.settings import PHOTO_INPUT, SEMANTIC, THRESHOLD_INPUT, Settings, Size
 from roideploy._detector.thresholds import ScoreThreshold, Thresholds
 from roideploy._detector.tiles import Tile, with_tiles
@@ -80,6 +80,10 @@ def _with_sizes(
     raise ValueError(f"min_size and max_size cannot be {sizes[0]} and {sizes[1]}, since {cause}")
 
 
+def _without_masks(outputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: values for name, values in outputs.items() if name not in ("masks", "mask_boxes")}
+
+
 class Pipeline:
     """`Detector` explains the options."""
 
@@ -119,11 +123,13 @@ class Pipeline:
         self.runner, self.is_captured = runner, isinstance(runner.gpu, CapturedSession)
         is_single = self.is_captured or settings.takes_boxes
         self.max_batch = 1 if is_single else settings.max_batch or _MAX_BATCH
-        self.cpu, self._stream = Cpu(threads), Stream(runner.gpu.ordinal) if runner.gpu else None
+        self.cpu = Cpu(threads)
+        self._stream = Stream(runner.gpu.ordinal) if runner.gpu else None
         self._place: Any = self._stream or self.cpu  # where the graph's inputs are
         self._prepares_in_place = not self._stream or bool(native.info().cuda_architectures)
         self.threads = self.cpu.threads
-        self._path, self._masks = os.path.abspath(path), masks
+        self._path = os.path.abspath(path)
+        self._masks = None if masks == "none" else masks
         own = None if score_threshold is None else self.file_threshold
         self._thresholds = Thresholds(score_threshold, settings, own)
         self._dtype, self._optional_feeds = runner.dtypes[settings.image_input], {}
@@ -142,7 +148,7 @@ class Pipeline:
     def read(self, photo: Photo) -> Array:
         return as_pixels(photo, self.settings.loading)
 
-    def _frame(self, photo: Photo) -> DeviceArray | None:
+    def _device_frame(self, photo: Photo) -> DeviceArray | None:
         """A photo that is on the graph's device, and can stay there.
 
         Any other is downloaded, to be converted or checked as the host's arrays are.
@@ -161,17 +167,19 @@ class Pipeline:
         strides = frame.strides[:2] if frame.shape[2] == 3 else frame.strides
         return frame if self._prepares_in_place and min(strides) >= 0 else None
 
+    def _put(self, on_host: Mapping[str, Array]) -> dict[str, Any]:
+        return {name: self._place.put(array) for name, array in on_host.items()}
+
     def prepare(self, photo: Photo, boxes: Any = None) -> Tensors:
         """Reads it, unless it is pixels already. The result shares no memory with it."""
-        settings, pixels = self.settings, self._frame(photo) or self.read(photo)
+        settings, pixels = self.settings, self._device_frame(photo) or self.read(photo)
         if settings.end_to_end:
             whole = pixels if isinstance(pixels, DeviceArray) else np.asarray(pixels, self._dtype)
             feeds = {PHOTO_INPUT: self._place.copy_of(whole[None])}
         elif self._prepares_in_place:
             feeds = prepare_at(self._place, settings, [pixels], self._dtype)
         else:
-            on_host = prepare_at(self.cpu, settings, [pixels], self._dtype)
-            feeds = {name: self._place.put(array) for name, array in on_host.items()}
+            feeds = self._put(prepare_at(self.cpu, settings, [pixels], self._dtype))
         size = pixels.shape[0], pixels.shape[1]
         if boxes is None:
             return Tensors(feeds, size)
@@ -184,38 +192,31 @@ class Pipeline:
         sizes = [photo.photo_size for photo in photos]
         return Batch(feeds | self._optional_feeds, sizes, photos[0].boxes)
 
-    def _without_masks(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
-        """If those are not wanted."""
-        unwanted = ("masks", "mask_boxes") if self._masks in (None, "none") else ()
-        return {name: values for name, values in outputs.items() if name not in unwanted}
+    def _needed(self, outputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Segments are made of masks, so a panoptic model always needs those."""
+        return outputs if self._masks or self.settings.panoptic else _without_masks(outputs)
 
-    def _rows(self, feeds: Mapping[str, Any], count: int) -> list[dict[str, Array]]:
-        """Those of each of so many photos, with its semantic logits if there are any."""
-        on_device = self._stream and self.runner.gpu
-        outputs: Mapping[str, Any] = (on_device or self.runner)(feeds)
-        if not self.settings.panoptic:
-            outputs = self._without_masks(outputs)
-        if self._stream:
-            images = downloaded_rows(self._stream, outputs)
-        else:
-            images = [live_rows(outputs, n) for n in range(count)]
-        if not self.settings.panoptic:
-            return images
-        (logits,) = (
-            self._stream.download([outputs[SEMANTIC]]) if self._stream else [outputs[SEMANTIC]]
-        )
-        return [rows | {SEMANTIC: own} for rows, own in zip(images, logits, strict=True)]
+    def _run_graph(self, feeds: Mapping[str, Any]) -> list[dict[str, Array]]:
+        """Each photo's outputs, on the host."""
+        if self._stream is None:
+            outputs = self._needed(self.runner(feeds))
+            return split_batch(outputs, outputs["count"])
+        assert self.runner.gpu is not None
+        return download_batch(self._stream, self._needed(self.runner.gpu(feeds)))
 
-    def run(self, batch: Batch) -> list[Tensors]:
-        feeds, sizes, boxes = batch
-        if boxes is None:
-            return list(map(Tensors, self._rows(feeds, len(sizes)), sizes))
+    def _run_on_boxes(self, feeds: Mapping[str, Any], boxes: Array, size: Size) -> dict[str, Array]:
+        """In as many runs as the graph needs, and in one even if there are no boxes."""
         runs, most = [], self.settings.max_given_boxes or 1
         for start in range(0, max(len(boxes), 1), most):
-            own = given_boxes.box_feeds(self.settings, [boxes[start : start + most]], sizes)
-            runs += self._rows({**feeds, **{k: self._place.put(v) for k, v in own.items()}}, 1)
-        rows = {name: np.concatenate([each[name] for each in runs]) for name in runs[0]}
-        return [Tensors(rows, sizes[0], boxes)]
+            on_host = given_boxes.box_feeds(self.settings, [boxes[start : start + most]], [size])
+            runs += self._run_graph({**feeds, **self._put(on_host)})
+        return {name: np.concatenate([each[name] for each in runs]) for name in runs[0]}
+
+    def run(self, batch: Batch) -> list[Tensors]:
+        if batch.boxes is None:
+            return list(map(Tensors, self._run_graph(batch.feeds), batch.photo_sizes))
+        (size,) = batch.photo_sizes
+        return [Tensors(self._run_on_boxes(batch.feeds, batch.boxes, size), size, batch.boxes)]
 
     def admits(self, rows: Mapping[str, Array]) -> Array:
         return self._thresholds.admit(rows["scores"], rows["labels"])
@@ -234,9 +235,8 @@ class Pipeline:
             if settings.is_rotated:
                 rows["corners"] = rotated.corners(as_graph_has_them(settings, boxes))
         as_runs = self._masks == "rle"
-        found = self.as_detections(
-            pasted(settings, self._without_masks(rows), size, as_runs, self.cpu), size
-        )
+        wanted = rows if self._masks else _without_masks(rows)
+        found = self.as_detections(pasted(settings, wanted, size, as_runs, self.cpu), size)
         if settings.panoptic:
             masks = (
                 found["masks"] if as_runs else Masks(settings, rows, size, self.cpu).run_lengths()

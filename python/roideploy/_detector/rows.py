@@ -1,6 +1,7 @@
 """A graph's outputs have the same number of rows for each image, and `count` says how many live."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,24 @@ def live_rows(outputs: Mapping[str, Array], image: int) -> dict[str, Array]:
     return {name: outputs[name][image, :count] for name in outputs if name not in PER_IMAGE}
 
 
-def downloaded_rows(stream: Stream, outputs: Mapping[str, DeviceArray]) -> list[dict[str, Array]]:
-    """The same for each image of outputs on a device, whose padding stays there."""
-    (counts,) = stream.download([outputs["count"]])
-    names = [name for name in outputs if name not in PER_IMAGE]
+def split_batch(outputs: Mapping[str, Any], counts: Array) -> list[dict[str, Any]]:
+    """Views of each image's live rows, with its semantic logits if there are any."""
     return [
-        dict(zip(names, stream.download([outputs[name][n, :count] for name in names]), strict=True))
-        for n, count in enumerate(counts.tolist())
+        {
+            name: values[image] if name == SEMANTIC else values[image, :count]
+            for name, values in outputs.items()
+            if name != "count"
+        }
+        for image, count in enumerate(counts.tolist())
+    ]
+
+
+def download_batch(stream: Stream, outputs: Mapping[str, DeviceArray]) -> list[dict[str, Array]]:
+    """The same from a device, where the padding stays."""
+    (counts,) = stream.download([outputs["count"]])
+    return [
+        dict(zip(views, stream.download(list(views.values())), strict=True))
+        for views in split_batch(outputs, counts)
     ]
 
 
