@@ -1,6 +1,5 @@
 """Runs the kernels on NumPy's arrays. `cuda.Stream` has the same methods for a device's."""
 
-import ctypes
 import math
 from collections.abc import Sequence
 
@@ -20,8 +19,7 @@ class Cpu:
         """None is one for each core."""
         self.threads = int(threads or min(usable_cores(), _MAX_THREADS))
         self._pool = abi.Threads(None, self.threads)
-        run = ctypes.cast(native.library().roideploy_threads_parallel_for, ctypes.c_void_p)
-        self.context = abi.Context(parallel_for=run, pool=ctypes.addressof(self._pool))
+        self.context = native.cpu_context(self._pool)
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         """It starts on a cache line, which lets a kernel write whole ones."""

@@ -89,6 +89,12 @@ def call(function: Any, *arguments: Any) -> None:
         raise kind(error.message.decode(errors="replace"))
 
 
+def cpu_context(threads: abi.Threads) -> abi.Context:
+    """`threads` must outlive it."""
+    run = ctypes.cast(library().roideploy_threads_parallel_for, ctypes.c_void_p)
+    return abi.Context(parallel_for=run, pool=ctypes.addressof(threads))
+
+
 def info() -> Info:
     raw = abi.Info()
     call(library().roideploy_info, raw)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from roideploy._core.arrays import Array
-from roideploy._detector import rotated
-from roideploy._detector.results import as_graph_has_them, box_outputs, photo_ratio
+from roideploy._detector import overlap
+from roideploy._detector.results import as_graph_has_them, box_outputs, photo_ratio, rescaled_boxes
 from roideploy._detector.settings import BOXES_INPUT, COUNT_INPUT, Settings, Size
 
 _ROUNDED_COUNT = 32  # so that a GPU meets few shapes, for each of which it plans anew
@@ -15,19 +15,18 @@ _REACH = 4  # in the photo's longer sides, beyond which a box is not of that pho
 _EXAMPLES = 12
 
 
-def _fault(settings: Settings, boxes: Array, size: Size) -> tuple[Array, str]:
-    """The rows that have the first fault which any has, and what it is."""
-    sides = boxes[:, 2:4] if settings.is_rotated else boxes[:, 2:] - boxes[:, :2]
+def _expect_valid(settings: Settings, boxes: Array, size: Size) -> None:
     form = "cx, cy, w, h and an angle" if settings.is_rotated else "x1, y1, x2 and y2"
     faults = {
         "has NaN or infinity": ~np.isfinite(boxes),
-        f"has a negative side, but must be {form}": sides < 0,
+        f"has a negative side, but must be {form}": overlap.sides(boxes) < 0,
         f"lies far outside the photo's {size[1]}×{size[0]} pixels": (
             np.abs(boxes[:, :4]) > _REACH * max(size)
         ),
     }
-    rows = ((np.flatnonzero(wrong.any(1)), words) for words, wrong in faults.items())
-    return max(rows, key=lambda fault: fault[0].size > 0)
+    for fault, wrong in faults.items():
+        if (rows := np.flatnonzero(wrong.any(1))).size:
+            raise ValueError(f"box {rows[0]}, which is {boxes[rows[0]].tolist()}, {fault}")
 
 
 def checked(settings: Settings, given: Any, size: Size) -> Array:
@@ -42,9 +41,7 @@ def checked(settings: Settings, given: Any, size: Size) -> Array:
     if boxes.ndim != 2 or boxes.shape[1] != columns:
         raise ValueError(f"boxes has the shape {list(boxes.shape)}, but must be [N,{columns}]")
     with np.errstate(invalid="ignore"):
-        rows, fault = _fault(settings, boxes, size)
-    if rows.size:
-        raise ValueError(f"box {rows[0]}, which is {boxes[rows[0]].tolist()}, {fault}")
+        _expect_valid(settings, boxes, size)
     return boxes
 
 
@@ -62,8 +59,8 @@ def example_boxes(settings: Settings, size: Size) -> Array:
 
 
 def _in_resized(settings: Settings, boxes: Array, size: Size) -> Array:
-    boxes, ratio = as_graph_has_them(settings, boxes), 1 / photo_ratio(settings, size)
-    return rotated.rescaled(boxes, ratio) if settings.is_rotated else boxes * np.tile(ratio, 2)
+    ratio = 1 / photo_ratio(settings, size)
+    return rescaled_boxes(settings, as_graph_has_them(settings, boxes), ratio)
 
 
 def box_feeds(

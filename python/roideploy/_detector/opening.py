@@ -12,7 +12,7 @@ from roideploy._core import workers
 from roideploy._detector.inputs import prepare
 from roideploy._detector.settings import Settings
 from roideploy._runtime.bound import CapturedSession
-from roideploy._runtime.outline import follows_only_shapes, outline
+from roideploy._runtime.outline import follows_only_shapes, metadata_of, outline
 from roideploy._runtime.runner import (
     ONNX_RUNTIME,
     FileRunner,
@@ -29,7 +29,7 @@ _CAPTURE = "enable_cuda_graph"
 def _settings_of_one_shape(path: str | os.PathLike[str]) -> Settings | None:
     """If every photo gives the graph the same shapes, and so the same steps."""
     model = outline(path)
-    settings = Settings.from_metadata({entry.key: entry.value for entry in model.metadata_props})
+    settings = Settings.from_metadata(metadata_of(model))
     if settings is None or settings.end_to_end or not settings.limits_sizes:
         return None
     least, greatest = settings.size_range()

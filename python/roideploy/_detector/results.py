@@ -35,10 +35,14 @@ def _keypoints(
     return {"keypoints": points, "keypoints_scores": found[..., 2].copy()}
 
 
+def rescaled_boxes(settings: Settings, boxes: Array, ratio: Array) -> Array:
+    return rotated.rescaled(boxes, ratio) if settings.is_rotated else boxes * np.tile(ratio, 2)
+
+
 def boxes_in_photo(settings: Settings, boxes: Array, original: Size) -> tuple[Array, Array]:
     """Also which of them stay, since detectron2 clips them again and drops the empty ones."""
     ratio, limits = photo_ratio(settings, original), np.array(original[::-1], np.float32)
-    boxes = rotated.rescaled(boxes, ratio) if settings.is_rotated else boxes * np.tile(ratio, 2)
+    boxes = rescaled_boxes(settings, boxes, ratio)
     if not settings.clips_in_photo:
         return boxes, np.ones(len(boxes), bool)
     if settings.is_rotated:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from roideploy._detector.rules import RULES, Rules
-from roideploy._photos.loading import WHITES, Loading
+from roideploy._photos.loading import WHITES, Loading, expect_choices
 
 FORMAT_VERSION = 6
 PHOTO_INPUT, THRESHOLD_INPUT = "image", "score_threshold"  # of an end-to-end graph
@@ -98,9 +98,7 @@ class Settings:
     panoptic: Panoptic | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(choices)}")
+        expect_choices(self, _CHOICES)
         Loading(loader=self.loader, exif=self.exif, samples=self.samples)  # which checks those
 
     @property

@@ -1,6 +1,7 @@
 """How a model's own pipeline turns a file into samples."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,14 @@ def expect_modest(shape: tuple[int, ...], itemsize: int, file_size: int) -> None
         )
 
 
+def expect_choices(fields: object, choices: Mapping[str, Sequence[str | None]]) -> None:
+    """For each of its attributes that `choices` names."""
+    for name, allowed in choices.items():
+        if (value := getattr(fields, name)) not in allowed:
+            names = ", ".join(filter(None, allowed))
+            raise ValueError(f"{name} is {value!r}, but must be one of {names}")
+
+
 @dataclass(frozen=True)
 class Loading:
     channels: int = 3
@@ -55,15 +64,15 @@ class Loading:
     expects_large: bool = False  # so that a picture may be many times its file's size
 
     def __post_init__(self) -> None:
-        choices = {"loader": LOADERS, "exif": (*EXIF_RULES, None), "samples": tuple(WHITES)}
-        for name, allowed in choices.items():
-            if (value := getattr(self, name)) not in allowed:
-                names = ", ".join(filter(None, allowed))
-                raise ValueError(f"{name} is {value!r}, but must be one of {names}")
+        expect_choices(self, {"loader": LOADERS, "exif": (*EXIF_RULES, None), "samples": [*WHITES]})
 
     @property
     def is_raw(self) -> bool:
         return self.loader in ("raw", "opencv_raw")
+
+    @property
+    def follows_pillow(self) -> bool:
+        return self.loader in ("pillow", "mmcv_pillow")
 
     @property
     def with_any_turn(self) -> "Loading":

@@ -40,7 +40,7 @@ def _rows(image: Image.Image) -> Array:
 
 def _converted(image: Image.Image, loading: Loading) -> Array:
     """To bytes. Alpha is dropped, as every loader drops it."""
-    if image.mode.startswith(("I", "F")) and loading.loader not in ("pillow", "mmcv_pillow"):
+    if image.mode.startswith(("I", "F")) and not loading.follows_pillow:
         if loading.loader != "opencv" or not image.mode.startswith("I;16"):
             raise loading.other_samples("floats" if image.mode == "F" else "deeper than bytes")
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -77,7 +77,7 @@ def _expect_plain_tiff(
         loading.loader == "pillow" or (loading.loader == "opencv" and not is_plain_turn)
     ):
         raise ValueError("the framework does not turn such a TIFF as its tag says: save it upright")
-    if loading.loader in ("pillow", "mmcv_pillow"):
+    if loading.follows_pillow:
         return
     if bits > 8 and tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
         raise ValueError("its deep samples run from white to black: save it the other way round")
@@ -117,8 +117,7 @@ def _read_page(file: IO[bytes], image: ImageFile.ImageFile, loading: Loading) ->
         _expect_plain_tiff(image, loading, file_size)
     if loading.loader == "opencv" and (kind := _unlike_opencv(image, loading)):
         raise ValueError(f"OpenCV reads a {kind} in its own way: save it as a plain PNG or JPEG")
-    is_pillows = loading.loader in ("pillow", "mmcv_pillow")
-    if image.format == "JPEG2000" and not is_pillows and _has_deep_colours(file, image):
+    if image.format == "JPEG2000" and not loading.follows_pillow and _has_deep_colours(file, image):
         raise ValueError("it is a JPEG 2000 of more than 8 bits: save it as a PNG or a TIFF")
     if loading.loader == "opencv" and loading.channels == 1:
         image.draft("L", None)  # a JPEG's own grey, with no way round through RGB

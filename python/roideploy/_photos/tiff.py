@@ -44,24 +44,35 @@ def _is_slide(tiff: Any) -> bool:
     return bool(tiff.is_svs or tiff.is_ndpi or tiff.is_philips)
 
 
+def _describes_arrays(tiff: Any) -> bool:
+    return bool(tiff.is_shaped or tiff.is_imagej or tiff.is_ome)
+
+
 def stacks(tiff: Any) -> list[Any]:
     """The series of a file that describes arrays, or else its pages. Both have axes."""
     if _is_slide(tiff):
         return [tiff.pages.first]
-    is_described = tiff.is_shaped or tiff.is_imagej or tiff.is_ome
-    parts = tiff.series if is_described else tiff.pages
+    parts = tiff.series if _describes_arrays(tiff) else tiff.pages
     return [part for part in parts if not part.keyframe.subfiletype & _PREVIEW_OR_MASK]
+
+
+def pages_of(stack: Any) -> list[Any]:
+    return list(getattr(stack, "pages", None) or [stack])
 
 
 def picture_pages(tiff: Any) -> list[int]:
     """Their numbers. Pillow would fail on a mask as it counts them."""
-    later = () if _is_slide(tiff) else range(1, len(tiff.pages))
+    if _is_slide(tiff):
+        return [0]
+    later = range(1, len(tiff.pages))
     return [0, *(n for n in later if not tiff.pages.get(n).subfiletype & _PREVIEW_OR_MASK)]
 
 
 def expect_a_picture_on_each_page(tiff: Any) -> None:
     """Pillow knows of nothing but pages."""
-    for stack in stacks(tiff) if tiff.is_shaped or tiff.is_imagej or tiff.is_ome else ():
+    if not _describes_arrays(tiff):
+        return
+    for stack in stacks(tiff):
         is_an_array = len(stack.pages) > 1 and stack.axes[-1] == "X" and tiff.is_shaped
         if "C" in stack.axes or (is_an_array and stack.shape[-1] <= _MAX_BANDS):
             raise ValueError("its pages are bands or rows of one image: save it as RGB or as grey")
@@ -106,7 +117,7 @@ def _decoded(stack: Any) -> Array:
     file_size = stack.parent.filehandle.size
     for shape in (stack.shape, stack.keyframe.chunks):
         expect_modest(shape, max(stack.dtype.itemsize, 4), file_size)
-    for page in getattr(stack, "pages", None) or [stack]:
+    for page in pages_of(stack):
         if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > file_size:
             raise ValueError("it is cut short")
     with naming_the_extra():

@@ -128,7 +128,7 @@ def _bands_of_picture(page: Any, bands: int, loading: Loading) -> int:
 
 
 def _as_windows(stack: Any, loading: Loading, reopen: Callable[[], IO[bytes]]) -> TiffWindows:
-    page, pages = stack.keyframe, list(getattr(stack, "pages", None) or [stack])
+    page, pages = stack.keyframe, tiff.pages_of(stack)
     bands, axis = len(pages) * page.samplesperpixel, tiff.band_axis(stack, loading.channels)
     has_bands = stack.ndim == 3 and axis is not None and stack.shape[axis] == bands
     is_one_image = (stack.ndim == 2 or has_bands) and stack.size == len(pages) * page.size
@@ -139,8 +139,9 @@ def _as_windows(stack: Any, loading: Loading, reopen: Callable[[], IO[bytes]]) -
         "its JPEG compression is band by band": has_planes_of_jpeg,
         "its compression needs roideploy's 'codecs' extra": not tiff.can_decode(page),
     }
-    for cause in (words for words, holds in causes.items() if holds):
-        raise NoWindowsError(cause)
+    for cause, holds in causes.items():
+        if holds:
+            raise NoWindowsError(cause)
     if loading.is_raw:
         tiff.expect_plain(page, loading)
         return TiffWindows(reopen, pages, bands)

@@ -24,7 +24,7 @@ from roideploy._core.arrays import Array
 from roideploy._core.cpu import Cpu
 from roideploy._core.extras import require
 from roideploy._runtime.bound import GpuRunner
-from roideploy._runtime.outline import outline
+from roideploy._runtime.outline import metadata_of, outline
 
 # ONNX's numbers, which the C API uses, by OpenVINO's names.
 _ELEMENTS = {"f32": 1, "u8": 2, "u16": 4, "i32": 6, "f16": 10, "bf16": 16}
@@ -145,7 +145,7 @@ class OpenVinoRunner:
         if not os.path.isfile(path):
             raise FileNotFoundError(f"there is no model file {os.fspath(path)}")
         core, model = load().Core(), outline(path)
-        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self.metadata = metadata_of(model)
         self.providers: list[str] = []
         self.optional_inputs: list[str] = []  # it makes constants of them
         self.gpu: GpuRunner | None = None

@@ -28,6 +28,10 @@ def outline(model: Model) -> onnx.ModelProto:
         return onnx.ModelProto()
 
 
+def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
 def is_int8_for_cpu(graph: onnx.GraphProto) -> bool:
     """Its activations are unsigned, for which a GPU has no integer kernels."""
     unsigned = {t.name for t in graph.initializer if t.data_type == t.UINT8}

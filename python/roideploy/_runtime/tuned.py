@@ -6,7 +6,7 @@ import warnings
 from typing import NamedTuple
 
 from roideploy._core.extras import is_installed
-from roideploy._runtime.outline import outline
+from roideploy._runtime.outline import metadata_of, outline
 
 KEY = "roideploy.runtime"
 
@@ -21,7 +21,7 @@ class Tuned(NamedTuple):
 
 def as_tuned(path: str | os.PathLike[str], runtime: str | None, precision: str | None) -> Tuned:
     """The file's own choices, but for those that are given."""
-    metadata = {entry.key: entry.value for entry in outline(path).metadata_props}
+    metadata = metadata_of(outline(path))
     try:
         own = Tuned(**json.loads(metadata.get(KEY, "{}")))
     except (ValueError, TypeError) as error:

@@ -42,5 +42,4 @@ def cpu_context(thread_count: int) -> abi.Context:
     parallel = getattr(_TORCH, "GOMP_parallel", None) if _openmp.is_usable else None
     threads = abi.Threads(parallel and ctypes.cast(parallel, ctypes.c_void_p), thread_count)
     _POOLS.append(threads)
-    run = ctypes.cast(native.library().roideploy_threads_parallel_for, ctypes.c_void_p)
-    return abi.Context(parallel_for=run, pool=ctypes.addressof(threads))
+    return native.cpu_context(threads)

@@ -77,15 +77,14 @@ def roi_align(
         mode, aligned = aligned, all(mmcv_aligned)
     elif mmcv_aligned or isinstance(aligned, str):
         raise TypeError("roi_align() got too many positional arguments: give mode by name")
+    grid = (output_size, spatial_scale, sampling_ratio, aligned)
     if is_symbolic((input, boxes)):
-        grid = (output_size, spatial_scale, sampling_ratio, aligned)
         return record(roi_align, input, boxes, *grid, mode=mode)
     if not input.is_quantized:
-        return _roi_align(input, boxes, output_size, spatial_scale, sampling_ratio, aligned, mode)
+        return _roi_align(input, boxes, *grid, mode)
     real_boxes = (
         boxes.dequantize() if isinstance(boxes, Tensor) else [*map(Tensor.dequantize, boxes)]
     )
-    grid = (output_size, spatial_scale, sampling_ratio, aligned)
     output = _roi_align(input.dequantize(), real_boxes, *grid, mode)
     return torch.quantize_per_tensor(output, input.q_scale(), input.q_zero_point(), input.dtype)
 
