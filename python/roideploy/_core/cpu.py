@@ -37,7 +37,7 @@ class Cpu:
 
     def stack(self, parts: Sequence[Array]) -> Array:
         """Along their first axis."""
-        return np.concatenate(parts) if parts[1:] else parts[0]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def run(
         self, operator: native.Operator, inputs: Sequence[abi.Tensor], output: abi.Tensor

@@ -110,8 +110,9 @@ class Stream:
         spare = self._spare[kind, rounded]
         with contextlib.suppress(IndexError):
             return _Loan(self, spare.pop(), spare)
+        allocate, _ = kind
         with self.current():
-            address = _created(kind[0], c_size_t(rounded))
+            address = _created(allocate, c_size_t(rounded))
         self._blocks.append((kind, address))
         return _Loan(self, address.value or 0, spare)
 
@@ -147,10 +148,16 @@ class Stream:
                 pinned = self._borrow(_PINNED, size)
                 self._copy("DtoH", pinned.address, array.address - before, size)
                 staged.append((array, pinned, size, before))
-        results = []
+        results: list[Array] = []
         for array, pinned, size, before in staged:
-            layout = (pinned.memory(size), before, array.strides) if size else ()
-            results.append(np.ndarray(array.shape, array.dtype, *layout).copy())
+            if size:
+                memory = pinned.memory(size)
+                pinned_view: Array = np.ndarray(
+                    array.shape, array.dtype, memory, before, array.strides
+                )
+                results.append(pinned_view.copy())
+            else:
+                results.append(np.empty(array.shape, array.dtype))
         return results
 
     def copy(self, targets: Sequence[DeviceArray], sources: Sequence[DeviceArray]) -> None:
@@ -171,7 +178,7 @@ class Stream:
 
     def stack(self, parts: Sequence[DeviceArray]) -> DeviceArray:
         """Along their first axis, whose length is 1 in each."""
-        if not parts[1:]:
+        if len(parts) == 1:
             return parts[0]
         whole = self.empty((len(parts), *parts[0].shape[1:]), parts[0].dtype)
         self.copy([whole[n : n + 1] for n in range(len(parts))], parts)

@@ -109,8 +109,14 @@ def _input(raw: abi.Input) -> Input:
 
 def _parameter(raw: abi.Parameter) -> Parameter:
     given = raw.attribute
-    default = (given.integer, given.number, (given.text or b"").decode(), ())[given.kind]
-    return Parameter(given.name.decode(), Kind(given.kind), None if raw.required else default)
+    kind = Kind(given.kind)
+    defaults: dict[Kind, Value] = {
+        Kind.INT: given.integer,
+        Kind.FLOAT: given.number,
+        Kind.STRING: (given.text or b"").decode(),
+        Kind.FLOATS: (),
+    }
+    return Parameter(given.name.decode(), kind, None if raw.required else defaults[kind])
 
 
 @functools.cache

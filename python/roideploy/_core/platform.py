@@ -52,8 +52,9 @@ def why_name_is_forbidden(name: str) -> str | None:
 
 def matching_paths(path: str) -> list[str]:
     """Windows' shells leave * and ? to the program."""
-    is_pattern = IS_WINDOWS and {"*", "?"} & {*os.path.splitdrive(path)[1]}
-    return (sorted(glob.glob(path.replace("[", "[[]"))) if is_pattern else []) or [path]
+    if not IS_WINDOWS or {"*", "?"}.isdisjoint(os.path.splitdrive(path)[1]):
+        return [path]
+    return sorted(glob.glob(path.replace("[", "[[]"))) or [path]
 
 
 if sys.platform == "win32":

@@ -67,7 +67,8 @@ class Workers:
         if entry is None:
             with self._lock:
                 is_needed = not self._is_closed and not self._jobs.empty()
-                self._running -= not is_needed
+                if not is_needed:
+                    self._running -= 1
             return is_needed
         future, job, arguments = entry
         if self._is_closed:

@@ -100,9 +100,8 @@ class Detections(dict[str, Any]):
             >>> found.select(0)["boxes"].shape
             (1, 4)
         """
-        chosen = np.arange(len(self["scores"]))[
-            list(rows) if isinstance(rows, tuple) else rows
-        ].ravel()
+        index = list(rows) if isinstance(rows, tuple) else rows  # NumPy takes a tuple for axes
+        chosen = np.arange(len(self["scores"]))[index].ravel()
         arrays = {
             name: [values[n] for n in chosen] if isinstance(values, list) else values[chosen]
             for name, values in self.items()

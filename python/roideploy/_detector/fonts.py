@@ -47,7 +47,9 @@ def _lacking(file: Path | None, letters: set[str]) -> set[str]:
 def _trials(letters: set[str]) -> Iterator[tuple[Path | None, set[str]]]:
     """Each font with the letters that it lacks, until one has them all."""
     yield None, letters
-    for file in _font_files() if letters else ():
+    if not letters:
+        return
+    for file in _font_files():
         yield file, (lacking := _lacking(file, letters))
         if not lacking:
             return

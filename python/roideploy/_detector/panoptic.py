@@ -36,8 +36,9 @@ def best_channels(
 ) -> Array:
     """From the semantic head's [S,h,w] to [H,W]. `padded` is given if a batch has set it."""
     resized = settings.resized(*size)
-    sides = logits.shape[1:], padded or settings.padded(resized), settings.bordered(resized), size
-    down, across = map(_to_photo, *sides)
+    padded, image = padded or settings.padded(resized), settings.bordered(resized)
+    down = _to_photo(logits.shape[1], padded[0], image[0], size[0])
+    across = _to_photo(logits.shape[2], padded[1], image[1], size[1])
     cells = np.ascontiguousarray(logits.transpose(1, 2, 0), np.float32)
     wide: dict[int, Array] = {}  # the rows of cells that a band reads, as wide as the photo
     best, step = np.empty(size, np.int64), max(_BAND_VALUES // (size[1] * len(logits)), 1)
@@ -73,7 +74,8 @@ def merge(
         if area and (whole - area) / whole <= rules.max_overlap:
             window[free] = add(int(found["labels"][n]), area, n)
 
-    is_free, first = ids == 0, int(settings.rules.has_things_first)
+    is_free = ids == 0
+    first = 1 if settings.rules.has_things_first else 0  # the first channel of stuff
     areas = np.bincount(channels[is_free], minlength=rules.stuff + 1)
     id_of_channel = np.zeros(len(areas), np.int32)
     for stuff, area in enumerate(areas[first : first + rules.stuff].tolist()):

@@ -69,10 +69,8 @@ def write_image(
     photo = place.put(photo[None])
     photos = view(photo)
     if attributes["resize"] == "pillow" and pillow_goes_down_first((height, width), resized):
-        planes, size = (
-            place.empty((1, channels, resized[0], width), np.float32),
-            (resized[0], width),
-        )
+        size = resized[0], width
+        planes = place.empty((1, channels, *size), np.float32)
         _run(place, as_they_are(channels, "pillow"), photos, planes, size)
         photos = view(planes, (0, 2, 3, 1))
     _run(place, attributes, photos, target, resized, bordered)

@@ -24,7 +24,7 @@ def encode(changes: Array, height: int, width: int) -> RLE:
     runs = np.diff(changes[changes < height * width], prepend=0, append=height * width)
     runs[3:] = runs[3:] - runs[1:-2]
     lengths = np.frexp(np.where(runs < 0, ~runs, runs))[1] // _BITS + 1
-    steps = ranges(0 * lengths, lengths)
+    steps = ranges(np.zeros_like(lengths), lengths)
     digits = (runs.repeat(lengths) >> (_BITS * steps)) & (_MORE - 1)
     letters = _FIRST_LETTER + digits + _MORE * (steps + 1 < lengths.repeat(lengths))
     return {"size": [height, width], "counts": letters.astype(np.uint8).tobytes().decode()}
@@ -34,7 +34,7 @@ def run_lengths(mask: RLE) -> Array:
     letters = np.frombuffer(mask["counts"].encode(), np.uint8).astype(np.int64) - _FIRST_LETTER
     ends = np.flatnonzero(letters < _MORE) + 1
     lengths = np.diff(ends, prepend=0)
-    steps = ranges(0 * lengths, lengths)
+    steps = ranges(np.zeros_like(lengths), lengths)
     runs = np.add.reduceat((letters & (_MORE - 1)) << (_BITS * steps), ends - lengths)
     runs -= (letters[ends - 1] >> (_BITS - 1)) << (_BITS * lengths)  # the sign
     for first in (1, 2):

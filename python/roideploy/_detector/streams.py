@@ -74,7 +74,7 @@ def _search(pipeline: Pipeline, progress: Progress | None, given: Photo) -> Dete
     photo = as_large(given, pipeline.settings.loading)
     if fits_a_tile(pipeline.settings, size := photo.shape[:2]):
         batch = pipeline.stack([pipeline.prepare(photo.window(0, 0, *size))])
-        return pipeline.finish(*pipeline.run(batch))
+        return pipeline.finish(pipeline.run(batch)[0])
     run = functools.partial(_run_tiles, pipeline)
     rows = detect_in_tiles(pipeline.settings, photo, run, pipeline.cpu, progress)
     return pipeline.as_detections(rows, size).select(pipeline.admits(rows))

@@ -1,1 +1,1 @@
-"""Runs models in ONNX Runtime and TensorRT, with no PyTorch."""
+"""Runs models in ONNX Runtime, OpenVINO and TensorRT, with no PyTorch."""

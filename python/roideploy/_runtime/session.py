@@ -50,7 +50,9 @@ def why_no_cuda() -> str | None:
     """What keeps ONNX Runtime's CUDA provider from being used here, if anything."""
     if CUDA not in require("onnxruntime").get_available_providers():
         return "this ONNX Runtime has no CUDA provider (install roideploy with the 'gpu' extra)"
-    return (why_onnxruntime_fails() or why_a_library_is_missing()) if cuda_devices() else NO_DEVICE
+    if not cuda_devices():
+        return NO_DEVICE
+    return why_onnxruntime_fails() or why_a_library_is_missing()
 
 
 def default_providers(model: Model) -> list[Provider]:

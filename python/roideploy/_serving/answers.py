@@ -73,11 +73,10 @@ def _decode(request: Request, detector: Detector) -> Iterator[tuple[Any, Array |
                 photo: Any = next(pages)
             if photo.shape[0] * photo.shape[1] > _MAX_PIXELS:
                 raise ValueError(f"{name} has more than {_MAX_PIXELS:,} pixels")
-            boxes = None if request.boxes is None else request.boxes[place]
-            yield (
-                photo,
-                None if boxes is None else given_boxes.checked(settings, boxes, photo.shape[:2]),
-            )
+            if request.boxes is None:
+                yield photo, None
+            else:
+                yield photo, given_boxes.checked(settings, request.boxes[place], photo.shape[:2])
     except ValueError as error:
         raise BadRequestError(error) from None
 

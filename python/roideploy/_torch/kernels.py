@@ -83,7 +83,8 @@ def _in_huge_pages(tensor: Tensor) -> Tensor:
     """A large tensor is fresh memory, whose page faults would take longer than the pooling."""
     if tensor.nbytes >= 2 * _HUGE_PAGE and tensor.is_cpu:
         skip = -tensor.data_ptr() % _HUGE_PAGE
-        advise_huge_pages(tensor.data_ptr() + skip, (tensor.nbytes - skip) & -_HUGE_PAGE)
+        pages = (tensor.nbytes - skip) // _HUGE_PAGE
+        advise_huge_pages(tensor.data_ptr() + skip, pages * _HUGE_PAGE)
     return tensor
 
 

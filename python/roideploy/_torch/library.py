@@ -114,8 +114,9 @@ def _register_autograd(description: Description) -> None:
         found = iter(kernel(gradient, list(ctx.saved_tensors), ctx.wanted, *ctx.values))
         flat = [next(found) if flag else None for flag in ctx.wanted]
         fixed = len(description.inputs) - 1
-        rest = flat[fixed:]
-        last = rest if description.inputs[-1].arity == Arity.VARIADIC else (rest or [None])[0]
+        last: Any = flat[fixed:]
+        if description.inputs[-1].arity != Arity.VARIADIC:
+            last = last[0] if last else None  # an optional input may have been left out
         # Autograd takes an empty list of floats for a list of tensors.
         return (*flat[:fixed], last, *([] if value == [] else None for value in ctx.values))
 

@@ -57,7 +57,9 @@ class _Convolution(nn.Module):
         for name, default in (usual | {"groups": 1, "deformable_groups": 1}).items():
             if (value := getattr(self, name, default)) != default:
                 shown.append(f"{name}={value}")
-        return ", ".join(shown + ["bias=False"] * (self.bias is None))
+        if self.bias is None:
+            shown.append("bias=False")
+        return ", ".join(shown)
 
 
 class DeformConv2d(_Convolution, _torchvision.DeformConv2d):

@@ -5,6 +5,7 @@ that every tile cuts then gets a *second look*, in a window of its own.
 """
 
 import dataclasses
+import itertools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -145,6 +146,12 @@ class _Search:
                 kept &= (grid.in_tiles(boxes) > FIT * finer.scale) & ~finer.spans(boxes).all(1)
             yield self._kept(window, rows, cuts, kept)
 
+    def _in_grids(self, grids: Sequence[Grid]) -> Iterator[Sightings]:
+        """Which come finest first."""
+        yield from self._in_grid(grids[0], finer=None)
+        for finer, grid in itertools.pairwise(grids):
+            yield from self._in_grid(grid, finer)
+
     def _second_looks(self, windows: Sequence[Window]) -> Iterator[Sightings]:
         self._known += len(windows)
         for window, rows, cuts in self._seen_in(windows):
@@ -159,9 +166,7 @@ class _Search:
         settings, grid = self._settings, self._grid
         grids = [grid, *grid.coarser(self._photo.overview_scale)]
         self._known = sum(map(len, grids))
-        found = Sightings.of_all(
-            [each for pair in zip(grids, [None, *grids]) for each in self._in_grid(*pair)]  # noqa: B905
-        )
+        found = Sightings.of_all(list(self._in_grids(grids)))
         # A shrunken tile takes clutter for objects, so it only points to what can be seen sharper.
         scales = found.frame_widths // self._tile[1]
         is_hint = ~found.is_part & (grid.scales_for(enclosing_boxes(found.rows)) < scales)
@@ -179,4 +184,6 @@ def detect_in_tiles(
 ) -> dict[str, Any]:
     """What `finish` gives for a photo, with the masks as runs."""
     rows: dict[str, Any] = _Search(settings, photo, run, cpu, progress).run()
-    return rows | ({"masks": rows["masks"].tolist()} if "masks" in rows else {})
+    if "masks" in rows:
+        rows["masks"] = rows["masks"].tolist()
+    return rows

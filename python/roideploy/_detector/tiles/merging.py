@@ -32,7 +32,8 @@ def _links(settings: Settings, parts: Sightings, margin: float) -> list[tuple[fl
 def _owners(settings: Settings, parts: Sightings, margin: float) -> Array:
     """A number for each part, which is the same for those of one object. No window has two."""
     corners = (parts.frames[:, 0] << 32 | parts.frames[:, 1]).tolist()
-    owners, members = list(range(len(parts))), dict[int, dict[int, int]]()  # those by their windows
+    owners = list(range(len(parts)))
+    members: dict[int, dict[int, int]] = {}  # each owner's parts, by their windows' corners
     for _, one, other in sorted(_links(settings, parts, margin), reverse=True):
         kept = members.setdefault(owners[one], {corners[one]: one})
         added = members.get(owners[other]) or {corners[other]: other}
@@ -92,30 +93,27 @@ class Joined:
             if "masks" in rows and len(masks := self._of(n, "masks")) > 1:
                 rows["masks"][row] = rle.union(masks.tolist())
             if "keypoints" in rows:
-                has_peaks = "keypoints_scores" in rows
-                sureness = (
-                    self._of(n, "keypoints_scores")
-                    if has_peaks
-                    else self._of(n, "keypoints")[..., 2]
-                )
+                if "keypoints_scores" in rows:
+                    best = self._of(n, "keypoints_scores").argmax(0)
+                else:
+                    best = self._of(n, "keypoints")[..., 2].argmax(0)
                 for name in rows.keys() & {"keypoints", "keypoints_scores"}:
-                    rows[name][row] = self._of(n, name)[
-                        sureness.argmax(0), range(sureness.shape[1])
-                    ]
+                    rows[name][row] = self._of(n, name)[best, np.arange(len(best))]
         return found
 
 
 def _survivors(settings: Settings, found: Sightings) -> Array:
     """`found` are best first. What one window found together stays together."""
     threshold = _SAME if settings.nms_threshold is None else min(settings.nms_threshold, _SAME)
-    groups = found.rows["labels"] * (0 if settings.nms_across_classes else 1)
+    labels = found.rows["labels"]
+    groups = np.zeros_like(labels) if settings.nms_across_classes else labels
     is_kept, rivalries = np.ones(len(found), bool), [np.zeros((2, 0), int)]
     for pairs in Pairs.among(settings, found):
         better, worse = pairs.a, pairs.b
         # What a window shows of an object that goes on beyond it often gets another class.
         is_inside = found.is_part[worse] & (pairs.shared > _INSIDE * pairs.of_b)
         is_glimpse = (pairs.a_seen_by_b < _SEEN * pairs.of_a) & (pairs.of_b < pairs.of_a)
-        is_kept[worse[is_inside | is_glimpse & (pairs.iou_where_both_see() > _SAME)]] = False
+        is_kept[worse[is_inside | (is_glimpse & (pairs.iou_where_both_see() > _SAME))]] = False
         are_rivals = (pairs.iou() > threshold) & (groups[better] == groups[worse])
         rivalries.append(np.stack([better, worse])[:, are_rivals])
     rivals, kept = np.hstack(rivalries), is_kept.tolist()

@@ -93,11 +93,10 @@ class Pairs:
         for pairs in _touching(overlap.grown(enclosing_boxes(found.rows), margins)):
             are_apart = (frames[pairs[0]] != frames[pairs[1]]).any(1)
             a, b = np.minimum(*pairs)[are_apart], np.maximum(*pairs)[are_apart]
-            shared, *seen = (
-                overlap.intersections(*both)
-                for both in ((boxes[a], boxes[b]), (boxes[a], frames[b]), (boxes[b], frames[a]))
-            )
-            yield Pairs(a, b, shared, areas[a], areas[b], *seen)
+            shared = overlap.intersections(boxes[a], boxes[b])
+            a_seen_by_b = overlap.intersections(boxes[a], frames[b])
+            b_seen_by_a = overlap.intersections(boxes[b], frames[a])
+            yield Pairs(a, b, shared, areas[a], areas[b], a_seen_by_b, b_seen_by_a)
 
     def iou(self) -> Array:
         return self._share_of(self.of_a + self.of_b)

@@ -95,10 +95,8 @@ class Grid:
         """Few, such that each box is well inside one, which is shrunken no more than it must be."""
         boxes = boxes[np.argsort(-self.in_tiles(boxes), kind="stable")]
         scales = self.scales_for(boxes)[:, None]
-        centres, lasts = (
-            (boxes[:, :2] + boxes[:, 2:]) / (2 * scales),
-            -(-self._extent // scales) - self.tile,
-        )
+        centres = (boxes[:, :2] + boxes[:, 2:]) / (2 * scales)
+        lasts = -(-self._extent // scales) - self.tile
         corners = np.rint(centres - self.tile / 2).clip(0, lasts.clip(0)).astype(int)
         interiors = self._interiors(corners, scales, (1 - FIT) / 2 * self.tile.min() / self.margin)
         # A window is filed under each cell, of a tile's size, where it can hold a box's centre.

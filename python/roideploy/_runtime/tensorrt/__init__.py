@@ -73,7 +73,7 @@ def major_version(package: str, version: str) -> int:
 
 def plugin_library(major: int, static: bool = False) -> Path | None:
     """The C++ plugins, if they were built. The static ones register themselves when opened."""
-    return find_library(f"roideploy_trt{major}{'_static' * static}")
+    return find_library(f"roideploy_trt{major}_static" if static else f"roideploy_trt{major}")
 
 
 def expect_library(major: int, static: bool = False) -> Path:
