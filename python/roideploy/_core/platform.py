@@ -57,6 +57,11 @@ def matching_paths(path: str) -> list[str]:
     return sorted(glob.glob(path.replace("[", "[[]"))) or [path]
 
 
+def cache_folder() -> Path:
+    """Where roideploy keeps what it can work out again."""
+    return cache_home() / "roideploy"
+
+
 if sys.platform == "win32":
     import winreg
 

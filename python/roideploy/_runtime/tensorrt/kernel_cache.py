@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from roideploy._core.cache import cache_folder
+from roideploy._core.platform import cache_folder
 
 
 class CacheFile:

@@ -7,17 +7,26 @@ the same whichever of the two built it.
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from ctypes import c_size_t, c_void_p
 from typing import Any
 
 from roideploy._core import abi, native
+from roideploy._core.device import driver
 from roideploy._core.native import Description, Operator, Role, Value
 from roideploy._runtime.tensorrt import ELEMENTS, fields, logger, sample_boxes
-from roideploy._runtime.tensorrt.upload import upload
 
 _CHANNELS_LAST = {"FLOAT": "HWC", "HALF": "HWC8", "BF16": "HWC8"}
 # Every other tactic is a variant's number. A builder that times nothing, as TensorRT-RTX's, takes
 # the first tactic and refuses 0 as one, so the rule has a number of its own and comes first.
 RULE_TACTIC = 1000
+
+
+def upload(target: int, source: bytes, stream: int) -> bool:
+    """Queues a copy to the device on a stream of TensorRT's, and says whether it could."""
+    library, size = driver(), c_size_t(len(source))
+    if library is None:
+        return False
+    return not library.cuMemcpyHtoDAsync_v2(c_void_p(target), source, size, c_void_p(stream))
 
 
 def _view(desc: Any, dims: Sequence[int], data: int = 0) -> abi.Tensor:
