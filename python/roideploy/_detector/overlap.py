@@ -19,7 +19,7 @@ def areas(boxes: Array) -> Array:
     return np.asarray(own[..., 0] * own[..., 1])
 
 
-def grown(boxes: Array, margins: Array) -> Array:
+def expanded(boxes: Array, margins: Array) -> Array:
     """`margins` [...,4] move the sides outwards. A rotated box's opposite sides move alike."""
     if not is_rotated(boxes):
         return np.asarray(boxes + margins * np.array([-1, -1, 1, 1]))

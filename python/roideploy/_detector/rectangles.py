@@ -24,7 +24,7 @@ def _half_hull(points: list[complex]) -> list[complex]:
     return chain[:-1]
 
 
-def least_rectangle(points: Array) -> list[float]:
+def min_area_rectangle(points: Array) -> list[float]:
     """As a centre, two sides and clockwise radians. It has a side along one of the convex hull."""
     ordered = [complex(x, y) for x, y in np.unique(points, axis=0).tolist()]
     hull = np.array(_half_hull(ordered) + _half_hull(ordered[::-1]) or ordered)

@@ -134,7 +134,7 @@ class _Search:
             if "keypoints" in found:
                 found["keypoints"][..., :2] = np.minimum(found["keypoints"][..., :2], limits)
         # A model misreads an object that leaves it no surroundings, so that counts as a part too.
-        is_part = cuts.any(1) | (self._grid.in_tiles(boxes) > FIT * window.scale)
+        is_part = cuts.any(1) | (self._grid.size_in_tiles(boxes) > FIT * window.scale)
         return Sightings(found, np.tile(frame, (kept.sum(), 1)), is_part[kept])
 
     def _in_grid(self, grid: Grid, finer: Grid | None) -> Iterator[Sightings]:
@@ -143,7 +143,7 @@ class _Search:
             # The next tile has seen all that this one saw of such an object, and more.
             kept = np.asarray(~((cuts[:, :2] | cuts[:, 2:]) & grid.spans(boxes)).any(1))
             if finer:  # whose tiles and second looks are sharper
-                kept &= (grid.in_tiles(boxes) > FIT * finer.scale) & ~finer.spans(boxes).all(1)
+                kept &= (grid.size_in_tiles(boxes) > FIT * finer.scale) & ~finer.spans(boxes).all(1)
             yield self._kept(window, rows, cuts, kept)
 
     def _in_grids(self, grids: Sequence[Grid]) -> Iterator[Sightings]:
@@ -159,7 +159,7 @@ class _Search:
             if window.scale == 1:
                 is_new = ~self._grid.spans(boxes, margins=2).all(1)
             else:
-                is_new = self._grid.in_tiles(boxes) > FIT * window.scale / 2.5
+                is_new = self._grid.size_in_tiles(boxes) > FIT * window.scale / 2.5
             yield self._kept(window, rows, cuts, np.asarray(is_new & ~cuts.any(1)))
 
     def run(self) -> dict[str, Array]:

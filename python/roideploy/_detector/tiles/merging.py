@@ -4,7 +4,7 @@ import numpy as np
 
 from roideploy._core.arrays import Array
 from roideploy._detector import overlap, rle, rotated
-from roideploy._detector.rectangles import least_rectangle
+from roideploy._detector.rectangles import min_area_rectangle
 from roideploy._detector.results import as_graph_has_them, box_outputs
 from roideploy._detector.settings import Settings
 from roideploy._detector.tiles.sightings import Pairs, Sightings
@@ -52,7 +52,7 @@ def _rotated_union(settings: Settings, parts: Array) -> Array:
     are_like_the_largest = np.abs(np.sin(2 * (boxes[:, 4] - angle))) < np.sin(2 * _MAX_TURN)
     are_like_the_largest &= boxes[:, 2:4].min(1) >= _LEAST_WIDTH * min(width, height)
     points = np.vstack([*rotated.corners(boxes[are_like_the_largest]), boxes[:, :2]])
-    box = np.array([least_rectangle(points)], np.float32)
+    box = np.array([min_area_rectangle(points)], np.float32)
     return rotated.in_convention(box, settings.box_convention, angle)
 
 

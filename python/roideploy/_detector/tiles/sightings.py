@@ -86,11 +86,11 @@ class Pairs:
     def among(settings: Settings, found: Sightings, growth: float = 0) -> Iterator["Pairs"]:
         """Some at a time. `growth` moves the sides of every box and window outwards."""
         margins = np.full(4, growth)
-        boxes = overlap.grown(as_graph_has_them(settings, found.rows["boxes"]), margins)
-        frames, areas = overlap.grown(found.frames, margins), overlap.areas(boxes)
+        boxes = overlap.expanded(as_graph_has_them(settings, found.rows["boxes"]), margins)
+        frames, areas = overlap.expanded(found.frames, margins), overlap.areas(boxes)
         if settings.is_rotated:
             frames = rotated.from_upright(frames)
-        for pairs in _touching(overlap.grown(enclosing_boxes(found.rows), margins)):
+        for pairs in _touching(overlap.expanded(enclosing_boxes(found.rows), margins)):
             are_apart = (frames[pairs[0]] != frames[pairs[1]]).any(1)
             a, b = np.minimum(*pairs)[are_apart], np.maximum(*pairs)[are_apart]
             shared = overlap.intersections(boxes[a], boxes[b])

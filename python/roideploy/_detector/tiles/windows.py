@@ -83,17 +83,17 @@ class Grid:
             spanned.append(boxes[:, 2 + axis] <= ends[last_before])
         return np.stack(spanned, 1)
 
-    def in_tiles(self, boxes: Array) -> Array:
+    def size_in_tiles(self, boxes: Array) -> Array:
         """Each box's width or height, whichever is the greater share of a tile's."""
         return np.asarray(((boxes[:, 2:] - boxes[:, :2]) / self.tile).max(1))
 
     def scales_for(self, boxes: Array) -> Array:
         """The least at which each fits a window of its own."""
-        return np.asarray(2 ** np.ceil(np.log2((self.in_tiles(boxes) / FIT).clip(1))), int)
+        return np.asarray(2 ** np.ceil(np.log2((self.size_in_tiles(boxes) / FIT).clip(1))), int)
 
     def windows_around(self, boxes: Array) -> list[Window]:
         """Few, such that each box is well inside one, which is shrunken no more than it must be."""
-        boxes = boxes[np.argsort(-self.in_tiles(boxes), kind="stable")]
+        boxes = boxes[np.argsort(-self.size_in_tiles(boxes), kind="stable")]
         scales = self.scales_for(boxes)[:, None]
         centres = (boxes[:, :2] + boxes[:, 2:]) / (2 * scales)
         lasts = -(-self._extent // scales) - self.tile
