@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from roideploy._core.arrays import Array
-from roideploy._detector.overlap import areas, grown, intersections, is_rotated, sides
+from roideploy._detector.overlap import areas, expanded, intersections, is_rotated, sides
 from roideploy_export._check.pairing import Detections, describe_row
 from roideploy_export._check.selection import Selection
 
@@ -32,7 +32,7 @@ def _iou_bound(candidates: Candidates, rivals: Array, kept: int, sign: int) -> A
     """The greatest IoUs with `kept` that rounding allows, or with a `sign` of -1 the least."""
 
     def moved(rows: Array | int, outwards: int) -> Array:
-        return grown(candidates.outlines[rows], outwards * candidates.margins[rows])
+        return expanded(candidates.outlines[rows], outwards * candidates.margins[rows])
 
     shared = intersections(moved(rivals, sign), moved(kept, sign))
     union = areas(moved(rivals, -sign)) + areas(moved(kept, -sign)) - shared

@@ -10,7 +10,7 @@ from hotcoco import mask as coco_masks
 
 from roideploy._core.arrays import Array
 from roideploy._detector import outlines, rle
-from roideploy._detector.rectangles import around, least_rectangle
+from roideploy._detector.rectangles import around, min_area_rectangle
 from roideploy._detector.settings import Size
 from roideploy_export._data_sets.data_set import DataSet, Key, Record
 from roideploy_export._data_sets.formats.panoptic import with_masks
@@ -142,7 +142,7 @@ class Annotation:
             return [*rest, -math.radians(angle) if in_degrees else angle]
         rings = outlines.rings(*rle.cropped(self.runs)) if self.runs else self.polygons
         if rings and not self.rotation:
-            return least_rectangle(np.vstack(rings))
+            return min_area_rectangle(np.vstack(rings))
         x, y, width, height = self.bbox.tolist()
         return [x + width / 2, y + height / 2, width, height, math.radians(self.rotation or 0)]
 

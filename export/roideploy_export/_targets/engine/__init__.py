@@ -13,7 +13,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from roideploy._core import device, native
-from roideploy._core.cache import cache_folder
+from roideploy._core.platform import cache_folder
 from roideploy._detector.graph_threshold import graph_threshold
 from roideploy._detector.settings import BOXES_INPUT, Settings
 from roideploy._runtime import tensorrt
