@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roideploy_export._cli import options, source
-from roideploy_export._io.specs import split_at_colons
-from roideploy_export._io.text import counted, say
+from roideploy_export._io.text import counted, say, split_at_colons
 
 if TYPE_CHECKING:
     from roideploy_export._data_sets.evaluation import Candidate

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from roideploy_export._cli import options
-from roideploy_export._io.specs import split_at_colons
+from roideploy_export._io.text import split_at_colons
 
 if TYPE_CHECKING:
     from roideploy_export._commands.sources import Source

@@ -16,8 +16,7 @@ from torch.utils._pytree import tree_map
 from roideploy_export._detectors.adapters import FRAMEWORKS, Adapter, adapter_for, adapter_named
 from roideploy_export._detectors.wrappers import explain_wrapper, unwrap
 from roideploy_export._io.arrays import is_archive, read_example
-from roideploy_export._io.specs import split_at_colons
-from roideploy_export._io.text import some
+from roideploy_export._io.text import some, split_at_colons
 from roideploy_export._torch.flat import from_numpy
 from roideploy_export._torch.model_spec import build_model, import_source, member_of
 from roideploy_export._torch.random_weights import RandomNumbers

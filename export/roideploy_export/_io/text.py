@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import os
 import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,13 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + 1
         raise ValueError(f"line {line} of {path} is not UTF-8: save the file as UTF-8") from None
+
+
+def split_at_colons(text: str) -> list[str]:
+    """Takes apart an argument such as file.py:name, in which a path may have a drive's colon."""
+    drive, rest = os.path.splitdrive(text)
+    first, colon, others = rest.partition(":")
+    return [drive + first, *(split_at_colons(others) if colon else ())]
 
 
 def composed(name: str) -> str:
