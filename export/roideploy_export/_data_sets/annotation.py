@@ -13,7 +13,7 @@ from roideploy._detector import outlines, rle
 from roideploy._detector.rectangles import around, min_area_rectangle
 from roideploy._detector.settings import Size
 from roideploy_export._data_sets.data_set import DataSet, Key, Record
-from roideploy_export._data_sets.formats.panoptic import with_masks
+from roideploy_export._data_sets.formats.panoptic import read_ids, with_masks
 
 _MAX_COORDINATE = 1e6
 _MAX_OUTLINE = 1e7  # a polygon is filled by walking along it, pixel by pixel
@@ -151,7 +151,7 @@ def annotations_of(data: DataSet, key: Key, size: Size) -> list[Annotation]:
     things = []
     records = data.objects(key)
     if data.segment_folder and (segments := data.segments(key)):
-        records = with_masks(records, data.segment_folder / segments["file_name"])
+        records = with_masks(records, read_ids(data, segments["file_name"]))
     for n, record in enumerate(records, 1):
         try:
             things.append(Annotation.read(record, size))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from roideploy._core.arrays import Array
 from roideploy._detector.settings import Settings
-from roideploy_export._data_sets.data_set import DataSet, Key
+from roideploy_export._data_sets.data_set import DataSet, Key, sorted_keys
 from roideploy_export._io.class_names import is_background
 from roideploy_export._io.text import composed, some
 
@@ -97,7 +97,7 @@ def _by_position(data: DataSet, settings: Settings, names: Sequence[str]) -> dic
         is_from_one = all(isinstance(key, int) and key > 0 for key in data.counts)
         return {key: key for key in keys if isinstance(key, int)} if is_from_one else None
     if not settings.rules.orders_classes_as_listed:
-        keys.sort(key=lambda key: (isinstance(key, str), key))
+        keys = sorted_keys(keys)
     return dict(enumerate(sorted(keys, key=lambda key: not data.categories[key].is_thing)))
 
 

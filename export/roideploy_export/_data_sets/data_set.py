@@ -3,15 +3,22 @@
 import json
 import sqlite3
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
+from roideploy._core.arrays import Array
 from roideploy._detector.settings import Size
 
 Record = dict[str, Any]
 Key = int | str  # of an image or a category
 Format = Literal["COCO", "LVIS", "VOC", "YOLO", "DOTA"]
+
+
+def sorted_keys(keys: Iterable[Key]) -> list[Key]:
+    """Numbers come before text."""
+    return sorted(keys, key=lambda key: (isinstance(key, str), key))
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ class DataSet:
     counts: Counter[Key] = field(default_factory=Counter)  # of the objects, by category
     files: list[Path] = field(default_factory=list)  # that were read
     segment_folder: Path | None = None  # of the PNGs, if it is panoptic. Its objects are the things
+    last_png: tuple[Path, Array] | None = None  # of those, with the ids that were read from it
     _objects: sqlite3.Connection = field(default_factory=_object_store)
 
     @property

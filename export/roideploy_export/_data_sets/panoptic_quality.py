@@ -35,11 +35,8 @@ class QualityScorer:
         number, own = len(self._truth), self._data.segments(image)
         if own is None:
             raise ValueError(f"{self._data.name} has no segments for the image {image!r}")
-        assert self._data.segment_folder is not None
-        ids = read_ids(self._data.segment_folder / own["file_name"])
-        areas = dict(
-            zip(*(part.tolist() for part in np.unique(ids, return_counts=True)), strict=True)
-        )
+        ids, counts = np.unique(read_ids(self._data, own["file_name"]), return_counts=True)
+        areas = dict(zip(ids.tolist(), counts.tolist(), strict=True))
         segments = [
             each
             | {"category_id": self._numbers[each["category_id"]], "area": areas.get(each["id"], 0)}

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from roideploy._detector.settings import Size
-from roideploy_export._data_sets.data_set import DataSet, Image, Key
+from roideploy_export._data_sets.data_set import DataSet, Image, Key, sorted_keys
 from roideploy_export._io.photos import expanded, find_photos
 from roideploy_export._io.text import composed
 
@@ -126,7 +126,7 @@ def locate_photos(data: DataSet, folder: Path | None, skip_missing: bool) -> dic
             f"such as {missing[0]}. To score the rest, add --skip-missing"
         )
     _add_backgrounds(data, found, depths, skip_missing)
-    return {key: found[key] for key in sorted(found, key=lambda key: (isinstance(key, str), key))}
+    return {key: found[key] for key in sorted_keys(found)}
 
 
 def identify_photos(data: DataSet, paths: Sequence[str], photos: Sequence[Path]) -> dict[Path, Key]:

@@ -11,11 +11,11 @@ from PIL import Image
 from roideploy import Detections
 from roideploy._core.arrays import Array
 from roideploy._detector import rle
-from roideploy_export._data_sets.data_set import Record
+from roideploy_export._data_sets.data_set import DataSet, Record
 from roideploy_export._io import files
 
 
-def read_ids(path: Path) -> Array:
+def _decode(path: Path) -> Array:
     files.expect_file(path, "PNG of segments")
     try:
         with Image.open(path) as picture:
@@ -25,8 +25,16 @@ def read_ids(path: Path) -> Array:
     return np.asarray(colours @ np.array([1, 1 << 8, 1 << 16], np.int32))
 
 
-def with_masks(things: Iterable[Record], png: Path) -> list[Record]:
-    ids = read_ids(png)
+def read_ids(data: DataSet, name: str) -> Array:
+    """The last is kept, since a photo's masks and its segments are scored one after the other."""
+    assert data.segment_folder is not None
+    path = data.segment_folder / name
+    if data.last_png is None or data.last_png[0] != path:
+        data.last_png = path, _decode(path)
+    return data.last_png[1]
+
+
+def with_masks(things: Iterable[Record], ids: Array) -> list[Record]:
     return [thing | {"segmentation": rle.from_pixels(ids == thing["id"])} for thing in things]
 
 
