@@ -9,9 +9,8 @@ from roideploy._core.extras import is_installed
 from roideploy._runtime.openvino import load as load_openvino
 from roideploy_export._bench import contenders
 from roideploy_export._bench.contenders import Contender
-from roideploy_export._bench.measure import OURS, Result, check, result_of
+from roideploy_export._bench.measure import OURS, Result, check, result_of, time_runtimes
 from roideploy_export._bench.workloads import Array, AttentionWorkload
-from roideploy_export._check.timing import median_times
 from roideploy_export._graph import nodes
 from roideploy_export._graph.builder import Builder
 from roideploy_export._graph.tensor import FLOAT, Tensor, concat
@@ -25,7 +24,8 @@ def standard_model(arrays: Sequence[Array], stacked: bool) -> onnx.ModelProto:
     _, queries, _, levels, points = arrays[3].shape
     maps, grids, samples, start = images * heads, locations * 2 - 1, [], 0
     for level, (height, width) in enumerate(arrays[1].tolist()):
-        cells = value.slice(start, start := start + height * width, 1)
+        cells = value.slice(start, start + height * width, 1)
+        start += height * width
         planes = cells.transpose(0, 2, 3, 1).reshape(maps, depth, height, width)
         grid = grids.gather(level, 3).transpose(0, 2, 1, 3, 4).reshape(maps, queries, points, 2)
         samples.append(planes.apply("GridSample", grid))
@@ -64,6 +64,4 @@ def forward(workload: AttentionWorkload, threads: int, seconds: float) -> Result
 
         every |= attention_pytorch.peers(arrays, threads)
     check(workload, every)
-    runs = {name: contender.run for name, contender in every.items()}
-    times = median_times(runs, seconds, pause=0.1 * (threads > 1))
-    return result_of(workload, threads, times)
+    return result_of(workload, threads, time_runtimes(every, threads, seconds))

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,9 +9,9 @@ from torch import Tensor
 from roideploy.ops import multi_scale_deformable_attention
 from roideploy_export._bench import pytorch
 from roideploy_export._bench.contenders import Contender
-from roideploy_export._bench.measure import OURS, Result, check, result_of
+from roideploy_export._bench.measure import LAYER_TOLERANCE, OURS, Result, check_and_time, result_of
 from roideploy_export._bench.workloads import Array, AttentionWorkload
-from roideploy_export._check.timing import Clock, median_times
+from roideploy_export._check.timing import Clock
 
 
 def _usual_form(
@@ -60,13 +59,6 @@ def peers(arrays: Sequence[Array], threads: int) -> dict[str, Contender]:
     return {name: peer for name, peer in _contenders(arrays, "cpu").items() if name != OURS}
 
 
-def _timed(
-    workload: AttentionWorkload, every: dict[str, Contender], seconds: float, **clock: Any
-) -> dict[str, float]:
-    check(workload, every, tolerance=5e-3)
-    return median_times({name: given.run for name, given in every.items()}, seconds, **clock)
-
-
 def backward(workload: AttentionWorkload, threads: int, seconds: float) -> Result:
     torch.set_num_threads(threads)
     arrays = workload.inputs()
@@ -75,7 +67,7 @@ def backward(workload: AttentionWorkload, threads: int, seconds: float) -> Resul
         name: pytorch.gradients_contender(function(*leaves), leaves)
         for name, function in _functions(arrays[1]).items()
     }
-    return result_of(workload, threads, _timed(workload, every, seconds))
+    return result_of(workload, threads, check_and_time(workload, every, seconds, LAYER_TOLERANCE))
 
 
 def layouts(workload: AttentionWorkload, threads: int, seconds: float) -> Result:
@@ -94,9 +86,10 @@ def layouts(workload: AttentionWorkload, threads: int, seconds: float) -> Result
         )
         for name, dtype in ((OURS, torch.float32), ("float16", torch.float16))
     }
-    return result_of(workload, threads, _timed(workload, every, seconds))
+    return result_of(workload, threads, check_and_time(workload, every, seconds, LAYER_TOLERANCE))
 
 
 def on_cuda(workload: AttentionWorkload, seconds: float, clock: Clock) -> Result:
     every = _contenders(workload.inputs(), "cuda")
-    return result_of(workload, 1, _timed(workload, every, seconds, clock=clock), " in PyTorch")
+    times = check_and_time(workload, every, seconds, LAYER_TOLERANCE, clock)
+    return result_of(workload, 1, times, " in PyTorch")

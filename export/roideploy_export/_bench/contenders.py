@@ -30,7 +30,7 @@ Maker = Callable[[str, Attributes, Sequence[Array], int], Contender | None]
 
 def our_model(op: str, attributes: Attributes, inputs: Sequence[Array]) -> onnx.ModelProto:
     values = nodes.graph_inputs(inputs)
-    features = inputs[op == "MultiScaleRoIAlign"]
+    features = inputs[1] if op == "MultiScaleRoIAlign" else inputs[0]
     return nodes.one_node_model(
         nodes.make_node(op, values, attributes), ir.DataType.from_numpy(features.dtype)
     )
@@ -172,12 +172,12 @@ def with_pyramids(make: Maker) -> Maker:
         if not parts:
             return None
         order = np.argsort(np.concatenate([rows for rows, _, _ in split]))
-        return Contender(
-            lambda: [part.run() for part in parts],
-            lambda outs: np.concatenate([p.to_array(o) for p, o in zip(parts, outs, strict=True)])[
-                order
-            ],
-        )
+
+        def to_array(outputs: Sequence[Any]) -> Array:
+            arrays = [part.to_array(own) for part, own in zip(parts, outputs, strict=True)]
+            return np.asarray(np.concatenate(arrays)[order])
+
+        return Contender(lambda: [part.run() for part in parts], to_array)
 
     return wrapped
 

@@ -9,9 +9,8 @@ from roideploy._core.extras import is_installed, require
 from roideploy._runtime.session import CPU
 from roideploy_export._bench import contenders
 from roideploy_export._bench.contenders import Contender
-from roideploy_export._bench.measure import FLOOR, OURS, Result, check, result_of
+from roideploy_export._bench.measure import FLOOR, OURS, Result, check, result_of, time_runtimes
 from roideploy_export._bench.workloads import Array, ConvolutionWorkload
-from roideploy_export._check.timing import median_times
 from roideploy_export._graph import nodes
 from roideploy_export._passes.convert import ConvertPass
 
@@ -71,5 +70,4 @@ def forward(workload: ConvolutionWorkload, threads: int, seconds: float) -> Resu
     check(workload, every)
     plain = _standard_model("Conv", {name: arrays[name] for name in ("input", "weight", "bias")})
     every[FLOOR] = contenders.in_session(plain, fed[:1], threads)
-    runs = {name: contender.run for name, contender in every.items()}
-    return result_of(workload, threads, median_times(runs, seconds, pause=0.1 * (threads > 1)))
+    return result_of(workload, threads, time_runtimes(every, threads, seconds))

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,9 +10,17 @@ from roideploy import ops
 from roideploy._core.extras import is_installed, require
 from roideploy_export._bench import pytorch
 from roideploy_export._bench.contenders import Contender
-from roideploy_export._bench.measure import FLOOR, OURS, VARIANTS, Result, check, result_of
+from roideploy_export._bench.measure import (
+    FLOOR,
+    LAYER_TOLERANCE,
+    OURS,
+    VARIANTS,
+    Result,
+    check_and_time,
+    result_of,
+)
 from roideploy_export._bench.workloads import ConvolutionWorkload
-from roideploy_export._check.timing import Clock, median_times
+from roideploy_export._check.timing import Clock
 
 Tensors = dict[str, Tensor]
 
@@ -41,20 +48,11 @@ def _backward(function: Callable[..., Tensor], tensors: Tensors) -> Contender:
     return pytorch.gradients_contender(function(**tensors, padding=1), list(tensors.values()))
 
 
-def _timed(
-    workload: ConvolutionWorkload, every: dict[str, Contender], seconds: float, **clock: Any
-) -> dict[str, float]:
-    check(workload, {name: run for name, run in every.items() if name != FLOOR}, tolerance=5e-3)
-    return median_times(
-        {name: contender.run for name, contender in every.items()}, seconds, **clock
-    )
-
-
 def backward(workload: ConvolutionWorkload, threads: int, seconds: float) -> Result:
     torch.set_num_threads(threads)
     tensors = _tensors(workload, Tensor.requires_grad_)
     every = {name: _backward(function, tensors) for name, function in _functions().items()}
-    return result_of(workload, threads, _timed(workload, every, seconds))
+    return result_of(workload, threads, check_and_time(workload, every, seconds, LAYER_TOLERANCE))
 
 
 def layouts(workload: ConvolutionWorkload, threads: int, seconds: float) -> Result:
@@ -64,10 +62,11 @@ def layouts(workload: ConvolutionWorkload, threads: int, seconds: float) -> Resu
         name: _forward(ops.deform_conv2d, {n: change(t) for n, t in tensors.items()})
         for name, change in zip((OURS, *VARIANTS), pytorch.LAYOUTS, strict=True)
     }
-    return result_of(workload, threads, _timed(workload, every, seconds))
+    return result_of(workload, threads, check_and_time(workload, every, seconds, LAYER_TOLERANCE))
 
 
 def on_cuda(workload: ConvolutionWorkload, seconds: float, clock: Clock) -> Result:
     tensors = _tensors(workload, Tensor.cuda)
     every = {name: _forward(function, tensors) for name, function in _functions().items()}
-    return result_of(workload, 1, _timed(workload, every, seconds, clock=clock), " in PyTorch")
+    times = check_and_time(workload, every, seconds, LAYER_TOLERANCE, clock)
+    return result_of(workload, 1, times, " in PyTorch")

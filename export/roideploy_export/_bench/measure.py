@@ -10,10 +10,13 @@ import numpy as np
 from roideploy_export._bench import contenders
 from roideploy_export._bench.contenders import Contender
 from roideploy_export._bench.workloads import AnyWorkload, Array, Workload
-from roideploy_export._check.timing import median_times
+from roideploy_export._check.timing import Clock, median_times, wall_clock
 
 OURS, FLOOR = "roideploy", "floor"
 VARIANTS = ("float16", "channels-last")
+PAUSE = 0.1  # seconds, in which one runtime's threads stop spinning before the next is timed
+LAYER_TOLERANCE = 5e-3  # for a whole convolution or attention in PyTorch
+_TOLERANCE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,9 @@ class Result:
         return min(self.peers_ms.values()) / self.ms if self.peers_ms else None
 
 
-def check(workload: AnyWorkload, every: Mapping[str, Contender], tolerance: float = 2e-3) -> Array:
+def check(
+    workload: AnyWorkload, every: Mapping[str, Contender], tolerance: float = _TOLERANCE
+) -> Array:
     """Returns our output if each other contender gives the same."""
     ours = every[OURS].to_array(every[OURS].run())
     for name, contender in every.items():
@@ -49,14 +54,33 @@ def check(workload: AnyWorkload, every: Mapping[str, Contender], tolerance: floa
     return ours
 
 
+def time_runtimes(every: Mapping[str, Contender], threads: int, seconds: float) -> dict[str, float]:
+    """For contenders that each have threads of their own."""
+    runs = {name: contender.run for name, contender in every.items()}
+    return median_times(runs, seconds, pause=PAUSE if threads > 1 else 0)
+
+
+def check_and_time(
+    workload: AnyWorkload,
+    every: Mapping[str, Contender],
+    seconds: float,
+    tolerance: float = _TOLERANCE,
+    clock: Clock = wall_clock,
+) -> dict[str, float]:
+    """For contenders in PyTorch, which share their threads. The floor is only timed."""
+    check(workload, {name: each for name, each in every.items() if name != FLOOR}, tolerance)
+    return median_times({name: each.run for name, each in every.items()}, seconds, clock=clock)
+
+
 def result_of(
     workload: AnyWorkload, threads: int, times: dict[str, float], suffix: str = ""
 ) -> Result:
     ours, floor = times.pop(OURS), times.pop(FLOOR, None)
     variants = {name: times.pop(name) for name in VARIANTS if name in times}
-    # A peer's forms are named peer/form, and its fastest counts.
-    slowest_first = sorted(times, key=times.__getitem__, reverse=True)
-    peers = {name.partition("/")[0]: times[name] for name in (*times, *slowest_first)}
+    peers: dict[str, float] = {}
+    for name, ms in times.items():  # a peer's forms are named peer/form, and its fastest counts
+        peer = name.partition("/")[0]
+        peers[peer] = min(ms, peers.get(peer, ms))
     return Result(
         workload.name + suffix, workload.describe(), threads, ours, peers, floor, variants
     )
@@ -83,6 +107,5 @@ def forward(workload: Workload, threads: int, seconds: float) -> Result:
     every = {OURS: contenders.ours(*arguments)} | {name: run for name, run in peers.items() if run}
     output = check(workload, every)
     with ThreadPoolExecutor(threads) as pool:
-        runs = {name: contender.run for name, contender in every.items()}
-        runs[FLOOR] = _floor(arguments[2], output, pool, threads)
-        return result_of(workload, threads, median_times(runs, seconds, pause=0.1 * (threads > 1)))
+        every[FLOOR] = Contender(_floor(arguments[2], output, pool, threads))
+        return result_of(workload, threads, time_runtimes(every, threads, seconds))

@@ -24,6 +24,7 @@ from roideploy._runtime.runner import (
 )
 from roideploy._runtime.session import CPU, CUDA, Provider
 from roideploy._runtime.tuned import Tuned, as_tuned
+from roideploy_export._bench.measure import PAUSE
 from roideploy_export._bench.stages import stage_shares
 from roideploy_export._check.examples import read_examples
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
@@ -38,7 +39,6 @@ READING, PREPARING, GRAPH, FINISHING = "reading the photo", "resizing", "graph",
 _MAX_EXAMPLES = 50
 _ROUNDS = 5
 _LEAST_RUNS = 2  # in a round
-_PAUSE = 0.1  # seconds, in which one model's threads stop spinning before the next is timed
 
 _clock = time.perf_counter
 
@@ -214,11 +214,10 @@ def time_models(
         subject.seconds.clear()
         subject.counts.clear()
     for subject in tracked(subjects * _ROUNDS, "Timing"):
-        time.sleep(_PAUSE * (len(subjects) > 1))
-        enough, deadline = (
-            len(subject.seconds) + _LEAST_RUNS,
-            time.perf_counter() + seconds / _ROUNDS,
-        )
+        if len(subjects) > 1:
+            time.sleep(PAUSE)
+        enough = len(subject.seconds) + _LEAST_RUNS
+        deadline = time.perf_counter() + seconds / _ROUNDS
         while len(subject.seconds) < enough or time.perf_counter() < deadline:
             subject.run(subject.examples[len(subject.seconds) % len(subject.examples)])
     return [_timing(subject, threads) for subject in subjects]

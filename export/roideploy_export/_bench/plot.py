@@ -6,6 +6,7 @@ from pathlib import Path
 
 from roideploy._core.extras import require
 from roideploy_export._bench.measure import Result
+from roideploy_export._io.text import counted
 
 
 def save_plot(results: Sequence[Result], machine: str, path: Path) -> None:
@@ -21,7 +22,7 @@ def save_plot(results: Sequence[Result], machine: str, path: Path) -> None:
         places = [
             names.index(result.workload) + (n + 0.5) * 0.8 / len(counts) - 0.4 for result in own
         ]
-        label = f"{threads} thread{'s' * (threads > 1)}"
+        label = counted(threads, "thread")
         bars = axes.barh(places, [result.speedup for result in own], 0.8 / len(counts), label=label)
         axes.bar_label(bars, [f"{result.speedup:.1f}×" for result in own], padding=3, fontsize=8)
     axes.set(

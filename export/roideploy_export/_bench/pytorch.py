@@ -15,9 +15,8 @@ from roideploy._core import native
 from roideploy._torch.library import OPS
 from roideploy_export._bench import contenders
 from roideploy_export._bench.contenders import Contender
-from roideploy_export._bench.measure import OURS, VARIANTS, Result, check, result_of
+from roideploy_export._bench.measure import OURS, VARIANTS, Result, check_and_time, result_of
 from roideploy_export._bench.workloads import Array, Workload
-from roideploy_export._check.timing import median_times
 
 # What makes float32 NCHW, and each of the variants.
 LAYOUTS: tuple[Callable[[Tensor], Tensor], ...] = (
@@ -49,7 +48,7 @@ def our_call(workload: Workload, tensors: Sequence[Tensor]) -> Callable[[], Tens
 def torchvision_calls(
     workload: Workload, arrays: Sequence[Array], tensors: Sequence[Tensor]
 ) -> list[tuple[Any, Callable[[], Tensor]]]:
-    """The rows that each call gives, and the call. None if torchvision lacks the operator."""
+    """The rows that each call gives, and the call. Empty if torchvision lacks the operator."""
     if "torchvision" not in contenders.installed_peers():
         return []
 
@@ -60,18 +59,11 @@ def torchvision_calls(
     if workload.op != "MultiScaleRoIAlign":
         call = bound(workload.op, workload.attributes, *tensors)
         return [(slice(None), call)] if call else []
-    return [
-        (
-            rows,
-            bound(
-                "RoIAlign",
-                a,
-                tensors[1 + workload.scales.index(a["spatial_scale"])],
-                tensors[0][rows],
-            ),
-        )
-        for rows, a, _ in contenders.split_by_level(workload.attributes, arrays)
-    ]
+    calls = []
+    for rows, attributes, _ in contenders.split_by_level(workload.attributes, arrays):
+        level = workload.scales.index(attributes["spatial_scale"])
+        calls.append((rows, bound("RoIAlign", attributes, tensors[1 + level], tensors[0][rows])))
+    return calls
 
 
 def torchvision_contender(
@@ -98,8 +90,7 @@ def layouts(workload: Workload, threads: int, seconds: float) -> Result:
         return forward_contender(call)
 
     every = dict(zip((OURS, *VARIANTS), map(contender, LAYOUTS), strict=True))
-    check(workload, every)
-    return result_of(workload, threads, median_times({n: r.run for n, r in every.items()}, seconds))
+    return result_of(workload, threads, check_and_time(workload, every, seconds))
 
 
 def _backward_contender(
@@ -128,5 +119,4 @@ def backward(workload: Workload, threads: int, seconds: float) -> Result:
         every["torchvision"] = _backward_contender(
             [call() for _, call in calls], [incoming[rows] for rows, _ in calls], maps
         )
-    check(workload, every)
-    return result_of(workload, threads, median_times({n: r.run for n, r in every.items()}, seconds))
+    return result_of(workload, threads, check_and_time(workload, every, seconds))

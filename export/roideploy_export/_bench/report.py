@@ -12,7 +12,12 @@ from roideploy_export._bench.measure import VARIANTS, Result
 
 
 def milliseconds(value: float | None) -> str:
-    return "" if value is None else f"{value:.{sum(value < limit for limit in (100, 10, 0.1))}f}"
+    if value is None:
+        return ""
+    for limit, decimals in ((0.1, 3), (10, 2), (100, 1)):
+        if value < limit:
+            return f"{value:.{decimals}f}"
+    return f"{value:.0f}"
 
 
 def machine(cuda: bool) -> str:
