@@ -51,9 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--backward", action="store_true", help="time the backward passes, in PyTorch")
     add("--layouts", action="store_true", help="time float16 and channels-last beside float32 NCHW")
     add("--sweep", action="store_true", help="vary the boxes, channels, map size and batch")
-    add = parser.add_argument_group(
-        "your own shape, in place of a workload's (default: c4's)"
-    ).add_argument
+    own = parser.add_argument_group("your own shape, in place of a workload's (default: c4's)")
+    add = own.add_argument
     add("--features", type=options.shape, metavar="NxCxHxW", help="the shape of the feature map")
     add("--boxes", type=options.count, metavar="K", help="how many boxes")
     add("--output-size", type=options.count, metavar="P", help="the bins along each side of a box")
@@ -128,4 +127,7 @@ def _time_workloads(arguments: argparse.Namespace) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    (_time_models if any(map(_is_model, arguments.workloads)) else _time_workloads)(arguments)
+    if any(map(_is_model, arguments.workloads)):
+        _time_models(arguments)
+    else:
+        _time_workloads(arguments)

@@ -58,10 +58,9 @@ def explain(error: BaseException) -> str:
         message = message or "out of memory"
     elif not (frames and frames[-1].filename.startswith(_OURS)):
         message = f"{type(root).__name__}: {message}"
-    theirs = [frame for frame in frames if _is_users(frame.filename)]
-    return (
-        f"{message}\n  at {escaped(theirs[-1].filename)}:{theirs[-1].lineno}" if theirs else message
-    )
+    if theirs := [frame for frame in frames if _is_users(frame.filename)]:
+        message += f"\n  at {escaped(theirs[-1].filename)}:{theirs[-1].lineno}"
+    return message
 
 
 def warn(message: object, stream: TextIO | None = None) -> None:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roideploy_export._cli import errors, options, source
@@ -109,6 +110,16 @@ def options_of(arguments: argparse.Namespace) -> "Options":
     )
 
 
+def expect_usable_outputs(arguments: argparse.Namespace, plot: Path | None = None) -> None:
+    from roideploy_export._io import files
+
+    inputs = [*source.files_read(arguments, arguments.model), *arguments.example]
+    files.expect_distinct_model(arguments.output, *inputs)
+    files.expect_writable(arguments.output)
+    if plot:
+        files.expect_distinct(plot, *inputs)
+
+
 def _export(arguments: argparse.Namespace, progress: Callable[[str], None]) -> "Report":
     progress("building the model")
     from roideploy_export._commands.export import export_source
@@ -125,12 +136,9 @@ def _export(arguments: argparse.Namespace, progress: Callable[[str], None]) -> "
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from roideploy_export._io import files
     from roideploy_export._io.table import showing_steps
 
-    inputs = [*source.files_read(arguments, arguments.model), *arguments.example]
-    files.expect_distinct_model(arguments.output, *inputs)
-    files.expect_writable(arguments.output)
+    expect_usable_outputs(arguments)
     with showing_steps() as progress:
         report = _export(arguments, progress)
 

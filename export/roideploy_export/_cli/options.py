@@ -1,4 +1,4 @@
-"""Argument types that several commands share."""
+"""The options and argument types that several commands share."""
 
 import argparse
 import contextlib
@@ -15,13 +15,10 @@ def count(text: str) -> int:
 
 
 def amount(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 <= value < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up")
-    return value
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up")
 
 
 def share(text: str) -> float:
@@ -57,7 +54,7 @@ def add_exif(add_argument: Callable[..., object]) -> None:
 
 def _tile(text: str) -> int | tuple[int, ...]:
     sides = shape(text)
-    return sides if sides[1:] else sides[0]
+    return sides if len(sides) > 1 else sides[0]
 
 
 def add_tiles(parser: argparse.ArgumentParser) -> None:

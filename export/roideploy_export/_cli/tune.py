@@ -63,9 +63,9 @@ def _row(trial: "Trial") -> list[str]:
     from roideploy_export._commands.tune.loss import risk
 
     before, after = trial.before, trial.after
-    costs = (
-        [f"{before:.4g} to {after:.4g}", f"{before / after:.2f}×"] if before and after else ["", ""]
-    )
+    costs = ["", ""]
+    if before and after:
+        costs = [f"{before:.4g} to {after:.4g}", f"{before / after:.2f}×"]
     worst = max(trial.losses, key=risk, default=None)
     loss = [_loss(worst), worst.name] if worst else ["", ""]
     return [trial.step, trial.change, *costs, *loss, trial.outcome]
@@ -99,32 +99,27 @@ def run(arguments: argparse.Namespace) -> None:
     from roideploy_export._commands.sources import example_for
     from roideploy_export._commands.tune.run import Options, tune_source
     from roideploy_export._data_sets import evaluation
-    from roideploy_export._io import files
 
-    inputs = [*source.files_read(arguments, arguments.model), *arguments.example]
-    files.expect_distinct_model(arguments.output, *inputs)
-    files.expect_writable(arguments.output)
-    if arguments.plot:
-        files.expect_distinct(arguments.plot, *inputs)
+    export.expect_usable_outputs(arguments, arguments.plot)
     scoring = evaluation.Options(
         skip_missing=True,
         shared_classes=arguments.shared_classes,
         sigmas=arguments.sigmas,
         angles=arguments.angles,
     )
-    names = (
-        "images",
-        "annotations",
-        "max_loss",
-        "target",
-        "skip",
-        "limit",
-        "threads",
-        "plot",
-        "tile",
-        "overlap",
+    chosen = Options(
+        images=arguments.images,
+        annotations=arguments.annotations,
+        max_loss=arguments.max_loss,
+        target=arguments.target,
+        skip=arguments.skip,
+        limit=arguments.limit,
+        threads=arguments.threads,
+        plot=arguments.plot,
+        scoring=scoring,
+        tile=arguments.tile,
+        overlap=arguments.overlap,
     )
-    chosen = Options(**{name: getattr(arguments, name) for name in names}, scoring=scoring)
     built, own = source.load(arguments, arguments.model)
     examples = example_for(built, own, arguments.example) if arguments.example else None
     exporting, is_quiet = export.options_of(arguments), not arguments.debug

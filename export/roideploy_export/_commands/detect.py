@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from roideploy import Detections, Detector
 from roideploy._core.extras import require
+from roideploy._detector.settings import Settings
 from roideploy._detector.tiles import Progress, fits_a_tile
 from roideploy._photos import open_pages
 from roideploy._photos.large import LargePhoto, open_large_pages
@@ -73,6 +74,15 @@ class _Image(NamedTuple):
     duration: float = 0
 
 
+def _expect_boxes_if_taken(model: str, settings: Settings, boxes: str | None) -> None:
+    if boxes and not settings.takes_boxes:
+        raise ValueError(f"{model} finds its own boxes: for --boxes, export it with --given-boxes")
+    if settings.takes_boxes and not boxes:
+        raise ValueError(
+            f"{model} has no proposal network: give it annotations of boxes with --boxes"
+        )
+
+
 class Job:
     """Checks all that it can when it is made. With no `threshold`, nothing is drawn."""
 
@@ -99,9 +109,8 @@ class Job:
         if is_address(model) or (annotations and any(map(is_address, paths))):
             raise ValueError("an address can neither be the model nor go with --annotations")
         if (boxes or geojson) and any(map(is_video, sources)):
-            raise ValueError(
-                f"--{'boxes' if boxes else 'geojson'} is for photos, and not for videos"
-            )
+            option = "--boxes" if boxes else "--geojson"
+            raise ValueError(f"{option} is for photos, and not for videos")
         if geojson:
             require("rasterio")
         self._detector = Detector(model, masks="rle", progress=listener.tile, **options)
@@ -122,12 +131,7 @@ class Job:
             }
             sources, read = list(ids), read + self._truth.files
         self._boxes = None
-        if settings.takes_boxes != bool(boxes):
-            raise ValueError(
-                f"{model} finds its own boxes: for --boxes, export it with --given-boxes"
-                if boxes
-                else f"{model} has no proposal network: give it annotations of boxes with --boxes"
-            )
+        _expect_boxes_if_taken(model, settings, boxes)
         if boxes:
             data = self._open.enter_context(contextlib.closing(read_data_set(boxes)))
             keys = identify_photos(data, paths, list(map(Path, sources)))
@@ -195,7 +199,6 @@ class Job:
 
     def _detected(self, given: Input) -> Iterator[tuple[_Image, Detections | Exception]]:
         waiting: deque[_Image] = deque()
-
         one_picture = self._annotations or (self._boxes and self._boxes.name)
 
         def pixels() -> Iterator[Any]:
@@ -223,7 +226,9 @@ class Job:
 
     def _warn_of_shrinking(self, given: Input, size: Sequence[int]) -> None:
         settings = self._detector.settings
-        height, width = size if fits_a_tile(settings, (size[0], size[1])) else settings.tile or size
+        height, width = size
+        if settings.tile and not fits_a_tile(settings, (height, width)):
+            height, width = settings.tile
         resized = settings.resized(height, width)
         if (factor := max(height / resized[0], width / resized[1])) > _MAX_SHRINKING:
             side = min(settings.fixed_size or (settings.min_size, settings.max_size))
@@ -282,6 +287,16 @@ class Job:
             write_jpeg(picture, self._path_for(given, image, "jpg"))
         given.drawn += len(shown["scores"] if shown.segments is None else shown.segments)
 
+    def _write(self, given: Input, image: _Image, found: Detections, film: video.Writer) -> None:
+        """An outline or a drawing that fails leaves no gap in the report."""
+        self._record(given, image, found)
+        if self._geojson:
+            with self._going_on(given, is_gap=False):
+                self._write_geojson(given, image, found)
+        if self._threshold is not None:
+            with self._going_on(given, is_gap=False):
+                self._draw(given, image, found, film)
+
     def _run(self, given: Input) -> None:
         film = video.Writer(given.drawing)
         try:
@@ -290,13 +305,7 @@ class Job:
                     with self._going_on(given):
                         if isinstance(found, Exception):
                             raise found
-                        self._record(given, image, found)
-                        if self._geojson:
-                            with self._going_on(given, is_gap=False):
-                                self._write_geojson(given, image, found)
-                        if self._threshold is not None:
-                            with self._going_on(given, is_gap=False):
-                                self._draw(given, image, found, film)
+                        self._write(given, image, found, film)
                 if not (given.images or given.gaps):
                     raise ValueError(f"cannot read {given.name}: it has no frames")
             given.is_done = True
@@ -314,7 +323,8 @@ class Job:
     def _info(self) -> Record:
         incomplete = {str(path): self.skipped[path] for path in self.unsearched}
         for given in self.inputs:
-            if causes := given.gaps if given.is_done else [*given.gaps, "the run was stopped"]:
+            causes = given.gaps if given.is_done else [*given.gaps, "the run was stopped"]
+            if causes:
                 incomplete[given.name] = "; ".join(causes)
         info: Record = {"is_complete": not incomplete}
         if incomplete:

@@ -1,6 +1,7 @@
 """Names what `roideploy detect` draws, and writes its pictures."""
 
 import io
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable
@@ -35,7 +36,7 @@ class Names:
 
 def write_jpeg(picture: Image.Image, path: Path) -> None:
     if (side := max(picture.size)) > _MAX_JPEG_SIDE:
-        picture = picture.reduce(-(-side // _MAX_JPEG_SIDE))
+        picture = picture.reduce(math.ceil(side / _MAX_JPEG_SIDE))
     content = io.BytesIO()
     picture.save(content, "JPEG", quality=92)
     files.write_file(path, content.getvalue())

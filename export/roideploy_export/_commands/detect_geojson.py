@@ -55,10 +55,8 @@ class Ground:
             elif 0 < len(points) < 3:
                 raise ValueError(f"{path} has too few control points to place it: it needs three")
             elif points:
-                self._transformer, self.crs = (
-                    rasterio.transform.GCPTransformer(points),
-                    crs_of_points,
-                )
+                self._transformer = rasterio.transform.GCPTransformer(points)
+                self.crs = crs_of_points
             elif source.rpcs:
                 raise ValueError(f"{path} has only RPCs, which need heights: orthorectify it first")
             if self._transformer and (page or _is_turned(path, source.driver)):

@@ -56,9 +56,8 @@ def _unfinished(source: Adapter, description: Description, pixels: Array) -> dic
     stages = source.run_reference([pixels], {}).stages
     rows = final_rows(stages, 0)
     for branch in description.branches:  # which a framework may skip if it has found nothing
-        rows[branch.output] = stages.get(branch.output, np.zeros((1, 0, 1, 1)))[
-            0, : len(rows["scores"])
-        ]
+        batch = stages.get(branch.output, np.zeros((1, 0, 1, 1)))
+        rows[branch.output] = batch[0, : len(rows["scores"])]
     return rows
 
 

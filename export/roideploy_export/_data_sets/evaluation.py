@@ -114,9 +114,9 @@ class Evaluation:
     def _read(self, key: Key) -> Any:
         """Its pixels, which for tiles are read only as they are needed, or None."""
         try:
-            return (as_large if self._settings.tile else as_pixels)(
-                self.photos[key], self._settings.loading
-            )
+            if self._settings.tile:
+                return as_large(self.photos[key], self._settings.loading)
+            return as_pixels(self.photos[key], self._settings.loading)
         except ValueError as error:
             if not self._options.skip_missing or len(self.photos) == 1:
                 raise
@@ -198,9 +198,11 @@ class Evaluation:
         if self._limits is None:
             self._limits = {}
             for output, kind in KINDS.items():
-                if output in found and (reason := self._why_not_scored(kind, found)):
+                if output not in found:
+                    continue
+                if reason := self._why_not_scored(kind, found):
                     warnings.warn(f"{output} are not scored on {data.name}: {reason}", stacklevel=1)
-                elif output in found:
+                else:
                     self._limits[kind] = self._limit(kind)
         frequencies = {key: category.frequency for key, category in data.categories.items()}
         return {
@@ -262,10 +264,12 @@ class Evaluation:
         scorers: dict[str, Scorer] = {}
         outcomes, seconds = Outcomes(names, extra), []
         for key, pixels, size in self._readable(task or self._model):
-            given, start = self._boxes_to_give(key, size), time.perf_counter()
+            given = self._boxes_to_give(key, size)
+            start = time.perf_counter()
             found = detect(pixels, **given)
             seconds.append(time.perf_counter() - start)
-            detections, scorers = self.detections(found), scorers or self.scorers(found)
+            detections = self.detections(found)
+            scorers = scorers or self.scorers(found)
             image, objects = self.truth(key, size, list(scorers))
             for scorer in scorers.values():
                 scorer.add(objects, detections, image)

@@ -110,15 +110,13 @@ class Outcomes:
         rows, columns = _first_of_each(rows[counts[columns]], columns[counts[columns]])
         found["is_right"][rows], things["score"][columns] = True, found["score"][rows]
         if lvis:
-            searched = (
-                {each["category_id"] for each in objects} | lvis.absent
-            ) - lvis.partly_annotated
+            present = {each["category_id"] for each in objects}
+            searched = (present | lvis.absent) - lvis.partly_annotated
             is_searched = np.array([each["category_id"] in searched for each in detections], bool)
             is_judged &= found["is_right"] | is_searched
         is_wrong = (is_judged & ~found["is_right"])[:, None]
-        rows, columns = _first_of_each(
-            *_best_columns(ious * (is_near & ~is_own & is_wrong & counts))
-        )
+        is_confused = is_near & ~is_own & is_wrong & counts
+        rows, columns = _first_of_each(*_best_columns(ious * is_confused))
         things["other"][columns] = found["place"][rows]
         things["other_score"][columns] = found["score"][rows]
         self._detection_bytes += found[is_judged].tobytes()

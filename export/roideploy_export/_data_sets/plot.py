@@ -35,9 +35,8 @@ def _draw_curves(axes: Any, score: Score) -> None:
     lines, labels = [], []
     for key, name in _commonest(score, _MOST_CURVES).items():
         curve, best = score.curves[key], score.curves[key].best()
-        (line,) = axes.plot(
-            np.append(0, curve.recalls), curve.precisions[[0, *range(len(curve.recalls))]]
-        )
+        precisions = np.append(curve.precisions[0], curve.precisions)  # from a recall of 0
+        (line,) = axes.plot(np.append(0, curve.recalls), precisions)
         axes.plot(best["recall"], best["precision"], "o", color=line.get_color())
         lines.append(line)
         labels.append(f"{name}, best at {best['threshold']:.3f}")

@@ -1,7 +1,7 @@
 """All that an evaluation found out about one model."""
 
 import functools
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from roideploy_export._data_sets.average_precision import Precision
@@ -35,20 +35,18 @@ class Score:
 
     def to_json(self) -> dict[str, Any]:
         names: dict[Any, str] = self.class_names
-        figures, by_class = (
-            ({"panoptic": part} for part in astuple(self.quality)) if self.quality else ({}, {})
-        )
+        figures = {kind: precision.figures for kind, precision in self.precisions.items()}
+        classes: dict[str, Any] = {}
+        if self.quality:
+            figures["panoptic"], classes["panoptic"] = self.quality.figures, self.quality.by_class
+        for kind, precision in self.precisions.items():
+            classes[kind] = {names[key]: value for key, value in precision.by_class.items()}
         return {
             "model": self.model,
             "photos": self.photos,
             "ms": self.ms,
-            **{kind: precision.figures for kind, precision in self.precisions.items()},
             **figures,
-            "classes": by_class
-            | {
-                kind: {names[key]: value for key, value in precision.by_class.items()}
-                for kind, precision in self.precisions.items()
-            },
+            "classes": classes,
             "best": _at_best(self.outcomes.whole_curve()),
             "best_by_class": {names[key]: _at_best(curve) for key, curve in self.curves.items()},
             "confusions": [

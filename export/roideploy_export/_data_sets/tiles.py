@@ -131,17 +131,18 @@ class Cutter:
             classes = dict.fromkeys(thing.category for thing in things)
             extents = np.reshape([_extent(thing) for thing in things], (-1, 4))
             met = {window: grid.meeting(window, extents) for window in windows}
-            first = [window for window in windows if met[window].size]
-            first = first[: math.ceil(_WITH_OBJECTS * share)]
+            with_objects = [window for window in windows if met[window].size]
+            first = with_objects[: math.ceil(_WITH_OBJECTS * share)]
             written = self._written(file, photo, list(dict.fromkeys(first + windows)))
             for window, path, own_size in itertools.islice(written, share):
                 key, start = path.name, grid.frame(window)[:2]
                 tiles.images[key] = Image(key, key, own_size, image.absent, image.partly_annotated)
                 paths[key], cuts = path, grid.cuts(window, extents[met[window]], margins=0)
                 for n, sides in zip(met[window], cuts, strict=True):
-                    record = _in_tile(things[n], start, own_size, bool(sides.any()))
+                    is_cut = bool(sides.any())
+                    record = _in_tile(things[n], start, own_size, is_cut)
                     # A part may be taken for any class.
-                    for category in classes if sides.any() else [things[n].category]:
+                    for category in classes if is_cut else [things[n].category]:
                         tiles.add_object(key, record | {"category_id": category})
         self._expect_some(len(paths), list(keys))
         return tiles, paths

@@ -61,7 +61,9 @@ def _wait_until_free(paths: Sequence[Path]) -> None:
 
 
 def _real_path(output: StrPath) -> Path:
-    for name in Path(output).parts[bool(Path(output).anchor) :]:
+    path = Path(output)
+    names = path.parts[1:] if path.anchor else path.parts
+    for name in names:
         if name != os.pardir and (reason := platform.why_name_is_forbidden(name)):
             raise ValueError(f"cannot write {os.fspath(output)}: {reason}")
     return Path(os.path.realpath(output))
@@ -144,10 +146,10 @@ def staged(path: StrPath, made_from: Iterable[StrPath] = ()) -> Iterator[Path]:
     """
     sources = [os.stat(source) for source in made_from]
     with _scratch_for(path) as (target, folder):
-        draft = Path(folder, target.name)
+        draft = folder / target.name
         with naming(path, only_for_room=True):
             yield draft
-        drafts = sorted(Path(folder).iterdir(), key=lambda file: file == draft)
+        drafts = sorted(folder.iterdir(), key=lambda file: file == draft)
         moves = {file: Path(os.path.realpath(target.with_name(file.name))) for file in drafts}
         if len(drafts) > 1:
             _expect_one_folder(path, moves.values())
@@ -155,7 +157,7 @@ def staged(path: StrPath, made_from: Iterable[StrPath] = ()) -> Iterator[Path]:
             for file, place in moves.items():
                 if file.is_file():  # weights beside a private model are private too
                     _make_durable(file, place if place.exists() else target)
-            for file, source in itertools.product(Path(folder).rglob("*"), sources):
+            for file, source in itertools.product(folder.rglob("*"), sources):
                 platform.keep_as_private_as(source, file)
             _wait_until_free([*moves, *moves.values()])
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -98,8 +98,9 @@ def find_files(folder: Path, ending: str) -> list[Path]:
     """In and below a folder, all of which must be readable."""
     listing = Listing()
     listing.search(folder, {ending}, set())
-    for unsearched in listing.unsearched:
-        raise OSError(f"cannot search {unsearched}: {listing.skipped[unsearched]}")
+    if listing.unsearched:
+        first = listing.unsearched[0]
+        raise OSError(f"cannot search {first}: {listing.skipped[first]}")
     return listing.files
 
 

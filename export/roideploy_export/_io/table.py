@@ -88,8 +88,8 @@ def tracked(items: Sequence[Item], description: str) -> Iterator[Item]:
 
 def show_tiles(done: int, total: int) -> None:
     """Beside the bar of the photos that are being `tracked`."""
-    for bar in _shown[-1:]:
-        bar(done, total)
+    if _shown:
+        _shown[-1](done, total)
 
 
 @contextlib.contextmanager

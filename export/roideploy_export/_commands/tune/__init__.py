@@ -84,21 +84,21 @@ def tune(
         >>> report.checked_on, report.cost < report.original_cost
         (20, True)
     """
-    scoring = evaluation.Options(True, None, shared_classes, sigmas, angles=angles)
-    steps = [skip] if isinstance(skip, str) else skip
-    picture = None if plot is None else Path(plot)
+    scoring = evaluation.Options(
+        skip_missing=True, shared_classes=shared_classes, sigmas=sigmas, angles=angles
+    )
     options = Options(
-        as_paths(images),
-        annotations,
-        max_loss,
-        target,
-        steps,
-        limit,
-        threads,
-        picture,
-        scoring,
-        tile,
-        overlap,
+        images=as_paths(images),
+        annotations=annotations,
+        max_loss=max_loss,
+        target=target,
+        skip=[skip] if isinstance(skip, str) else skip,
+        limit=limit,
+        threads=threads,
+        plot=None if plot is None else Path(plot),
+        scoring=scoring,
+        tile=tile,
+        overlap=overlap,
     )
     source, exporting = export.source_and_options(model, **export_options)
     return tune_source(source, None, output, exporting, options, progress or silent)

@@ -136,10 +136,8 @@ class Judge:
         def new_scorer(kind: str) -> Scorer:
             return evaluation.scorers(found[0])[kind]
 
-        kinds, photos = (
-            list(evaluation.scorers(found[0])),
-            zip(evaluation.photos, found, strict=True),
-        )
+        kinds = list(evaluation.scorers(found[0]))
+        photos = zip(evaluation.photos, found, strict=True)
         truths = [evaluation.truth(key, rows.photo_size, kinds) for key, rows in photos]
         for output, kind in KINDS.items():
             if kind in kinds:

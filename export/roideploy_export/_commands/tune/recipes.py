@@ -98,7 +98,9 @@ class Graphs:
         self._calibrated: dict[Recipe, Int8] = {}
 
     def _in_float32(self, recipe: Recipe) -> ir.Model:
-        shapes = Recipe(recipe.idle_levels, True, recipe.proposals, recipe.each_level)
+        shapes = Recipe(
+            recipe.idle_levels, proposals=recipe.proposals, each_level=recipe.each_level
+        )
         if shapes not in self._traced:
             self._traced[shapes] = self._trace(described(self.description, shapes))
         model = self._traced[shapes].clone()

@@ -70,10 +70,8 @@ class Replay:
         model.graph.outputs.clear()
         stages.expose(model, ("proposals.", "logits.", "deltas.", "refined."))
         suppression = stages.proposal_suppression(model)
-        for name, value in {
-            "offered": suppression.inputs[1],
-            "chosen": suppression.outputs[0],
-        }.items():
+        probed = {"offered": suppression.inputs[1], "chosen": suppression.outputs[0]}
+        for name, value in probed.items():
             model.graph.append(probe := ir.node("Identity", [value]))
             probe.outputs[0].name = name
             model.graph.outputs.append(probe.outputs[0])
@@ -92,9 +90,8 @@ class Replay:
     def _kept(self, photo: _Photo, recipe: Recipe) -> Tensor:
         """For each proposal, whether the recipe has it too."""
         network = self._description.rpn
-        kept = (photo.levels >= recipe.idle_levels) & (
-            photo.ranks < (recipe.each_level or network.top_k)
-        )
+        top_k = recipe.each_level or network.top_k
+        kept = (photo.levels >= recipe.idle_levels) & (photo.ranks < top_k)
         kept &= kept.cumsum(0) <= (recipe.proposals or len(kept))
         return kept & (photo.scores >= least_score(network, recipe.floor))
 

@@ -131,8 +131,8 @@ def _search(
     search.run(options.skip)
     losses, recipe = search.check(checking), search.taken[-1]
     costs = target.costs(list(dict.fromkeys([Recipe(), recipe])))
-    if search.taken[1:] and costs[-1] >= costs[0]:  # the gains were a busy machine's noise
-        while search.taken[1:]:
+    if len(search.taken) > 1 and costs[-1] >= costs[0]:  # the gains were a busy machine's noise
+        while len(search.taken) > 1:
             search.take_back("all together are no faster")
         losses, recipe, costs = checking.no_losses(), Recipe(), costs[:1]
     changes, counts = list(recipe.changes().values()), (choosing.photos, checking.photos)

@@ -80,10 +80,7 @@ class Search:
         return max(risk(self._judge.loss_of_boxes(self._replay(recipe))), 0.0)
 
     def _while_within(self, recipes: Iterable[Recipe], limit: float) -> Iterator[Recipe]:
-        for recipe in recipes:
-            if self._risk(recipe) > limit:
-                return
-            yield recipe
+        return itertools.takewhile(lambda recipe: self._risk(recipe) <= limit, recipes)
 
     def _last_that_is_free(self, start: Recipe, recipes: Iterable[Recipe]) -> Recipe:
         limit = self._risk(start) + _NEXT_TO_NOTHING * self._max_loss
@@ -122,11 +119,12 @@ class Search:
                 self._note(Trial(step, change, NO_FASTER, before, after))
                 continue
             losses = self._judge.losses(self._target.open(recipe), f"Trying {change}")
-            is_within = max(map(risk, losses)) <= self._max_loss
-            (self.taken if is_within else lossy).append(recipe)
-            self._note(
-                Trial(step, change, TAKEN if is_within else TOO_LOSSY, before, after, losses)
-            )
+            if max(map(risk, losses)) <= self._max_loss:
+                self.taken.append(recipe)
+                self._note(Trial(step, change, TAKEN, before, after, losses))
+            else:
+                lossy.append(recipe)
+                self._note(Trial(step, change, TOO_LOSSY, before, after, losses))
         return lossy
 
     def _leave(self, step: str, reason: str) -> None:

@@ -56,9 +56,8 @@ def add_images(data: DataSet, folder: Path, files: list[Path]) -> Iterator[tuple
         name = file.relative_to(folder)
         if (photo := _among_photos(file)) and photo.is_relative_to(root):
             name = photo.relative_to(root)
-        elif (labels := label_folder(name)) and not labels.name.startswith(
-            "obj_"
-        ):  # has its photos
+        # A folder such as obj_train_data has the photos too, so it stays in their path.
+        elif (labels := label_folder(name)) and not labels.name.startswith("obj_"):
             name = labels.parent / name.relative_to(labels)
         key = name.with_suffix("").as_posix()
         if key in data.images:

@@ -27,9 +27,8 @@ def _description_in(file: Path) -> _Description:
     if b"names" not in file.read_bytes().replace(b"\0", b""):  # it is about something else
         return _Description()
     try:
-        content: Any = yaml.load(
-            read_text(file), yaml.BaseLoader
-        )  # so that a class "no" stays text
+        # With this loader, a class "no" stays text.
+        content: Any = yaml.load(read_text(file), yaml.BaseLoader)
         if not (isinstance(content, dict) and isinstance(content.get("names"), list | dict)):
             return _Description()
         names = content["names"]
@@ -69,7 +68,8 @@ def _object(words: list[str], pose: tuple[int, ...]) -> Record:
         x, y, width, height = coordinates = numbers[:4]
         record["bbox"] = [x - width / 2, y - height / 2, width, height]
     elif len(numbers) >= 6 and len(numbers) % 2 == 0 and not pose:
-        record["segmentation"] = [coordinates := numbers]
+        coordinates = numbers
+        record["segmentation"] = [coordinates]
     else:
         raise ValueError(
             f"it has {len(numbers)} numbers after the class, which are no box of 4, no polygon, "

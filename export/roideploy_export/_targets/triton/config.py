@@ -25,9 +25,10 @@ def quoted(text: str) -> str:
 
 def tensor_lines(side: str, tensors: Tensors, optional: bool = False) -> list[str]:
     """Triton has no scalars. Its back ends take a tensor of one element for one."""
+    flag = " optional: true" if optional else ""
     return [
         f"{side} {{ name: {quoted(name)} data_type: TYPE_{_TYPES.get(dtype, dtype.upper())} "
-        f"dims: {list(shape) or [1]}{' optional: true' * optional} }}"
+        f"dims: {list(shape) or [1]}{flag} }}"
         for name, (dtype, shape) in tensors.items()
     ]
 

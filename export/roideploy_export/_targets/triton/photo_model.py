@@ -59,7 +59,8 @@ def write(settings: Settings, graph_outputs: Sequence[str], folder: Path, sets_t
     ]
     if settings.tile or sets_tiles:
         tiles = {"tile": "x".join(map(str, settings.tile or [0]))}
-        tiles |= {"overlap": str(settings.overlap)} if settings.tile else {}
+        if settings.tile:
+            tiles["overlap"] = str(settings.overlap)
         lines += (
             f'parameters {{ key: "{key}" value {{ string_value: "{text}" }} }}'
             for key, text in tiles.items()
