@@ -11,7 +11,7 @@ from typing import Any
 from torch import nn
 
 from roideploy_export._io.files import expect_file
-from roideploy_export._io.specs import split_at_colons
+from roideploy_export._io.text import split_at_colons
 
 
 def import_source(source: str) -> ModuleType:
