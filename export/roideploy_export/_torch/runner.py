@@ -13,7 +13,7 @@ from roideploy._core.arrays import Array
 from roideploy_export._check.tensors import outliers
 from roideploy_export._torch.borrow import full_precision
 from roideploy_export._torch.flat import Flat, Output
-from roideploy_export._torch.layers.references import reference_layers
+from roideploy_export._torch.layers import reference_layers
 
 _BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 _TOP_K_KEYWORDS = {"input", "k", "dim", "largest", "sorted"}

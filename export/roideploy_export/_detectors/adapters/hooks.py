@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 
 from roideploy_export._torch.borrow import full_precision
-from roideploy_export._torch.layers.references import reference_layers
+from roideploy_export._torch.layers import reference_layers
 
 Arguments = tuple[Any, ...]  # in the order of the method's parameters, however they were passed
 

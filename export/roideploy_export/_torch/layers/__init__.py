@@ -1,31 +1,26 @@
-"""Stand-ins for other packages' RoI layers, which call our operators during a trace.
-
-Each module of `_PACKAGES` is named for its package, and lists its `STAND_INS`.
-"""
+"""Stand-ins for other packages' RoI layers, which call our operators during a trace."""
 
 import contextlib
 import importlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
 # A class or a module, the name of one of its attributes, and what takes that one's place.
 StandIn = tuple[Any, str, Any]
 
-# Each package's stand-ins, by the module without which no model can hold one of its layers.
-_PACKAGES = {
+# The modules here that list `STAND_INS`, by the one without which no model can hold those layers.
+_WITH_STAND_INS = {
     "torchvision.ops": "torchvision",
     "detectron2.layers": "detectron2",
-    "detectron2.layers.deform_conv": "detectron2_deform",
-    "detectron2.layers.nms": "detectron2_nms",
     "mmcv.ops": "mmcv",
     "mmcv.ops.carafe": "mmcv_carafe",
-    "mmcv.ops.deform_conv": "mmcv_deform",
-    "mmcv.ops.nms": "mmcv_nms",
     "mmdet.models": "mmdet",
     "mmrotate.models": "mmrotate",
 }
+# The same for `REFERENCES`.
+_WITH_REFERENCES = {"detectron2.layers": "detectron2", "mmcv.ops": "mmcv_references"}
 
 
 @contextlib.contextmanager
@@ -36,8 +31,21 @@ def patched(stand_ins: Iterable[StandIn]) -> Iterator[None]:
         yield
 
 
+def _modules_in_use(table: Mapping[str, str]) -> list[Any]:
+    names = [name for needed, name in table.items() if sys.modules.get(needed)]
+    return [importlib.import_module(f"{__name__}.{name}") for name in names]
+
+
 def roi_layers() -> contextlib.AbstractContextManager[None]:
-    packages = [name for needed, name in _PACKAGES.items() if sys.modules.get(needed)]
-    modules = [importlib.import_module(f"{__name__}.{name}") for name in packages]
+    modules = _modules_in_use(_WITH_STAND_INS)
     listed = [stand_in for module in modules for stand_in in module.STAND_INS]
     return patched([*listed, *importlib.import_module(f"{__name__}.attention").stand_ins()])
+
+
+def reference_layers() -> contextlib.AbstractContextManager[None]:
+    """Lets the original model run on the CPU, as the reference for its export.
+
+    The layers that a framework has only for CUDA get stand-ins that share no code with ours.
+    """
+    modules = _modules_in_use(_WITH_REFERENCES)
+    return patched([stand_in for module in modules for stand_in in module.REFERENCES])

@@ -10,8 +10,11 @@ from torch import Tensor
 
 from roideploy.nn._attention_functions import PACKAGES, equal_of
 from roideploy_export._torch.layers import StandIn
-from roideploy_export._torch.layers.bodies import body_stand_ins, code_stand_in
-from roideploy_export._torch.layers.functions import function_stand_ins
+from roideploy_export._torch.layers.functions import (
+    body_stand_ins,
+    code_stand_in,
+    function_stand_ins,
+)
 
 
 def _all_code(code: CodeType) -> Iterator[CodeType]:

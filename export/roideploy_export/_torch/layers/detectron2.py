@@ -1,11 +1,19 @@
-"""detectron2's poolers, the boxes that they take, and what its convolutions share."""
+"""detectron2's poolers, the boxes that they take, its deformable convolutions and rotated NMS."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torchvision
 from detectron2.layers import ROIAlign, ROIAlignRotated
+from detectron2.layers.deform_conv import (
+    DeformConv,
+    ModulatedDeformConv,
+    _DeformConv,
+    _ModulatedDeformConv,
+)
+from detectron2.layers.nms import batched_nms_rotated, nms_rotated
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, RotatedBoxes
 from torch import Tensor
@@ -14,7 +22,8 @@ from torchvision.ops import RoIPool
 from roideploy import ops
 from roideploy._torch.arguments import as_rois
 from roideploy_export._torch.layers import StandIn
-from roideploy_export._torch.layers.levels import pool_by_level
+from roideploy_export._torch.layers.common import dcn_functions, kept_indices, pool_by_level
+from roideploy_export._torch.layers.functions import body_stand_ins
 
 
 def normalise_and_activate(convolution: Any, x: Tensor) -> Tensor:
@@ -78,6 +87,25 @@ def _hold(boxes: Any, tensor: Any) -> None:
     )
 
 
+def _deform_conv(layer: Any, x: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Without the branch for an empty batch, which our operator takes."""
+    x = ops.deform_conv2d(
+        x, offset, layer.weight, layer.bias, layer.stride, layer.padding, layer.dilation, mask
+    )
+    return normalise_and_activate(layer, x)
+
+
+def _batched_nms_rotated(
+    boxes: Tensor, scores: Tensor, idxs: Tensor | None, iou_threshold: float
+) -> Tensor:
+    boxes = in_radians(boxes.float(), columns=5)
+    return kept_indices(boxes, scores, idxs, iou_threshold, clockwise=False)
+
+
+def _nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    return _batched_nms_rotated(boxes, scores, None, iou_threshold)
+
+
 STAND_INS: list[StandIn] = [
     (Boxes, "__init__", _hold),
     (RotatedBoxes, "__init__", _hold),
@@ -85,4 +113,12 @@ STAND_INS: list[StandIn] = [
     (RoIPool, "forward", _roi_pool),
     (ROIAlignRotated, "forward", _roi_align_rotated),
     (ROIPooler, "forward", _pool),
+    *dcn_functions(_DeformConv, _ModulatedDeformConv, ops.deform_conv2d),
+    (DeformConv, "forward", _deform_conv),
+    (ModulatedDeformConv, "forward", _deform_conv),
+    *body_stand_ins(nms_rotated, _nms_rotated),
+    *body_stand_ins(batched_nms_rotated, _batched_nms_rotated),
 ]
+
+# On the CPU, detectron2 itself calls torchvision's, but only with no mask and one offset group.
+REFERENCES = dcn_functions(_DeformConv, _ModulatedDeformConv, torchvision.ops.deform_conv2d)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from roideploy import ops
 from roideploy_export._torch.layers import StandIn
-from roideploy_export._torch.layers.levels import pool_by_level
+from roideploy_export._torch.layers.common import pool_by_level
 
 
 def _pool_in_one_node(extractor: Any, feats: Sequence[Tensor], rois: Tensor) -> Tensor | None:
