@@ -19,9 +19,9 @@ class Coding:
 
     def unscaled(self, deltas: Tensor) -> Tensor:
         deltas = deltas / torch.tensor(self.weights, device=deltas.device)
-        return (
-            deltas + torch.tensor(self.means, device=deltas.device) if any(self.means) else deltas
-        )
+        if any(self.means):
+            deltas = deltas + torch.tensor(self.means, device=deltas.device)
+        return deltas
 
     def shift(self, unscaled: Tensor, size: Tensor) -> Tensor:
         shift = unscaled[..., :2] * size

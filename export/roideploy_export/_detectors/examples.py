@@ -16,7 +16,7 @@ from roideploy._photos import as_pixels
 from roideploy._photos.loading import WHITES, Loading
 from roideploy_export._io.photos import photos_at
 
-_MAX_UNIT_STATISTIC = 16
+MAX_UNIT_STATISTIC = 16  # a greater mean or std is not that of pixels from 0 to 1
 _SLACK = 0.01  # of the range, by which a resize with a cubic kernel may overshoot it
 
 
@@ -31,7 +31,7 @@ class InputScaling:
     def __post_init__(self) -> None:
         if not np.isfinite([*self.mean, *self.std]).all() or min(self.std) <= 0:
             raise ValueError("the input's mean and std must be finite, and the std above 0")
-        if self.samples != "float32" and max(*self.mean, *self.std) > _MAX_UNIT_STATISTIC:
+        if self.samples != "float32" and max(*self.mean, *self.std) > MAX_UNIT_STATISTIC:
             raise ValueError(
                 "the input's mean and std are of pixels from 0 to 1: divide those of bytes by 255. "
                 "For a model that takes pixels from 0 to 255, the std is 1/255"

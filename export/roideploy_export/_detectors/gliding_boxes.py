@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from roideploy_export._detectors.boxes import UprightBoxes
-from roideploy_export._detectors.rotated_boxes import outline_in_photo
+from roideploy_export._detectors.rotated_boxes import outline_in_photo, shorter_rotated_side
 from roideploy_export._graph.arctangent import arctangent
 
 # Around three of the points, several rectangles are as small, and OpenCV's choice is a matter of
@@ -62,7 +62,7 @@ class GlidingBoxes:
         return torch.cat([x1 + x, y1 + y, along, across, arctangent(slope) - math.pi / 2], -1)
 
     def shorter_side(self, boxes: Tensor) -> Tensor:
-        return boxes[..., 2:4].amin(-1)
+        return shorter_rotated_side(boxes)
 
     def outline(self, boxes: Tensor, photo_ratios: Tensor | None, /) -> Tensor:
         return outline_in_photo(boxes, photo_ratios)

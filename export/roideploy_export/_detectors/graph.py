@@ -95,7 +95,7 @@ def _learnt_rows(proposals: LearntProposals, sizes: Tensor) -> Rows:
     return Rows(boxes, zeros, zeros.int())
 
 
-class _Verdicts(NamedTuple):
+class _BoxHeadResults(NamedTuple):
     """What the box heads say of each proposal."""
 
     logits: list[Tensor]  # of the scoring heads
@@ -199,7 +199,7 @@ class DetectorGraph(nn.Module):
         names = [f"logits.{n}", f"deltas.{n}", *(f"{STATES}{n}" for _ in states), embeddings.STAGE]
         return list(map(boundary, names, tables))
 
-    def run_box_heads(self, maps: list[Tensor], rows: Rows, sizes: Tensor) -> _Verdicts:
+    def run_box_heads(self, maps: list[Tensor], rows: Rows, sizes: Tensor) -> _BoxHeadResults:
         description, all_logits, states = self.description, [], []
         if isinstance(learnt := description.proposal_network, LearntProposals):
             states = [learnt.states()[None].expand(sizes.shape[0], -1, -1)]
@@ -215,30 +215,30 @@ class DetectorGraph(nn.Module):
             others[-1] if name == "embeddings" else description.label_scores(scoring)
             for name in description.head_outputs
         ]
-        return _Verdicts(scoring, deltas, rows.boxes, on_request, others[: len(states)])
+        return _BoxHeadResults(scoring, deltas, rows.boxes, on_request, others[: len(states)])
 
     def detect(
         self, maps: list[Tensor], proposals: Rows, sizes: Tensor, photo_ratios: Tensor | None = None
     ) -> tuple[Rows, list[Tensor], list[Tensor]]:
         """The detections, their rows of the outputs that are there on request, and any states."""
-        verdicts = self.run_box_heads(maps, proposals, sizes)
+        results = self.run_box_heads(maps, proposals, sizes)
         kind = self.description.box_heads[-1].kind
-        boxes = kind.decode(verdicts.deltas, verdicts.references[:, :, None])
-        candidates = self.candidates(verdicts.logits, boxes, proposals.live, sizes)
+        boxes = kind.decode(results.deltas, results.references[:, :, None])
+        candidates = self.candidates(results.logits, boxes, proposals.live, sizes)
         candidates, kept = _choose(kind, self.description.selection, candidates, photo_ratios)
         count = int(proposals.boxes.shape[1])
         classes = int(candidates.scores.shape[1]) // count
         sources = torch.div(kept.clamp(min=0), classes, rounding_mode="trunc")
-        on_request = [gather(each, sources) for each in verdicts.on_request]
-        states = [boundary(DETECTION_STATES, gather(each, sources)) for each in verdicts.states]
+        on_request = [gather(each, sources) for each in results.on_request]
+        states = [boundary(DETECTION_STATES, gather(each, sources)) for each in results.states]
         return _taken(candidates, kept), on_request, states
 
     def label(self, maps: list[Tensor], given: Rows, sizes: Tensor) -> tuple[Rows, list[Tensor]]:
         """The first two of those for boxes that stay as they are. Each gets its best class."""
-        verdicts = self.run_box_heads(maps, given, sizes)
-        scores, classes = self.description.class_scores(verdicts.logits).max(2)
+        results = self.run_box_heads(maps, given, sizes)
+        scores, classes = self.description.class_scores(results.logits).max(2)
         labels = classes.int() + self.description.settings.first_label
-        return Rows(given.boxes, scores, torch.where(given.live, labels, -1)), verdicts.on_request
+        return Rows(given.boxes, scores, torch.where(given.live, labels, -1)), results.on_request
 
     def forward(self, images: Tensor, sizes: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         description = self.description

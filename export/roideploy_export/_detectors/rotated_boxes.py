@@ -37,7 +37,7 @@ def _swapped_where(swaps: Tensor, size: Tensor, angles: Tensor) -> tuple[Tensor,
     return torch.where(swaps, exchanged, size), torch.where(swaps, angles + _QUARTER_TURN, angles)
 
 
-def _shorter_side(boxes: Tensor) -> Tensor:
+def shorter_rotated_side(boxes: Tensor) -> Tensor:
     return boxes[..., 2:4].amin(-1)
 
 
@@ -102,7 +102,7 @@ class RotatedBoxes:
         return torch.cat([centre, size, self.angles.wrap(angles) if self.angles else angles], -1)
 
     def shorter_side(self, boxes: Tensor) -> Tensor:
-        return _shorter_side(boxes)
+        return shorter_rotated_side(boxes)
 
     def outline(self, boxes: Tensor, photo_ratios: Tensor | None, /) -> Tensor:
         return outline_in_photo(boxes, photo_ratios)
@@ -142,7 +142,7 @@ class MidpointBoxes:
         return boxes
 
     def shorter_side(self, boxes: Tensor) -> Tensor:
-        return _shorter_side(boxes)
+        return shorter_rotated_side(boxes)
 
     def outline(self, boxes: Tensor, _photo_ratios: Tensor | None, /) -> Tensor:
         """The upright box that encloses it."""

@@ -104,7 +104,7 @@ class Request:
 
     def recorded_changes(self) -> list[str]:
         return [
-            f"{key}={'(a path)' if {'/', os.sep} & {*value} else value}"
+            f"{key}=(a path)" if "/" in value or os.sep in value else f"{key}={value}"
             for key, value in self.changes()
         ]
 

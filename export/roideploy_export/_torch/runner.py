@@ -38,7 +38,7 @@ class _OnnxTies(TorchFunctionMode):
     If one of `choices` gives the same values within the tolerance, it takes those indices instead.
     """
 
-    def __init__(self, choices: Sequence[Array] = (), tolerance: float = 0) -> None:
+    def __init__(self, choices: Sequence[Array], tolerance: float) -> None:
         super().__init__()
         self._choices, self._tolerance = choices, tolerance
 
@@ -71,10 +71,12 @@ class ModuleRunner:
         self.dtypes: dict[str, np.dtype[Any]] = {n: a.dtype for n, a in self.example.items()}
         self.metadata: Mapping[str, str] = {}
 
-    def outputs(self, feeds: Mapping[str, Array], *ties: Any) -> list[Output]:
+    def outputs(
+        self, feeds: Mapping[str, Array], choices: Sequence[Array] = (), tolerance: float = 0
+    ) -> list[Output]:
         inputs = zip(self._flat.input_names, self._flat.example, strict=True)
         tensors = [to_tensor(feeds[name], like.device) for name, like in inputs]
-        with full_precision(), reference_layers(), _OnnxTies(*ties):
+        with full_precision(), reference_layers(), _OnnxTies(choices, tolerance):
             return self._flat.outputs(tensors)
 
     def __call__(

@@ -67,8 +67,9 @@ def _mappings(torchvision: bool) -> Iterator[_Mapping]:
     operators = native.operators()
     for name, node in operators.items():
         yield _Mapping(DOMAIN, name, node, [parameter.name for parameter in node.parameters])
-    for name, (op, attributes) in _TORCHVISION.items() if torchvision else ():
-        yield _Mapping("torchvision", name, operators[op], attributes)
+    if torchvision:
+        for name, (op, attributes) in _TORCHVISION.items():
+            yield _Mapping("torchvision", name, operators[op], attributes)
 
 
 def _dynamo(mapping: _Mapping) -> Callable[..., Any]:
@@ -105,11 +106,9 @@ def _dynamo(mapping: _Mapping) -> Callable[..., Any]:
         for name, kind, value in mapping.written(values):
             output.producer().attributes[name] = ir.Attr(name, ATTRIBUTE_TYPES[kind], value)
         # The exporter needs a value for each output, and then drops the unused one.
-        return (
-            (output, standard.Cast(output, to=ir.DataType.INT32))
-            if mapping.has_second_output
-            else output
-        )
+        if mapping.has_second_output:
+            return output, standard.Cast(output, to=ir.DataType.INT32)
+        return output
 
     return translate
 
@@ -117,10 +116,8 @@ def _dynamo(mapping: _Mapping) -> Callable[..., Any]:
 def _torchscript(mapping: _Mapping) -> Callable[..., Any]:
     node = mapping.node
     suffixes = {Kind.INT: "i", Kind.FLOAT: "f", Kind.STRING: "s", Kind.FLOATS: "f"}
-    parsers = {parameter.name: suffixes[parameter.kind] for parameter in node.parameters}
-    parsers |= {
-        parameter.name: "fs" for parameter in node.parameters if parameter.kind == Kind.FLOATS
-    }
+    parser_of_kind = suffixes | {Kind.FLOATS: "fs"}
+    parsers = {parameter.name: parser_of_kind[parameter.kind] for parameter in node.parameters}
 
     def constant(value: Any, parser: Any) -> Any:
         if parser == "fs" and symbolic_helper._is_packed_list(value):

@@ -1,7 +1,7 @@
 """Swin's shifted windows, with no branch on the map's size and no assignment to slices."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,14 +17,19 @@ def on_the_device(length: Any, device: torch.device) -> Tensor:
     return torch.arange(length, device=device)[-1:] + 1
 
 
+class _ShiftedAxis(NamedTuple):
+    sources: Tensor  # where each cell of the padded axis comes from
+    places: Tensor  # where the real ones go
+    wrapped: Tensor  # whether each came round the end
+
+
 def _axis(
     length: Any, padded: Any, shift: int, least_shifted: int, device: torch.device
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Where each cell of a padded axis comes from, where the real ones go, and which wrapped."""
+) -> _ShiftedAxis:
     cells, count = torch.arange(padded, device=device), on_the_device(padded, device)
     step = (count >= least_shifted).long() * shift
     places = (torch.arange(length, device=device) - step + count) % count
-    return (cells + step) % count, places, cells + step >= count
+    return _ShiftedAxis((cells + step) % count, places, cells + step >= count)
 
 
 def _mask(down: Tensor, across: Tensor, window: Sequence[int]) -> Tensor:
@@ -43,15 +48,15 @@ def attend_in_windows(
     padding = (0, 0, 0, columns * window[1] - width, 0, rows * window[0] - height)
     x = torch.nn.functional.pad(x, padding)
     down, across = (
-        _axis(length, count * side, step, side + (not shifts_one), x.device)
+        _axis(length, count * side, step, side if shifts_one else side + 1, x.device)
         for length, count, side, step in zip(
             (height, width), (rows, columns), window, shift, strict=True
         )
     )
     bias = None
     if any(shift):
-        x = x.index_select(1, down[0]).index_select(2, across[0])
-        bias = _mask(down[2], across[2], window).repeat(batch, 1, 1, 1)
+        x = x.index_select(1, down.sources).index_select(2, across.sources)
+        bias = _mask(down.wrapped, across.wrapped, window).repeat(batch, 1, 1, 1)
 
     x = x.reshape(batch, rows, window[0], columns, window[1], channels).transpose(2, 3)
     x = attend(x.reshape(-1, window[0], window[1], channels), bias)
@@ -59,7 +64,7 @@ def attend_in_windows(
     x = x.reshape(batch, rows * window[0], columns * window[1], channels)
 
     # Back into place, and without the padding.
-    return x.index_select(1, down[1]).index_select(2, across[1])
+    return x.index_select(1, down.places).index_select(2, across.places)
 
 
 def attend_to_tokens(x: Tensor, size: Sequence[Any], layer: Any, window: int, shift: int) -> Tensor:

@@ -38,8 +38,11 @@ def _reshaped(photo: Array, height: float, width: float) -> Array:
 
 def cases(settings: Settings, examples: Sequence[Array]) -> Iterator[Case]:
     """The examples, and the extremes of what the resizing can be given and can give."""
-    short = min(settings.fixed_size or (settings.min_size, settings.max_size))
-    long = max(settings.fixed_size or (min(settings.max_size, _MAX_ASPECT * short),))
+    if settings.fixed_size:
+        short, long = sorted(settings.fixed_size)
+    else:
+        short = min(settings.min_size, settings.max_size)
+        long = min(settings.max_size, _MAX_ASPECT * short)
     if factor := max(settings.scale_factor or [0]):
         short, long = round(short / factor), round(long / factor)
     synthetic = synthetic_photo_for(settings, 640, 640)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -20,15 +20,13 @@ from roideploy._detector.settings import (
 from roideploy_export._check.end_to_end import comparable
 from roideploy_export._check.outputs import compare_outputs, live_rows, padding_fault
 from roideploy_export._check.tensors import TOLERANCE, Arrays, Difference, difference
-from roideploy_export._detectors.check.finishing import compare_finishing
+from roideploy_export._detectors.check.finishing import Rows, compare_finishing
 from roideploy_export._detectors.check.probe import Probe
 from roideploy_export._detectors.reference import Results, Stages
 from roideploy_export._graph.plain import INPUTS, PLAIN
 
 _PROLOGUE = "the image that the graph resizes"
 _EPILOGUE = "the graph's results in the photo's pixels"
-
-Rows = Mapping[str, Array]
 
 
 def _pillow_may_differ(settings: Settings, photo: Array, gaps: Array) -> Array | None:
@@ -115,7 +113,6 @@ class EndToEndCheck:
         threshold = np.array(scores[widest : widest + 2].sum() / 2, np.float32)
 
         optional = {} if self._settings.takes_boxes else {THRESHOLD_INPUT: threshold}
-
         whole = "the whole file, with a threshold" if optional else "the whole file"
 
         def kept(all_rows: Arrays) -> Arrays:

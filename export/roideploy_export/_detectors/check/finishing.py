@@ -42,12 +42,10 @@ class _Peaks:
 
 
 def _tied_keypoints(peaks: _Peaks, found: Array, expected: Array, tolerance: float) -> Array:
-    """[1,K]: whether the two lie on different peaks that are as high."""
+    """[K]: whether the two lie on different peaks that are as high."""
     (cells, below), (other_cells, other_below) = peaks.locate(found), peaks.locate(expected)
     slack = tolerance * (np.abs(peaks.highest) + 1)
-    return np.asarray((cells != other_cells).any(1) & (np.maximum(below, other_below) <= slack))[
-        None
-    ]
+    return np.asarray((cells != other_cells).any(1) & (np.maximum(below, other_below) <= slack))
 
 
 def _resampling_error(mask: Array, box: Array) -> float:
@@ -77,33 +75,32 @@ def _tied_pixels(
     return np.asarray(wider != narrower)
 
 
-class _RowComparer:
-    def __init__(self, settings: Settings, original: Size, tolerance: float) -> None:
-        self._settings, self._original, self._tolerance = settings, original, tolerance
-
-    def compare(
-        self, row: Rows, finished: Rows, expected: Rows, by_graph: bool
-    ) -> Iterator[Difference]:
-        for name, wanted in expected.items():
-            found, tied = finished[name], None
-            if name == "masks" and found.shape == wanted.shape:
-                covered = (found != 0) | (wanted != 0)
-                if is_exact(found) and (found != wanted).any():
-                    slack = self._tolerance
-                    if by_graph:
-                        slack += _resampling_error(row["masks"][0], expected["boxes"][0])
-                    tied = _tied_pixels(self._settings, row, found, wanted, self._original, slack)
-                    tied = tied[covered]
-                found, wanted = found[covered], wanted[covered]
-            if name == "keypoints" and found.shape == wanted.shape:
-                # A score may be far below a pixel, so it is compared apart.
-                yield difference(_RESULTS, wanted[..., 2:], found[..., 2:], self._tolerance)
-                peaks = _Peaks(row, photo_ratio(self._settings, self._original))
-                tied = _tied_keypoints(peaks, found, wanted, self._tolerance)[..., None].repeat(
-                    2, 2
-                )
-                wanted, found = wanted[..., :2], found[..., :2]
-            yield difference(_RESULTS, wanted, found, self._tolerance, tied)
+def _compare_row(
+    settings: Settings,
+    original: Size,
+    tolerance: float,
+    row: Rows,
+    finished: Rows,
+    expected: Rows,
+    by_graph: bool,
+) -> Iterator[Difference]:
+    for name, wanted in expected.items():
+        found, tied = finished[name], None
+        if name == "masks" and found.shape == wanted.shape:
+            covered = (found != 0) | (wanted != 0)
+            if is_exact(found) and (found != wanted).any():
+                slack = tolerance
+                if by_graph:
+                    slack += _resampling_error(row["masks"][0], expected["boxes"][0])
+                tied = _tied_pixels(settings, row, found, wanted, original, slack)[covered]
+            found, wanted = found[covered], wanted[covered]
+        if name == "keypoints" and found.shape == wanted.shape:
+            # A score may be far below a pixel, so it is compared apart.
+            yield difference(_RESULTS, wanted[..., 2:], found[..., 2:], tolerance)
+            peaks = _Peaks(row, photo_ratio(settings, original))
+            tied = _tied_keypoints(peaks, found, wanted, tolerance)[None, :, None].repeat(2, 2)
+            wanted, found = wanted[..., :2], found[..., :2]
+        yield difference(_RESULTS, wanted, found, tolerance, tied)
 
 
 def compare_finishing(
@@ -135,11 +132,12 @@ def compare_finishing(
         )
         yield Difference("the results", 1, math.inf, fault=fault)
         return
-    comparer = _RowComparer(settings, original, tolerance)
     # One at a time, since a pasted mask is a photo's size.
     for place, n in enumerate(kept.tolist()):
         row, wanted = only(rows, n), only(expected, place)
         finished = finish(finishing, only(given, place), original)
         if by_graph is not None and "corners" in finished:
             wanted = {**wanted, "corners": finish(settings, row, original)["corners"]}
-        yield from comparer.compare(row, finished, wanted, by_graph is not None)
+        yield from _compare_row(
+            settings, original, tolerance, row, finished, wanted, by_graph is not None
+        )

@@ -22,7 +22,8 @@ class GivenBoxesCheck(PictureCheck):
     def _proposals(self, photos: Sequence[Array]) -> Stages:
         feeds = self._feeds(photos)
         live = np.arange(feeds[BOXES_INPUT].shape[1]) < feeds[COUNT_INPUT][:, None]
-        return {"proposals.boxes": feeds[BOXES_INPUT], "proposals.groups": live - np.int32(1)}
+        groups = np.where(live, 0, -1).astype(np.int32)
+        return {"proposals.boxes": feeds[BOXES_INPUT], "proposals.groups": groups}
 
     def record(self, photos: Sequence[Array], given: Stages) -> Recording:
         """The framework's run on made-up boxes, which stand for its proposals."""

@@ -42,7 +42,9 @@ def compare_head_outputs(
 ) -> Iterator[Difference]:
     """The file has chosen its own detections from `inputs`, but has padded as those are."""
     tables = for_each_proposal(description, inputs)
-    for image in range(len(inputs["images"]) if tables else 0):
+    if not tables:
+        return
+    for image in range(len(inputs["images"])):
         rows = selected_rows(found, "detections", image)
         if description.selection.decay:  # which has changed them
             del rows["scores"]

@@ -68,11 +68,8 @@ def compare_loading(
                 pixels = as_pixels(path, loading)
             except ValueError:  # so `Detector` gives no result for it either
                 continue
-            ours, theirs = (
-                prepare(settings, [pixels], np.dtype(np.float32))["images"],
-                own_loader(path),
-            )
-            if fault := _fault(settings, ours, theirs):
+            ours = prepare(settings, [pixels], np.dtype(np.float32))["images"]
+            if fault := _fault(settings, ours, own_loader(path)):
                 raise MismatchError(
                     f"roideploy does not read {name} as the model's own pipeline does: "
                     f"the network's input {fault}"

@@ -87,7 +87,8 @@ class PictureCheck:
         """With zeros for each head that the framework skipped, as it had no box to work on."""
         needed = {f"logits.{self._description.scoring_heads[0]}"}
         needed |= {branch.output for branch in self._description.branches}
-        needed |= {SCORE_FACTORS} if self._description.rescores else set()
+        if self._description.rescores:
+            needed.add(SCORE_FACTORS)
         if (recorded["detections.groups"] < 0).all():  # PointRend then stops at its first step
             stepwise = {b.output for b in self._description.branches if b.chooses_points}
             recorded = {name: recorded[name] for name in recorded if name not in stepwise}

@@ -63,9 +63,9 @@ class StageComparer:
         if live is not None and given.shape[:2] == live.shape:
             wanted, given = wanted[live], given[live]
         result = difference(stage, wanted, given, self.tolerance, is_half=self.is_half)
-        return (
-            result if result.ok else dataclasses.replace(result, fault=f"({name}) {result.fault}")
-        )
+        if result.ok:
+            return result
+        return dataclasses.replace(result, fault=f"({name}) {result.fault}")
 
     def _family(
         self,
@@ -94,8 +94,9 @@ class StageComparer:
         live = inputs["detections.groups"] >= 0
         for branch in self.description.branches:
             stage = f"the head for {branch.output}"
-            for name in (branch.output, *[SCORE_FACTORS] * branch.rescores):
-                yield self._values(stage, name, expected, found, live)
+            yield self._values(stage, branch.output, expected, found, live)
+            if branch.rescores:
+                yield self._values(stage, SCORE_FACTORS, expected, found, live)
         for step in (name.removeprefix(DOUBTS) for name in expected if name.startswith(DOUBTS)):
             # Two choices are as good if their cells are in as much doubt, as probabilities.
             doubts = 0.5 + 0.5 * np.tanh(expected[DOUBTS + step][live] / 2)

@@ -28,10 +28,12 @@ def _with_stuff(
     names: list[str] | None, data_set: str, things: int, stuff: int
 ) -> list[str] | None:
     """The first of its semantic classes stands for all things."""
-    further = MetadataCatalog.get(data_set).get("stuff_classes", ())[1:] if names else ()
+    if not names:
+        return names
+    further = MetadataCatalog.get(data_set).get("stuff_classes", ())[1:]
     if further and _BUILT_IN.match(data_set) and data_set.startswith("coco_"):  # it shortens those
         further = [each["name"] for each in COCO_CATEGORIES if not each["isthing"]]
-    return [*names, *further] if names and (len(names), len(further)) == (things, stuff) else names
+    return [*names, *further] if (len(names), len(further)) == (things, stuff) else names
 
 
 def registered_names(data_sets: Sequence[str], count: int, stuff: int = 0) -> list[str] | None:

@@ -19,10 +19,7 @@ from roideploy_export._detectors.adapters.detectron2.boxes import (
     to_graph,
 )
 from roideploy_export._detectors.adapters.detectron2.parts import predictors
-from roideploy_export._detectors.adapters.detectron2.pipeline import (
-    Pipeline,
-    settings_of,
-)
+from roideploy_export._detectors.adapters.detectron2.pipeline import Pipeline, settings_of
 from roideploy_export._detectors.anchors import GridAnchors
 from roideploy_export._detectors.class_masks import of_label
 from roideploy_export._detectors.description import (
@@ -43,7 +40,8 @@ def used_maps(model: Any, given_boxes: bool) -> list[str]:
     heads = model.roi_heads
     lists = ("in_features", "box_in_features", "mask_in_features", "keypoint_in_features")
     names = [name for attribute in lists for name in getattr(heads, attribute, ())]
-    names += model.sem_seg_head.in_features if isinstance(model, PanopticFPN) else ()
+    if isinstance(model, PanopticFPN):
+        names += model.sem_seg_head.in_features
     first = () if given_boxes else model.proposal_generator.in_features
     return list(dict.fromkeys([*first, *names]))
 

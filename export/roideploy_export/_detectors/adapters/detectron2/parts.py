@@ -31,8 +31,13 @@ _STANDARD = (*_ANY_HEADS, "_forward_box", "_forward_mask", "_forward_keypoint")
 _MODEL: Stock = dict.fromkeys(
     (PanopticFPN, GeneralizedRCNN), ("forward", "inference", "preprocess_image", "_postprocess")
 )
-_POINT_REND: tuple[str, ...] = ("forward", "_roi_pooler", "_point_pooler", "_get_point_logits")
-_POINT_REND += ("_subdivision_inference",)
+_POINT_REND = (
+    "forward",
+    "_roi_pooler",
+    "_point_pooler",
+    "_get_point_logits",
+    "_subdivision_inference",
+)
 _RPN: Stock = dict.fromkeys((RRPN, RPN), ("forward", "predict_proposals", "_decode_proposals"))
 _ANCHORS: Stock = dict.fromkeys(
     (DefaultAnchorGenerator, RotatedAnchorGenerator), ("forward", "_grid_anchors")
@@ -92,5 +97,6 @@ def overrides(model: Any, given_boxes: bool) -> list[str]:
     """It also refuses the parts that are not supported."""
     found = replaced_in(_parts(model, given_boxes), ["detectron2"])
     own = {f"{type(model).__name__}.{method}" for method in backbone_input.METHODS}
-    is_harmless = own & {*found} and backbone_input.key_of_images(model) is not None
-    return [name for name in found if not (is_harmless and name in own)]
+    if own.isdisjoint(found) or backbone_input.key_of_images(model) is None:
+        return found
+    return [name for name in found if name not in own]  # which only call the backbone differently

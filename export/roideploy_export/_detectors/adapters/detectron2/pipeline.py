@@ -21,8 +21,11 @@ from roideploy_export._detectors.adapters.detectron2.config import added_keys, r
 from roideploy_export._torch.request import Limits, Request
 
 YAML_KEYS = (  # that are read here
-    *("INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST", "INPUT.FORMAT"),
-    *("DATASETS.TRAIN", "DATASETS.TEST"),
+    "INPUT.MIN_SIZE_TEST",
+    "INPUT.MAX_SIZE_TEST",
+    "INPUT.FORMAT",
+    "DATASETS.TRAIN",
+    "DATASETS.TEST",
 )
 _FORMATS = {"BGR": "BGR", "RGB": "RGB", "L": "grey", "RGBA": "RGB"}  # and their channel orders
 
@@ -163,7 +166,9 @@ def settings_of(model: Any, pipeline: Pipeline) -> Settings:
     constraints = getattr(model.backbone, "padding_constraints", None) or {}
     divisor = constraints.get("size_divisibility", model.backbone.size_divisibility)
     square = int(constraints.get("square_size", 0))
-    longest = max(pipeline.fixed_size or [pipeline.max_size if pipeline.min_size else math.inf])
+    longest = pipeline.max_size if pipeline.min_size else math.inf
+    if pipeline.fixed_size:
+        longest = max(pipeline.fixed_size)
     if 0 < square < longest:
         raise ValueError(
             f"the backbone takes a square of {square} pixels, which would cut off a resized "

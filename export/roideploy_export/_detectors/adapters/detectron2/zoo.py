@@ -61,10 +61,8 @@ def _is_from_a_trainer(path: Path) -> bool:
 
 def _from_yaml(config: Any, path: Path, request: Request) -> Any:
     config.MODEL.DEVICE = "cpu"
-    classes, has_points = (
-        config.MODEL.ROI_HEADS.NUM_CLASSES,
-        config.MODEL.ROI_MASK_HEAD.get("POINT_HEAD_ON"),
-    )
+    classes = config.MODEL.ROI_HEADS.NUM_CLASSES
+    has_points = config.MODEL.ROI_MASK_HEAD.get("POINT_HEAD_ON")
     if has_points and classes != config.MODEL.POINT_HEAD.NUM_CLASSES:
         raise ValueError(f"PointRend's classes differ: add MODEL.POINT_HEAD.NUM_CLASSES={classes}")
     try:

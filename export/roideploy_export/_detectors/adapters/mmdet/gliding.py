@@ -44,10 +44,8 @@ def _with_ties_settled(boxes: Tensor, quadrilaterals: Tensor) -> Tensor:
     turns = torch.polar(torch.ones_like(angles), angles)
     first, last = torch.view_as_real(points[:, None] / turns[..., None]).aminmax(dim=2)
     centres = torch.view_as_real(torch.view_as_complex((first + last) / 2) * turns)
-    on_edges, areas = (
-        torch.cat([centres, last - first, angles[..., None]], 2),
-        (last - first).prod(2),
-    )
+    on_edges = torch.cat([centres, last - first, angles[..., None]], 2)
+    areas = (last - first).prod(2)
     is_least = areas <= areas.amin(1, keepdim=True) * (1 + AREA_TIE)
     settled = on_edges[torch.arange(len(points)), is_least.int().argmax(1)].to(boxes)
     return torch.where(is_least.sum(1, keepdim=True) > 1, settled, boxes.reshape(-1, 5))

@@ -36,8 +36,8 @@ from roideploy_export._detectors.description import (
 )
 
 # split_thr only says how mmcv divides the work.
-_NMS_OPTIONS = {"iou_threshold", "iou_thr", "class_agnostic", "score_threshold", "max_num"}
-_NMS_OPTIONS |= {"type", "split_thr"}
+_NMS_OPTIONS = {"type", "iou_threshold", "iou_thr", "class_agnostic", "split_thr"}
+_HARD_OPTIONS = {"score_threshold", "max_num"}
 _NMS_DEFAULTS = [("offset", 0), ("clockwise", True)]
 _SOFT_DEFAULTS = {"method": "linear", "sigma": 0.5, "min_score": 1e-3, "split_thr": 10000}
 
@@ -51,9 +51,9 @@ def _selection(
         raise ValueError(
             f"{path}.nms is {operator}, which is not supported: it must be {' or '.join(wanted)}"
         )
-    decay, known = None, _NMS_OPTIONS
+    decay, known = None, _NMS_OPTIONS | _HARD_OPTIONS
     if operator == "soft_nms":
-        known = (known - {"score_threshold", "max_num"}) | _SOFT_DEFAULTS.keys()
+        known = _NMS_OPTIONS | _SOFT_DEFAULTS.keys()
         given = {**_SOFT_DEFAULTS, **nms}
         numbers = float(given["sigma"]), float(given["min_score"])
         decay = Decay(str(given["method"]), *numbers, int(given["split_thr"]))
@@ -67,7 +67,7 @@ def _selection(
     return Selection(
         min_score,
         min_side,
-        iou_threshold=float(nms.get("iou_threshold", nms.get("iou_thr", decay and 0.3))),
+        iou_threshold=float(nms.get("iou_threshold", nms.get("iou_thr", 0.3 if decay else None))),
         max_output=expect_limit(min(limits, default=None), f"{path}.max_per_img"),
         across_groups=bool(nms.get("class_agnostic", False)),
         decay=decay,

@@ -76,7 +76,9 @@ _OPERATORS = (
 
 def stages(part: Any) -> list[Any]:
     """A cascade has a list of heads where the standard head has one, or none."""
-    return [] if part is None else list(part) if isinstance(part, nn.ModuleList) else [part]
+    if part is None:
+        return []
+    return list(part) if isinstance(part, nn.ModuleList) else [part]
 
 
 def box_heads(model: Any) -> list[Any]:

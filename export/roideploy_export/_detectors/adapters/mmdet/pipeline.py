@@ -154,7 +154,8 @@ def _loading(model: Any, loader: Any, request: Request) -> Loading:
         return Loading(_CHANNELS[colours], _LOADERS[backend], exif)
     # The resize depends on the type. A photo of another one is refused when it comes.
     mean, _ = _statistics(model)
-    own = "float32" if loader.to_float32 else "uint16" if mean.max() > 255 else "uint8"
+    integers = "uint16" if mean.max() > 255 else "uint8"
+    own = "float32" if loader.to_float32 else integers
     channels = len(mean) if len(mean) > 1 else stem_channels(model.backbone) or 3
     name = "opencv_raw" if is_raw and backend == "cv2" else "raw"
     return Loading(channels, name, request.exif or "ignore", request.samples or own)

@@ -221,7 +221,8 @@ def run_reference(
                 sample.proposals = InstanceData(bboxes=rows)
         hooks = _hooks(model, recorder, pasting, sizes)
         merged: list[tuple[Any, Segmented]] = []
-        hooks += panoptic.hooks(model, recorder, merged) if is_panoptic(model) else []
+        if is_panoptic(model):
+            hooks += panoptic.hooks(model, recorder, merged)
         with reference_run(hooks), recorder.watching(model):
             results = model.test_step(batch)
         if convention_of(box_heads(model)[-1]) != "xyxy":

@@ -24,12 +24,11 @@ from roideploy_export._detectors.description import (
     Description,
     ProposalNetwork,
 )
-from roideploy_export._detectors.examples import InputScaling
+from roideploy_export._detectors.examples import MAX_UNIT_STATISTIC, InputScaling
 from roideploy_export._io.class_names import is_background
 from roideploy_export._torch.request import Request
 
 _MIN_DETECTION_SIDE = 1e-2  # a constant in RoIHeads.postprocess_detections
-_MAX_UNIT_MEAN = 16
 
 
 def class_count(model: Any) -> int:
@@ -84,7 +83,7 @@ def scaling_of(model: Any, request: Request) -> InputScaling:
         outside = request.input_mean or (0.0,), request.input_std or (1.0,)
         return InputScaling(request.samples or "uint8", *outside)
     samples = request.samples or ("float32" if max(mean) > 255 else "uint8")
-    is_unscaled = max(mean + std) > _MAX_UNIT_MEAN
+    is_unscaled = max(mean + std) > MAX_UNIT_STATISTIC
     return InputScaling.unscaled(samples) if is_unscaled else InputScaling(samples)
 
 

@@ -60,8 +60,9 @@ def overrides(model: Any, given_boxes: bool) -> list[str]:
     found: list[str] = []
     for path, (stock, methods) in _REWRITTEN.items():
         part = model
-        for name in path.split(".") if path != "model" else ():
-            part = getattr(part, name, None)
+        if path != "model":
+            for name in path.split("."):
+                part = getattr(part, name, None)
         if stock is MultiScaleRoIAlign and isinstance(part, roideploy.nn.MultiScaleRoIAlign):
             stock = roideploy.nn.MultiScaleRoIAlign
         if part is not None and not (given_boxes and path.startswith("rpn")):
