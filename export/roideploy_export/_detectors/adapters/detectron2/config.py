@@ -7,6 +7,7 @@ import importlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import yaml
 from detectron2.config import CfgNode, LazyConfig, get_cfg
 from omegaconf import OmegaConf
 
@@ -24,6 +25,17 @@ _EXPORTED_OF_LAZY = (
 )
 
 
+class _YamlReader(CfgNode):
+    """Names an empty file. detectron2 reads each `_BASE_` through this method too."""
+
+    @classmethod
+    def load_yaml_with_base(cls, filename: str, allow_unsafe: bool = False) -> Any:
+        with cls._open_cfg(filename) as file:
+            if not isinstance(yaml.compose(file), yaml.MappingNode):
+                raise ValueError(f"{filename} is no configuration: it has no keys")
+        return super().load_yaml_with_base(filename, allow_unsafe)
+
+
 def all_keys(node: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for name, value in node.items():
         if isinstance(value, Mapping):
@@ -37,7 +49,7 @@ def with_projects(path: StrPath, request: Request) -> Request:
     file = expect_config(path, (".yaml", ".yml", ".py"))
     if file.endswith(".py") or "POINT_HEAD" in _defaults(request).MODEL:
         return request
-    written = CfgNode.load_yaml_with_base(file, allow_unsafe=True)
+    written = _YamlReader.load_yaml_with_base(file, allow_unsafe=True)
     if "POINT_HEAD" not in (written.get("MODEL") or ()):
         return request
     add_keys = importlib.import_module(point_rend.PACKAGE).add_pointrend_config
@@ -97,6 +109,6 @@ def _read_lazy(path: str, request: Request) -> Any:
 def read_config(path: StrPath, request: Request) -> Any:
     file = expect_config(path, (".yaml", ".yml", ".py"))
     # Training from a LazyConfig also saves it as YAML, in which the keys are in lower case.
-    if file.endswith(".py") or "model" in CfgNode.load_yaml_with_base(file, allow_unsafe=True):
+    if file.endswith(".py") or "model" in _YamlReader.load_yaml_with_base(file, allow_unsafe=True):
         return _read_lazy(file, request)
     return _read_yaml(file, request)
