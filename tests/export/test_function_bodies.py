@@ -6,7 +6,7 @@ import pytest
 
 from roideploy._core.functions import copy_of
 from roideploy_export._torch.layers import patched
-from roideploy_export._torch.layers.bodies import body_stand_ins
+from roideploy_export._torch.layers.functions import body_stand_ins
 
 
 def scaled(value, factor=2, *, offset=1):

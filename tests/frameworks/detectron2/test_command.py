@@ -289,6 +289,14 @@ def test_weights_in_place_of_the_configuration(weights, tmp_path):
     )
 
 
+@pytest.mark.parametrize("given", ["empty.yaml", "derived.yaml"])
+def test_an_empty_yaml_file(given, tmp_path):
+    (tmp_path / "empty.yaml").touch()
+    (tmp_path / "derived.yaml").write_text("_BASE_: empty.yaml")
+    message = cli.fails("export", f"detectron2:{tmp_path / given}", "-o", tmp_path / "m")
+    assert "empty.yaml is no configuration" in message
+
+
 def test_weights_for_other_classes(weights, tmp_path):
     arguments = ("--weights", weights, "-o", tmp_path / "model.onnx")
     settings = [*SETTINGS, "MODEL.ROI_HEADS.NUM_CLASSES=80"]

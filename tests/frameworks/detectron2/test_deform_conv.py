@@ -8,7 +8,7 @@ from detectron2.layers.deform_conv import deform_conv, modulated_deform_conv
 from torch.testing import assert_close
 
 from roideploy_export import export
-from roideploy_export._torch.layers.references import reference_layers
+from roideploy_export._torch.layers import reference_layers
 from support.deform import assert_exports, layer_inputs
 
 

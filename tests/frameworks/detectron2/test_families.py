@@ -7,7 +7,7 @@ import pytest
 import roideploy
 from frameworks.detectron2.models import MASK_RCNN, narrow_config, predictor, seeded
 from roideploy_export import export
-from roideploy_export._torch.layers.references import reference_layers
+from roideploy_export._torch.layers import reference_layers
 from support.detectors import PHOTOS
 from support.frameworks import assert_builds, assert_same_end_to_end, assert_same_on_photos
 

@@ -9,7 +9,7 @@ from mmengine import Config
 from mmengine.registry import MODELS, init_default_scope
 
 from roideploy_export._detectors.adapters.mmdet.zoo import zoo_of
-from roideploy_export._torch.layers.references import reference_layers
+from roideploy_export._torch.layers import reference_layers
 from support.detectors import WIDE
 from support.frameworks import assert_graph_follows, seed
 

@@ -7,8 +7,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from roideploy import ops
-from roideploy_export._torch.layers import roi_layers
-from roideploy_export._torch.layers.references import reference_layers
+from roideploy_export._torch.layers import reference_layers, roi_layers
 from support import cases, reference
 
 
