@@ -11,7 +11,7 @@ import numpy as np
 from roideploy._core.arrays import Array
 from roideploy._detector.overlap import areas, expanded, intersections, is_rotated, sides
 from roideploy_export._check.pairing import Detections, describe_row
-from roideploy_export._check.selection import Selection
+from roideploy_export._graph.selection import Selection
 
 
 @dataclass(frozen=True)

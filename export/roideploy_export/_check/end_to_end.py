@@ -84,7 +84,7 @@ def _sampled_masks(settings: Settings, rows: Arrays, size: Size) -> Arrays:
     return {"masks": sampled}
 
 
-def _grown(start: np.float32, end: np.float32, cells: int) -> tuple[int, int]:
+def _pasted_span(start: np.float32, end: np.float32, cells: int) -> tuple[int, int]:
     """torchvision grows the box with the mask's border, and cuts it to whole pixels."""
     centre, half = (end + start) / 2, (end - start) / 2 * np.float32((cells + 2) / cells)
     first, last = int(np.float32(centre - half)), int(np.float32(centre + half))
@@ -102,7 +102,7 @@ def _whole_pixel_masks(settings: Settings, rows: Arrays) -> Arrays:
     for n, box in enumerate(rows["boxes"]):
         for axis, length in enumerate(cells.shape[1:]):
             side = 1 - axis
-            first, stop = _grown(box[side], box[side + 2], length - 2)
+            first, stop = _pasted_span(box[side], box[side + 2], length - 2)
             filled[n, axis] = min(stop - first, length)
             if settings.end_to_end:
                 wanted = first, max(stop, first + length)

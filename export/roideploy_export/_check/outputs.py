@@ -7,8 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from roideploy._core.arrays import Array
-from roideploy._detector.rows import PER_IMAGE
-from roideploy._detector.rows import live_rows as live_rows
+from roideploy._detector.rows import PER_IMAGE, live_rows
 from roideploy._detector.settings import SEMANTIC
 from roideploy_export._check import ties
 from roideploy_export._check.pairing import (

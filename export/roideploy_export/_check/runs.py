@@ -27,7 +27,7 @@ class CannotRunError(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Contestant:
+class ComparedModel:
     name: str
     runner: Runner
     timed: Runner  # the file as it is, where `runner` is a copy that rounds its float16 values
@@ -45,11 +45,11 @@ class Contestant:
         return {name: np.asarray(value) for name, value in outputs.items()}
 
 
-def open_contestant(name: str, path: StrPath, provider: str = CPU) -> Contestant:
+def open_to_compare(name: str, path: StrPath, provider: str = CPU) -> ComparedModel:
     written = open_model(path, [provider])
     if written.providers != [CPU] or not has_halves(load_model(path)):
-        return Contestant(name, written, written)
-    return Contestant(name, open_as_declared(path), written)
+        return ComparedModel(name, written, written)
+    return ComparedModel(name, open_as_declared(path), written)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Comparison:
             raise MismatchError(f"the models disagree: {fault}")
 
 
-def _compare_settings(first: Contestant, second: Contestant) -> list[Difference]:
+def _compare_settings(first: ComparedModel, second: ComparedModel) -> list[Difference]:
     """They decide a detector's results as much as its graph does."""
     ours, theirs = (Settings.from_metadata(model.runner.metadata) for model in (first, second))
     if ours and not theirs and runtime_of(second.name).reads_onnx:  # trtexec keeps no metadata
@@ -91,7 +91,7 @@ def _compare_settings(first: Contestant, second: Contestant) -> list[Difference]
 
 
 def _compare(
-    first: Contestant, second: Contestant, inputs: Arrays, tolerance: float
+    first: ComparedModel, second: ComparedModel, inputs: Arrays, tolerance: float
 ) -> list[Difference]:
     expected, found = reconciled(first.run(inputs), second.run(inputs), tolerance)
     if len(expected) != len(found):
@@ -105,8 +105,8 @@ def _compare(
 
 
 def compare_and_time(
-    first: Contestant,
-    second: Contestant,
+    first: ComparedModel,
+    second: ComparedModel,
     examples: Iterable[tuple[Path | None, Arrays]],
     tolerance: float,
 ) -> Comparison:

@@ -11,7 +11,7 @@ from roideploy._detector.settings import THRESHOLD_INPUT
 from roideploy._runtime.runner import open_model
 from roideploy._runtime.session import CPU
 from roideploy_export._graph.model_file import load_model, save_model
-from roideploy_export._graph.optimised import options_that_save
+from roideploy_export._graph.sessions import options_that_save
 from roideploy_export._io.files import temporary_folder
 
 _OPSET = 13  # the first with a scale for each channel
