@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from roideploy._core.convolution import Convolution, Part
 from roideploy._core.native import DOMAIN
-from roideploy_export._graph.nodes import make_node, node_operator
+from roideploy_export._graph.nodes import make_node, node_operator, present_inputs
 
 SAMPLER = "DeformIm2Col"
 
@@ -78,7 +78,7 @@ def describe_samples(samples: ir.Value) -> ir.Value:
     """Gives our node's output its type and shape, which ONNX's inference needs for what follows."""
     node = samples.producer()
     assert node is not None
-    inputs = [value for value in node.inputs if value is not None]
+    inputs = present_inputs(node)
     if inputs[0].dtype is not None:
         samples.dtype = inputs[0].dtype
     shapes = [value.shape or [None] * 4 for value in inputs]

@@ -42,6 +42,25 @@ def make_node(op: str, inputs: Sequence[ir.Value], attributes: Mapping[str, Valu
     return ir.Node(DOMAIN, op, inputs, [ir.Attr(n, ATTRIBUTE_TYPES[k], v) for n, k, v in written])
 
 
+def present_inputs(node: ir.Node) -> list[ir.Value]:
+    """Without the optional ones that are left out."""
+    return [value for value in node.inputs if value is not None]
+
+
+def attribute_values(node: ir.Node) -> dict[str, Any]:
+    return {name: attribute.value for name, attribute in node.attributes.items()}
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+def works_on_tensors(node: ir.Node) -> bool:
+    """Whether all its values are known to be tensors, and it has no subgraph."""
+    values = [value for value in (*present_inputs(node), *node.outputs) if value.name]
+    return all(isinstance(value.type, ir.TensorType) for value in values) and not subgraphs(node)
+
+
 def node_operator(node: ir.Node) -> native.Operator:
     given = {}
     for name, attribute in node.attributes.items():
@@ -62,7 +81,7 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
         yield from ir.traversal.RecursiveGraphIterator(graph)
 
 
-def _is_used(value: ir.Value) -> bool:
+def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
 
 
@@ -72,10 +91,10 @@ def remove_if_unused(value: ir.Value) -> None:
     while pending:
         value = pending.pop()
         if (node := value.producer()) is None:
-            if value.graph and not (_is_used(value) or value.is_graph_input()):
+            if value.graph and not (is_used(value) or value.is_graph_input()):
                 value.graph.initializers.pop(value.name or "", None)
-        elif node.graph is not None and not any(map(_is_used, node.outputs)):
-            pending += [given for given in node.inputs if given is not None]
+        elif node.graph is not None and not any(map(is_used, node.outputs)):
+            pending += present_inputs(node)
             node.graph.remove(node, safe=True)
 
 
@@ -123,7 +142,7 @@ def graph_inputs(arrays: Sequence[NDArray[Any]]) -> list[ir.Value]:
 def one_node_model(node: ir.Node, dtype: ir.DataType) -> onnx.ModelProto:
     """A model of this node alone. Its inputs that are not constant become the graph's."""
     node.outputs[0].name, node.outputs[0].dtype = "output", dtype
-    values = [value for value in node.inputs if value is not None]
+    values = present_inputs(node)
     graph = ir.Graph(
         [value for value in values if value.const_value is None],
         node.outputs,

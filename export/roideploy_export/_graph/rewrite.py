@@ -6,18 +6,22 @@ import numpy as np
 import onnx_ir as ir
 
 from roideploy._core.arrays import Array
-from roideploy_export._graph.nodes import remove_if_unused
+from roideploy_export._graph.nodes import present_inputs, remove_if_unused
 
 TO_CHANNELS_LAST, TO_CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
+
+
+def add_initializer(graph: ir.Graph, name: str, array: Array) -> ir.Value:
+    tensor = ir.tensor(array, name=name)
+    value = ir.val(name, tensor.dtype, array.shape, const_value=tensor)
+    graph.register_initializer(value)
+    return value
 
 
 def add_constant(owner: ir.Node, array: Array, suffix: str) -> ir.Value:
     """An initializer that is named after a node."""
     assert owner.graph is not None
-    tensor = ir.tensor(np.array(array, order="C"), name=f"{owner.name}/{suffix}")
-    value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
-    owner.graph.register_initializer(value)
-    return value
+    return add_initializer(owner.graph, f"{owner.name}/{suffix}", np.array(array, order="C"))
 
 
 class Rewrite:
@@ -49,7 +53,7 @@ class Rewrite:
         self._graph.insert_before(self._old, self._nodes)
 
     def finish(self, result: ir.Value) -> None:
-        old, inputs = self._old, list(filter(None, self._old.inputs))
+        old, inputs = self._old, present_inputs(self._old)
         ir.convenience.replace_nodes_and_values(
             self._graph, old, [old], self._nodes, old.outputs, [result]
         )

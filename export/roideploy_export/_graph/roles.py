@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from roideploy._core import native
 from roideploy._core.native import DOMAIN, Role
+from roideploy_export._graph.nodes import subgraphs
 
 _STANDARD_SAMPLERS = ("RoiAlign", "MaxRoiPool", "CropAndResize", "GridSample", "DeformConv")
 _ENDS = ("PrepareImages", "FindKeypoints")  # which lie outside the network
@@ -17,9 +18,8 @@ SHAPE_ONLY = ("Shape", "Size")
 def nodes_within(node: ir.Node) -> Iterator[ir.Node]:
     """Itself, and those of its subgraphs."""
     yield node
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            yield from ir.traversal.RecursiveGraphIterator(attribute.as_graph())
+    for graph in subgraphs(node):
+        yield from ir.traversal.RecursiveGraphIterator(graph)
 
 
 def sources(node: ir.Node) -> list[ir.Value]:

@@ -9,7 +9,7 @@ from onnx_ir.passes import common as passes
 
 from roideploy._core import native
 from roideploy._core.native import DOMAIN, Role
-from roideploy_export._graph.nodes import ROLE_TYPES, all_nodes
+from roideploy_export._graph.nodes import ROLE_TYPES, all_nodes, present_inputs, works_on_tensors
 from roideploy_export._graph.splice import cast_after, replace_output
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -43,12 +43,10 @@ def _infer_types(model: ir.Model) -> None:
 
 
 def _computes_in_half(node: ir.Node) -> bool:
-    values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
     return (
         node.op_type not in _CONVERSIONS
-        and all(isinstance(value.type, ir.TensorType) for value in values)
-        and not any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
-        and any(value is not None and value.dtype == _HALF for value in node.inputs)
+        and works_on_tensors(node)
+        and any(value.dtype == _HALF for value in present_inputs(node))
         and any(value.dtype == _HALF for value in node.outputs)
     )
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from roideploy_export._graph.nodes import is_used, subgraphs
+
 
 def substitute(old: ir.Node, nodes: Sequence[ir.Node]) -> None:
     """The last of the nodes takes the old one's names and uses. The old one stays, unused."""
@@ -22,15 +24,15 @@ def detach(node: ir.Node) -> None:
     """It then uses no value, and nor do the nodes of its subgraphs."""
     for index in range(len(node.inputs)):
         node.replace_input_with(index, None)
-    for attribute in node.attributes.values():
-        for inner in attribute.as_graph() if attribute.type == ir.AttributeType.GRAPH else ():
+    for graph in subgraphs(node):
+        for inner in graph:
             detach(inner)
 
 
 def remove_unused(nodes: Sequence[ir.Node]) -> None:
     """Of these nodes, which are in order."""
     for node in reversed(nodes):
-        if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+        if not any(map(is_used, node.outputs)):
             detach(node)
             assert node.graph is not None
             node.graph.remove(node, safe=True)

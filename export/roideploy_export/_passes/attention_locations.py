@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from roideploy._core.native import DOMAIN
+from roideploy_export._graph.nodes import present_inputs
 from roideploy_export._graph.rewrite import Rewrite
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
@@ -23,7 +24,7 @@ def _repeat_operands(value: ir.Value, repeated: dict[tuple[ir.Value, int], ir.Va
     node, points = value.producer(), _points(value) or 1
     if node is None or node.op_type not in _ARITHMETIC or points == 1:
         return
-    for index, operand in enumerate(filter(None, node.inputs)):
+    for index, operand in enumerate(present_inputs(node)):
         if _points(operand) != 1:
             _repeat_operands(operand, repeated)
             continue
@@ -39,6 +40,6 @@ def repeat_for_each_point(graph: ir.Graph) -> None:
     repeated: dict[tuple[ir.Value, int], ir.Value] = {}
     for node in list(graph):
         if (node.domain, node.op_type) == (DOMAIN, "MultiScaleDeformableAttention"):
-            _repeat_operands([*filter(None, node.inputs)][2], repeated)
+            _repeat_operands(present_inputs(node)[2], repeated)
     if repeated:
         graph.sort()

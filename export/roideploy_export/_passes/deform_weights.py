@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from roideploy._core.native import DOMAIN
 from roideploy_export._graph.convolution import SAMPLER
-from roideploy_export._graph.nodes import all_nodes, remove_if_unused
+from roideploy_export._graph.nodes import all_nodes, attribute_values, remove_if_unused
+from roideploy_export._graph.rewrite import add_initializer
 
 # Each takes the node's attributes and then its inputs.
 _REARRANGEMENTS: dict[str, Callable[..., NDArray[Any]]] = {
@@ -39,15 +40,8 @@ def _evaluate(value: ir.Value | None) -> NDArray[Any] | None:
     inputs = [_evaluate(given) for given in node.inputs]
     if any(array is None for array in inputs):
         return None
-    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    attributes = attribute_values(node)
     return _REARRANGEMENTS[node.op_type](attributes, *inputs)
-
-
-def _store(graph: ir.Graph, computed: ir.Value, array: NDArray[Any]) -> ir.Value:
-    tensor = ir.tensor(array, name=f"{computed.name}_stored")
-    value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
-    graph.register_initializer(value)
-    return value
 
 
 class DeformWeightsPass(ir.passes.InPlacePass):
@@ -69,7 +63,10 @@ class DeformWeightsPass(ir.passes.InPlacePass):
             array = np.ascontiguousarray(array)
             key = (graph, array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
             if key not in stored:
-                stored[key] = value if value.is_initializer() else _store(graph, value, array)
+                name = f"{value.name}_stored"
+                stored[key] = (
+                    value if value.is_initializer() else add_initializer(graph, name, array)
+                )
             product.replace_input_with(index, stored[key])
             remove_if_unused(value)
         return ir.passes.PassResult(model, modified=bool(stored))

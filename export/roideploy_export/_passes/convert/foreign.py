@@ -12,6 +12,7 @@ from roideploy._core.convolution import Convolution
 from roideploy._core.levels import level_threshold
 from roideploy._core.native import DOMAIN
 from roideploy_export._graph.convolution import Operands
+from roideploy_export._graph.nodes import attribute_values, present_inputs
 
 
 class UnequalError(Exception):
@@ -43,7 +44,7 @@ _PYRAMID = (*_SIZE, "sampling_ratio", "finest_scale", "featmap_strides")
 
 
 def _inputs(node: ir.Node, least: int) -> list[ir.Value]:
-    values = [value for value in node.inputs if value is not None]
+    values = present_inputs(node)
     if len(values) < least or len(node.outputs) != 1:
         raise UnequalError("it has other inputs or outputs than this operator should")
     return values
@@ -54,7 +55,7 @@ def _read(node: ir.Node, *required: str, **defaults: Any) -> dict[str, Any]:
         raise UnequalError(f"it has the attribute {unknown[0]}, whose meaning is unknown")
     if missing := [name for name in required if name not in node.attributes]:
         raise UnequalError(f"it lacks the attribute {missing[0]}")
-    return defaults | {name: attribute.value for name, attribute in node.attributes.items()}
+    return defaults | attribute_values(node)
 
 
 def roi_align(node: ir.Node, opset: int) -> Equal:

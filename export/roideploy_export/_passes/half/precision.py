@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from roideploy._core.native import DOMAIN, Role
+from roideploy_export._graph.nodes import works_on_tensors
 from roideploy_export._graph.roles import SHAPE_ONLY
 from roideploy_export._passes.half import limits
 from roideploy_export._passes.half.boxes import Boxes, role_of
@@ -121,12 +122,8 @@ class Precision:
         if node.domain == DOMAIN:
             return True
         schema = self._schema(node)
-        values = [
-            value for value in (*node.inputs, *node.outputs) if value is not None and value.name
-        ]
         return (
             schema is not None
-            and all(isinstance(value.type, ir.TensorType) for value in values)
-            and not any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
+            and works_on_tensors(node)
             and (not is_float(node.outputs[0]) or "tensor(float16)" in schema.outputs[0].types)
         )

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from roideploy._core.arrays import Array
-from roideploy_export._graph.nodes import remove_if_unused
+from roideploy_export._graph.nodes import attribute_values, remove_if_unused
 from roideploy_export._graph.rewrite import (
     TO_CHANNELS_FIRST,
     TO_CHANNELS_LAST,
@@ -102,7 +102,7 @@ def _as_gather(resize: ir.Node, source: ir.Value, op: Rewrite) -> ir.Value | Non
     channels, users = _channels(source), resize.outputs[0].consumers()
     addends = [value for user in users if user.op_type == "Add" for value in user.inputs]
     is_nearest = resize.attributes.get_string("mode", "nearest") == "nearest"
-    attributes = {name: attribute.value for name, attribute in resize.attributes.items()}
+    attributes = attribute_values(resize)
     if (
         not (is_nearest and channels and channels in map(_channels, addends))
         or attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"

@@ -7,7 +7,7 @@ from onnx_ir.passes import common as passes
 
 from roideploy._core import native
 from roideploy._core.native import DOMAIN
-from roideploy_export._graph.nodes import all_nodes, node_operator
+from roideploy_export._graph.nodes import all_nodes, node_operator, present_inputs
 from roideploy_export._graph.splice import remove_unused, substitute
 from roideploy_export._passes.portable.opsets import raise_opset
 from roideploy_export._passes.portable.recipe import LOWERINGS, MARK, Recipe
@@ -27,7 +27,7 @@ def _check(node: ir.Node) -> None:
     if node.domain != DOMAIN or node.op_type not in LOWERINGS:
         raise _refusal(node, "has no exact form in standard ONNX")
     operator = node_operator(node)
-    inputs = [value for value in node.inputs if value is not None]
+    inputs = present_inputs(node)
     if any(value.dtype == ir.DataType.DOUBLE for value in inputs):
         raise _refusal(node, "gets float64, which only PyTorch runs")
     views = [
@@ -69,7 +69,7 @@ class PortablePass(ir.passes.InPlacePass):
             while prefix in taken:
                 prefix += "_"
             taken.add(prefix)
-            recipe, inputs = Recipe.of(node), [v for v in node.inputs if v is not None]
+            recipe, inputs = Recipe.of(node), present_inputs(node)
             nodes = recipe.nodes(inputs, model.opset_imports[""], prefix)
             self.lowered.append((node.name or node.outputs[0].name or "", node.op_type))
             substitute(node, nodes)

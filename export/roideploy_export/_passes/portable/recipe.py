@@ -12,7 +12,12 @@ import onnx_ir as ir
 from roideploy._core import native
 from roideploy._core.native import Kind
 from roideploy_export._graph.builder import Builder
-from roideploy_export._graph.nodes import ROLE_TYPES, complete_attributes
+from roideploy_export._graph.nodes import (
+    ROLE_TYPES,
+    attribute_values,
+    complete_attributes,
+    present_inputs,
+)
 from roideploy_export._graph.tensor import Tensor
 from roideploy_export._passes.portable import (
     align,
@@ -84,8 +89,8 @@ class Recipe:
 
     @classmethod
     def of(cls, node: ir.Node) -> "Recipe":
-        given = {name: attribute.value for name, attribute in node.attributes.items()}
-        inputs = [value for value in node.inputs if value is not None]
+        given = attribute_values(node)
+        inputs = present_inputs(node)
         index = native.operators()[node.op_type].features_index()
         dtype = None if index is None or index >= len(inputs) else inputs[index].dtype
         features = None if dtype is None else dtype.name
