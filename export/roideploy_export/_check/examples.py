@@ -73,4 +73,4 @@ def read_examples(model: ir.Model, paths: Sequence[str]) -> Iterator[tuple[Path,
     """Each path is an .npz file, a photo, or a folder of photos."""
     for path in paths:
         for file in photos_at(path):
-            yield file, (_from_arrays if is_archive(file) else _from_photo)(model, file)
+            yield file, _from_arrays(model, file) if is_archive(file) else _from_photo(model, file)

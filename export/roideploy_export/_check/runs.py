@@ -21,6 +21,22 @@ from roideploy_export._graph.nodes import has_halves
 from roideploy_export._graph.sessions import open_as_declared
 from roideploy_export._io.files import StrPath
 
+_FREE_SETTINGS = {  # in which two files may differ
+    # An engine sets its own limits.
+    "max_batch",
+    "max_given_boxes",
+    # Either kind of graph is compared on photos.
+    "end_to_end",
+    # No graph reads EXIF tags or lays tiles.
+    "exif",
+    "tile",
+    "overlap",
+    # The graphs' results show their thresholds, which older files do not record.
+    "score_threshold",
+    "nms_threshold",
+    "nms_across_classes",
+}
+
 
 class CannotRunError(RuntimeError):
     pass
@@ -71,22 +87,11 @@ def _compare_settings(first: ComparedModel, second: ComparedModel) -> list[Diffe
     if ours is None or theirs is None:
         return []
     wanted, found = dataclasses.asdict(ours), dataclasses.asdict(theirs)
-    # An engine sets its own limits, and may lose its class names. No graph reads EXIF tags or lays
-    # tiles. The graphs' results show their thresholds, which older files do not record.
-    free: tuple[str, ...] = (
-        "max_batch",
-        "max_given_boxes",
-        "end_to_end",
-        "exif",
-        "tile",
-        "overlap",
-    )
-    free += ("score_threshold", "nms_threshold", "nms_across_classes")
-    names = [name for name in wanted if name not in free and wanted[name] != found[name]]
+    names = [name for name in wanted if name not in _FREE_SETTINGS and wanted[name] != found[name]]
     return [
         Difference(f"the setting {name}", 1, np.inf, fault="differs")
         for name in names
-        if name != "class_names" or (wanted[name] and found[name])
+        if name != "class_names" or (wanted[name] and found[name])  # an engine may lose those
     ]
 
 

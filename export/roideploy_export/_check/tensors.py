@@ -74,7 +74,9 @@ class Difference:
 def tolerance_for(given: float | None, half: bool, tf32: bool = False) -> float:
     if given is not None:
         return float(given)
-    return HALF_TOLERANCE if half else TF32_TOLERANCE if tf32 else TOLERANCE
+    if half:
+        return HALF_TOLERANCE
+    return TF32_TOLERANCE if tf32 else TOLERANCE
 
 
 def _typical(magnitudes: Array) -> float:

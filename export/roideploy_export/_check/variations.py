@@ -55,9 +55,8 @@ def _mixed(values: Array, shape: tuple[int, ...], random: np.random.Generator) -
     """Between two of the old values, so in their range. The columns of a table stay apart."""
     is_table = values.ndim == 2 and values.shape[1] == shape[1]
     pool = values if is_table else values.reshape(-1)
-    first, second = (
-        pool[random.integers(len(pool), size=shape[: 1 if is_table else None])] for _ in "ab"
-    )
+    size = shape[:1] if is_table else shape
+    first, second = (pool[random.integers(len(pool), size=size)] for _ in range(2))
     if is_exact(values):
         return np.asarray(first)
     if values.ndim > 2 and values.min() == values.max():  # an example of zeros or ones

@@ -20,11 +20,10 @@ def _external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
     ]
     for node in all_nodes(model):
         for attribute in node.attributes.values():
-            tensors += (
-                attribute.value or ()
-                if attribute.type == ir.AttributeType.TENSORS
-                else [attribute.value]
-            )
+            if attribute.type == ir.AttributeType.TENSORS:
+                tensors.extend(attribute.value or ())
+            else:
+                tensors.append(attribute.value)
     return [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
 
 

@@ -45,7 +45,9 @@ def _normalise_nodes(nodes: Iterable[onnx.NodeProto], folder: Path) -> None:
             if node.op_type == "Constant" and attribute.HasField("sparse_tensor"):
                 dense = _dense(attribute.sparse_tensor, folder)
                 attribute.CopyFrom(onnx.helper.make_attribute("value", dense))
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+            if attribute.HasField("g"):
+                _normalise_graph(attribute.g, folder)
+            for graph in attribute.graphs:
                 _normalise_graph(graph, folder)
 
 

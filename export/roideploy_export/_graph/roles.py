@@ -32,8 +32,9 @@ def feature_inputs(node: ir.Node) -> list[ir.Value]:
     """The maps that it samples at boxes or offsets, if it is such a node."""
     if node.domain == DOMAIN and node.op_type not in _ENDS:
         operator, maps = native.all_operators()[node.op_type], (Role.FEATURES, Role.QUANTIZED)
-        inputs = enumerate(node.inputs if operator.takes_maps else ())
-        return [v for n, v in inputs if v and operator.input_at(n).role in maps]
+        if not operator.takes_maps:
+            return []
+        return [v for n, v in enumerate(node.inputs) if v and operator.input_at(n).role in maps]
     return list(filter(None, node.inputs[:1])) if node.op_type in _STANDARD_SAMPLERS else []
 
 

@@ -14,8 +14,16 @@ from roideploy_export._graph.splice import cast_after, replace_output
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 # They take their output's type from an attribute, or from one particular input.
-_CONVERSIONS = {"Cast", "CastLike", "BitCast", "EyeLike", "Bernoulli", "DequantizeLinear"}
-_CONVERSIONS |= {"RandomNormalLike", "RandomUniformLike"}
+_CONVERSIONS = {
+    "Cast",
+    "CastLike",
+    "BitCast",
+    "EyeLike",
+    "Bernoulli",
+    "DequantizeLinear",
+    "RandomNormalLike",
+    "RandomUniformLike",
+}
 
 
 def _type_our_outputs(model: ir.Model) -> bool:

@@ -1,12 +1,12 @@
 """Joins a pooling and the Q/DQ nodes around it into our node for eight bits, or parts them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from roideploy._core.native import DOMAIN, PLUGIN_ATTRIBUTES
-from roideploy_export._graph.nodes import make_node, remove_if_unused
+from roideploy_export._graph.nodes import make_node, present_inputs, remove_if_unused
 from roideploy_export._graph.rewrite import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Rewrite
 from roideploy_export._graph.roles import RESHAPING, SHAPE_ONLY
 
@@ -17,17 +17,23 @@ def _attributes(node: ir.Node) -> dict[str, Any]:
     return {name: a.value for name, a in node.attributes.items() if name not in PLUGIN_ATTRIBUTES}
 
 
-def as_pyramid(node: ir.Node) -> tuple[ir.Value, list[ir.Value], dict[str, Any]] | None:
-    """The boxes, the levels and the attributes, if MultiScaleRoIAlign computes the same."""
+class Pyramid(NamedTuple):
+    rois: ir.Value
+    levels: list[ir.Value]
+    attributes: dict[str, Any]
+
+
+def as_pyramid(node: ir.Node) -> Pyramid | None:
+    """The arguments with which MultiScaleRoIAlign computes the same, if it can."""
     if node.domain != DOMAIN:
         return None
-    inputs, attributes = list(filter(None, node.inputs)), _attributes(node)
+    inputs, attributes = present_inputs(node), _attributes(node)
     if node.op_type == _FLOAT:
-        return inputs[0], inputs[1:], attributes
+        return Pyramid(inputs[0], inputs[1:], attributes)
     if node.op_type != "RoIAlign" or attributes.pop("mode", "avg") != "avg":
         return None
     scales = [attributes.pop("spatial_scale", 1.0)]
-    return inputs[1], inputs[:1], attributes | {"spatial_scales": scales}
+    return Pyramid(inputs[1], inputs[:1], attributes | {"spatial_scales": scales})
 
 
 def _grid(node: ir.Node | None, op: str) -> tuple[float, int] | None:
@@ -77,11 +83,8 @@ def join_poolings(graph: ir.Graph) -> None:
 
 def part_poolings(graph: ir.Graph) -> None:
     for node in [node for node in graph if (node.domain, node.op_type) == (DOMAIN, _QUANTIZED)]:
-        (rois, *levels), attributes, op = (
-            filter(None, node.inputs),
-            _attributes(node),
-            Rewrite(node),
-        )
+        rois, *levels = present_inputs(node)
+        attributes, op = _attributes(node), Rewrite(node)
         grids = zip(
             attributes.pop("level_scales"), attributes.pop("level_zero_points"), strict=True
         )

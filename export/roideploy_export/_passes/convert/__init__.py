@@ -170,10 +170,10 @@ class ConvertPass(ir.passes.InPlacePass):
         self.changes = _restore_lowerings(model) + _unknown_nodes(model)
         if any(map(rule_for, all_nodes(model))):
             self._replace_foreign_nodes(model)
-        # Last, since the model must run.
-        for name, reason in replace_attention(model, self._example) if self._example else ():
-            became = None if reason else ATTENTION
-            self.changes.append(Change(name, "attention with GridSample", became, reason))
+        if self._example:  # last, since the model must run
+            for name, reason in replace_attention(model, self._example):
+                became = None if reason else ATTENTION
+                self.changes.append(Change(name, "attention with GridSample", became, reason))
         return ir.passes.PassResult(model, any(change.became for change in self.changes))
 
     def _replace_foreign_nodes(self, model: ir.Model) -> None:

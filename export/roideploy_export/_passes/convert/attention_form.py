@@ -100,7 +100,9 @@ def _candidate(total: ir.Node, side: int) -> Candidate:
 
 def find_candidates(graph: ir.Graph) -> Iterator[Candidate]:
     for node in graph:
-        for side in (0, 1) if (node.domain, node.op_type) == ("", "ReduceSum") else ():
+        if (node.domain, node.op_type) != ("", "ReduceSum"):
+            continue
+        for side in (0, 1):
             with contextlib.suppress(UnequalError):
                 yield _candidate(node, side)
 

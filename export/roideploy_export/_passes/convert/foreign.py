@@ -194,9 +194,9 @@ def _deform_conv(node: ir.Node, _opset: int) -> EqualConvolution:
 
 def _mmcv_deform_conv(node: ir.Node, _opset: int) -> EqualConvolution:
     modulated = "Modulated" in node.op_type
-    features, offsets, *rest = _inputs(node, 3 + modulated)
+    features, offsets, *rest = _inputs(node, 4 if modulated else 3)
     mask = rest.pop(0) if modulated else None
-    operands = Operands(features, offsets, mask, rest[0], rest[1] if rest[1:] else None)
+    operands = Operands(features, offsets, mask, rest[0], rest[1] if len(rest) > 1 else None)
     names = ("stride", "padding", "dilation")
     given = _read(node, *names, "groups", "deform_groups", bias=0, im2col_step=0)
     stride, padding, dilation = (

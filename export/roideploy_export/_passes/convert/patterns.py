@@ -22,9 +22,9 @@ def is_op(value: Value, *ops: str) -> bool:
 
 
 def made_by(value: Value, *ops: str) -> ir.Node:
-    expect(is_op(value, *ops))
     node = None if value is None else value.producer()
-    assert node is not None
+    if node is None or not is_op(value, *ops):
+        raise UnequalError
     return node
 
 
@@ -38,11 +38,10 @@ def constant(value: Value) -> NDArray[Any]:
     if is_op(value, "Cast"):
         cast = made_by(value, "Cast")
         return constant(cast.inputs[0]).astype(ir.DataType(attribute(cast, "to", 1)).numpy())
-    tensor = (
-        None if value is None or value.is_graph_input() else ir.convenience.get_const_tensor(value)
-    )
-    expect(tensor is not None)
-    assert tensor is not None
+    if value is None or value.is_graph_input():
+        raise UnequalError
+    if (tensor := ir.convenience.get_const_tensor(value)) is None:
+        raise UnequalError
     return tensor.numpy()
 
 
@@ -54,8 +53,8 @@ def unchanged(value: Value, *casts: ir.DataType) -> ir.Value:
         if len(node.inputs) > 1 or changes_type:
             break
         value = node.inputs[0]
-    expect(value is not None)
-    assert value is not None
+    if value is None:
+        raise UnequalError
     return value
 
 

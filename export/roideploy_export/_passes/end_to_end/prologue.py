@@ -86,6 +86,7 @@ def prepare(settings: Settings, photos: Tensor, dtype: ir.DataType = FLOAT) -> P
     limits = old.gather([1, 0]).cast(FLOAT)
     ratio = limits / on_device[0].gather([1, 0]).cast(FLOAT)
     pairs = {"image_sizes": on_device[-1]}
-    pairs |= {"photo_ratios": ratio} if settings.takes_photo_ratios else {}
+    if settings.takes_photo_ratios:
+        pairs["photo_ratios"] = ratio
     for_each = {name: row.expand(shape.slice(0, 1), 2) for name, row in pairs.items()}
     return Prepared({"images": images, **for_each}, limits, ratio)

@@ -13,8 +13,10 @@ _GREATEST, _LEAST_NORMAL = float(np.finfo(np.float16).max), float(np.finfo(np.fl
 _HEADROOM = 8  # the factor by which another input's values may be larger or smaller
 
 # The inputs of each node that are factors of its result.
-_FACTORS = dict.fromkeys((*LAYERS, "Einsum", "Mul", "Div"), (0, 1))
-_FACTORS |= {"BatchNormalization": (1, 4)}
+_FACTORS = {
+    **dict.fromkeys((*LAYERS, "Einsum", "Mul", "Div"), (0, 1)),
+    "BatchNormalization": (1, 4),
+}
 # Where any other node first makes a value small, it is a choice among others or a probability.
 _SHRINKING = {*_FACTORS, "Pow", "Exp", "Reciprocal", "LayerNormalization", "InstanceNormalization"}
 

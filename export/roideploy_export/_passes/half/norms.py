@@ -8,17 +8,32 @@ from collections.abc import Set
 
 import onnx_ir as ir
 
+from roideploy_export._graph.roles import RESHAPING
 from roideploy_export._passes.half.values import float_inputs
 
-_GROWING = {"Pow", "Exp", "Reciprocal", "CumSum", "ReduceSum", "ReduceSumSquare", "ReduceProd"}
-_GROWING |= {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"}
-_GROWING |= {"LpNormalization", "MeanVarianceNormalization", "LpPool", "GlobalLpPool"}
+_GROWING = {
+    "Pow",
+    "Exp",
+    "Reciprocal",
+    "CumSum",
+    "ReduceSum",
+    "ReduceSumSquare",
+    "ReduceProd",
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceLogSum",
+    "ReduceLogSumExp",
+    "LpNormalization",
+    "MeanVarianceNormalization",
+    "LpPool",
+    "GlobalLpPool",
+}
 _MEANS = {"ReduceMean", "GlobalAveragePool", "AveragePool"}
 _SCALING = {"Mul", "Div"}
 _ARITHMETIC = _SCALING | {"Add", "Sub"}
-_STEPS = _GROWING | _MEANS | _ARITHMETIC | {"Sqrt", "Log", "Abs", "Neg", "Clip", "Max", "Min"}
-_STEPS |= {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
-_STEPS |= {"Expand", "Pad"}
+_ELEMENTWISE = {"Sqrt", "Log", "Abs", "Neg", "Clip", "Max", "Min"}
+_MOVING = {*RESHAPING, "Cast", "Identity", "Expand", "Pad"}
+_STEPS = _GROWING | _MEANS | _ARITHMETIC | _ELEMENTWISE | _MOVING
 
 
 def _grows(node: ir.Node) -> bool:

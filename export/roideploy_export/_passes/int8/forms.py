@@ -136,10 +136,8 @@ def _read_channels_last(layer: ir.Node) -> None:
     assert weights.const_value is not None
     is_by_output = bool(layer.attributes.get_int("transB", 0))
     matrix = weights.const_value.numpy() if is_by_output else weights.const_value.numpy().T
-    channels, bins = (
-        _channels(pyramid[1][0]),
-        pyramid[2]["output_height"] * pyramid[2]["output_width"],
-    )
+    channels = _channels(pyramid.levels[0])
+    bins = pyramid.attributes["output_height"] * pyramid.attributes["output_width"]
     if not channels or matrix.shape[1] != channels * bins or layer.attributes.get_int("transA", 0):
         return
     if layer.op_type != "Gemm" and (rows.shape is None or len(rows.shape) != 2):

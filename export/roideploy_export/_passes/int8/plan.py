@@ -44,7 +44,8 @@ def last_layers(graph: ir.Graph, layers: Collection[ir.Node]) -> set[ir.Node]:
         before = pending.pop().producer()
         if before and before not in seen and before.op_type not in SHAPE_ONLY:
             seen.add(before)
-            pending += () if before in ends else sources(before)
+            if before not in ends:
+                pending += sources(before)
     return seen & ends
 
 

@@ -101,7 +101,8 @@ def by_sensitivity(
         spreads = {name: values.var() for name, values in exact.items() if values.size}
         for place, layer in enumerate(tracked(layers, "Probing layers")):
             found = switched(given | {_CHOSEN: np.array(place, np.int64)})
-            for name in filter(spreads.get, spreads):
-                errors[layer] += np.square(found[name] - exact[name]).mean() / spreads[name]
+            for name, spread in spreads.items():
+                if spread:
+                    errors[layer] += np.square(found[name] - exact[name]).mean() / spread
     layers.sort(key=lambda layer: -errors[layer])
     return [[str(node.name) for node in (layer, *_rounded_by(layer, plan))] for layer in layers]

@@ -79,10 +79,8 @@ class Recipe:
     def __post_init__(self) -> None:
         declared = native.operators()[self.op].inputs
         max_inputs = len(self.attributes.get("spatial_scales", [0])) + len(declared) - 1
-        if self.inputs not in (
-            max_inputs,
-            max_inputs - (declared[-1].arity == native.Arity.OPTIONAL),
-        ):
+        min_inputs = max_inputs - 1 if declared[-1].arity == native.Arity.OPTIONAL else max_inputs
+        if not min_inputs <= self.inputs <= max_inputs:
             raise ValueError(f"{self.op}: got {self.inputs} inputs, but takes {max_inputs}")
         if self.features not in (None, "FLOAT", "FLOAT16", "BFLOAT16"):
             raise ValueError(f"{self.op}: the features must be float32, float16 or bfloat16")
