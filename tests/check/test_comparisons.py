@@ -12,8 +12,8 @@ from shapely import affinity
 from roideploy._detector.overlap import intersections
 from roideploy_export._check.candidates import Candidates, find_breach
 from roideploy_export._check.outputs import compare_outputs
-from roideploy_export._check.selection import Selection, Threshold
 from roideploy_export._check.tensors import difference
+from roideploy_export._graph.selection import Selection, Threshold
 
 ROW = [900, 0.1, 0.9]
 

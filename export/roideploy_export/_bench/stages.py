@@ -18,7 +18,6 @@ from roideploy._runtime.runner import SessionRunner
 from roideploy._runtime.session import CPU
 from roideploy_export._check.tensors import Arrays
 from roideploy_export._graph.model_file import load_model, save_model
-from roideploy_export._graph.optimised import options_that_save
 from roideploy_export._graph.roles import (
     feature_inputs,
     is_class_product,
@@ -27,6 +26,7 @@ from roideploy_export._graph.roles import (
     nodes_within,
     sources,
 )
+from roideploy_export._graph.sessions import options_that_save
 from roideploy_export._io.files import temporary_folder
 
 STAGES = (

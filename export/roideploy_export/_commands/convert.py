@@ -15,7 +15,7 @@ from roideploy_export._check.runs import (
     CannotRunError,
     Comparison,
     compare_and_time,
-    open_contestant,
+    open_to_compare,
 )
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
 from roideploy_export._check.tensors import Arrays, tolerance_for
@@ -51,14 +51,14 @@ def _verify(
     listener: Listener,
 ) -> None:
     try:
-        first = open_contestant(names[0], names[0])
+        first = open_to_compare(names[0], names[0])
         if not examples:
             synthetic = synthetic_inputs(model)
             first.run(synthetic)
     except (ImportError, ValueError, CannotRunError) as error:
         listener.not_compared(error)
         return
-    second = open_contestant(names[1], draft)
+    second = open_to_compare(names[1], draft)
     inputs = read_examples(model, examples) if examples else [(None, synthetic)]
     comparison = compare_and_time(
         first, second, inputs, tolerance_for(tolerance, has_halves(model))

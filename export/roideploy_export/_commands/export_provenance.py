@@ -6,10 +6,10 @@ import math
 import sys
 from typing import Any
 
-from roideploy_export._check.selection import Selection
 from roideploy_export._commands.sources import Source
 from roideploy_export._detectors.adapters import Adapter
 from roideploy_export._detectors.description import Description, ProposalNetwork
+from roideploy_export._graph.selection import Selection
 from roideploy_export._torch.weights import sha256_of_tensors
 
 _TOOLS = ("torch", "onnx", "onnxscript", "onnxruntime")

@@ -10,7 +10,12 @@ from roideploy._runtime.runner import runtime_of
 from roideploy._runtime.session import CPU
 from roideploy_export._check.end_to_end import PreparingRunner, comparable, settings_of
 from roideploy_export._check.examples import read_examples
-from roideploy_export._check.runs import Comparison, Contestant, compare_and_time, open_contestant
+from roideploy_export._check.runs import (
+    ComparedModel,
+    Comparison,
+    compare_and_time,
+    open_to_compare,
+)
 from roideploy_export._check.synthetic_inputs import synthetic_inputs
 from roideploy_export._check.tensors import tolerance_for
 from roideploy_export._graph.model_file import load_model
@@ -25,12 +30,12 @@ def _provider(text: str) -> str:
     raise ValueError(f"ONNX Runtime has no provider {text!r} here; it has {', '.join(known)}")
 
 
-def _on_photos(contestant: Contestant, otherwise: Settings) -> Contestant:
-    settings = settings_of(contestant.runner, otherwise)
-    runner, timed = contestant.runner, contestant.timed
+def _on_photos(compared: ComparedModel, otherwise: Settings) -> ComparedModel:
+    settings = settings_of(compared.runner, otherwise)
+    runner, timed = compared.runner, compared.timed
     if not settings.end_to_end:
         runner, timed = PreparingRunner(runner, settings), PreparingRunner(timed, settings)
-    return Contestant(contestant.name, runner, timed, functools.partial(comparable, settings))
+    return ComparedModel(compared.name, runner, timed, functools.partial(comparable, settings))
 
 
 def verify(
@@ -40,7 +45,7 @@ def verify(
     if not runtime_of(paths[0]).reads_onnx:
         raise ValueError(f"{paths[0]} is an engine: give the ONNX file first")
     models = [load_model(path) for path in paths if runtime_of(path).reads_onnx]
-    first, second = (open_contestant(path, path, provider) for path in paths)
+    first, second = (open_to_compare(path, path, provider) for path in paths)
     half_inputs = any("float16" in dtype.name for dtype in second.runner.dtypes.values())
     half = half_inputs or any(map(has_halves, models))
     # A GPU multiplies float32 with the 10 bits of TF32.

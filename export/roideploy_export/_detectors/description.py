@@ -11,7 +11,7 @@ from typing import Protocol
 from torch import Tensor, nn
 
 from roideploy._detector.settings import Settings
-from roideploy_export._check.selection import Selection
+from roideploy_export._graph.selection import Selection
 
 # The heads pool these from the feature maps. They are [R,1+columns]: the image's index, or -1 for
 # padding, and the box.

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from roideploy import ops
 from roideploy._detector.settings import SEMANTIC
-from roideploy_export._check.selection import ANY_NUMBER, Selection
 from roideploy_export._detectors import embeddings
 from roideploy_export._detectors.boundaries import boundaries, boundary
 from roideploy_export._detectors.description import (
@@ -30,6 +29,7 @@ from roideploy_export._detectors.padded import (
     top_k,
     zero_padding,
 )
+from roideploy_export._graph.selection import ANY_NUMBER, Selection
 from roideploy_export._graph.stages import DETECTION_STATES, POINTS, SCORE_FACTORS, STATES
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from roideploy._core.arrays import Array
 from roideploy._detector.inputs import normalisation, prepare
 from roideploy._detector.resize import pillow_goes_down_first
-from roideploy._detector.rows import PER_IMAGE
+from roideploy._detector.rows import PER_IMAGE, live_rows
 from roideploy._detector.settings import (
     BOXES_INPUT,
     PHOTO_INPUT,
@@ -18,7 +18,7 @@ from roideploy._detector.settings import (
     Settings,
 )
 from roideploy_export._check.end_to_end import comparable
-from roideploy_export._check.outputs import compare_outputs, live_rows, padding_fault
+from roideploy_export._check.outputs import compare_outputs, padding_fault
 from roideploy_export._check.tensors import TOLERANCE, Arrays, Difference, difference
 from roideploy_export._detectors.check.finishing import Rows, compare_finishing
 from roideploy_export._detectors.check.probe import Probe

@@ -11,8 +11,9 @@ import numpy as np
 from roideploy._core.arrays import Array
 from roideploy._detector.inputs import prepare
 from roideploy._detector.results import boxes_in_photo
+from roideploy._detector.rows import live_rows
 from roideploy._detector.settings import SEMANTIC
-from roideploy_export._check.outputs import live_rows, padding_fault
+from roideploy_export._check.outputs import padding_fault
 from roideploy_export._check.pairing import largest_gap, pair, unlike_partners
 from roideploy_export._check.tensors import TOLERANCE, Difference, MismatchError, difference
 from roideploy_export._detectors.check.end_to_end import EndToEndCheck

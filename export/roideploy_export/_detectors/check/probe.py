@@ -6,13 +6,12 @@ from pathlib import Path
 
 from roideploy._detector.settings import Settings
 from roideploy._runtime.runner import Runner, cast_feeds
-from roideploy_export._check.memory import release_unused_memory
 from roideploy_export._check.tensors import MismatchError
 from roideploy_export._detectors.reference import Stages
 from roideploy_export._graph import plain, stages
 from roideploy_export._graph.model_file import data_files, load_model
 from roideploy_export._graph.nodes import has_halves
-from roideploy_export._graph.sessions import Change, open_as_declared
+from roideploy_export._graph.sessions import Change, open_as_declared, release_unused_memory
 
 # Each session has its own copy of the weights. A larger file is opened for each run.
 _MAX_BYTES_KEPT_OPEN = 2**25

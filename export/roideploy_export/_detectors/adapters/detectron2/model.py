@@ -9,7 +9,6 @@ from detectron2.modeling.roi_heads import Res5ROIHeads
 from torch import Tensor, nn
 
 from roideploy._detector.settings import Panoptic
-from roideploy_export._check.selection import ANY_NUMBER, Selection, Threshold
 from roideploy_export._detectors.adapters.counts import expect_limit
 from roideploy_export._detectors.adapters.detectron2 import backbone_input, point_rend
 from roideploy_export._detectors.adapters.detectron2.boxes import (
@@ -30,6 +29,7 @@ from roideploy_export._detectors.description import (
 )
 from roideploy_export._detectors.padded import by_class
 from roideploy_export._detectors.points import Mark
+from roideploy_export._graph.selection import ANY_NUMBER, Selection, Threshold
 from roideploy_export._torch.layers.detectron2 import pool_rois
 
 TESTING = False  # the RPN keeps each count by whether it trains

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from roideploy_export._check.selection import ANY_NUMBER, Decay, Selection, Threshold
 from roideploy_export._detectors.adapters.counts import expect_limit
 from roideploy_export._detectors.adapters.mmdet import panoptic, sparse
 from roideploy_export._detectors.adapters.mmdet.coders import convention_of, kind_of, kind_of_head
@@ -34,6 +33,7 @@ from roideploy_export._detectors.description import (
     LearntProposals,
     ProposalNetwork,
 )
+from roideploy_export._graph.selection import ANY_NUMBER, Decay, Selection, Threshold
 
 # split_thr only says how mmcv divides the work.
 _NMS_OPTIONS = {"type", "iou_threshold", "iou_thr", "class_agnostic", "split_thr"}

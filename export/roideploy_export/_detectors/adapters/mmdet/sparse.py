@@ -9,12 +9,12 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from roideploy_export._check.selection import ANY_NUMBER, Selection
 from roideploy_export._detectors.adapters.counts import expect_limit
 from roideploy_export._detectors.adapters.hooks import Arguments, Hook
 from roideploy_export._detectors.adapters.recorder import Recorder
 from roideploy_export._detectors.class_masks import of_label
 from roideploy_export._detectors.description import LearntProposals
+from roideploy_export._graph.selection import ANY_NUMBER, Selection
 from roideploy_export._torch.request import Request
 
 

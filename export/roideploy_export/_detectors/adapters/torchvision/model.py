@@ -12,7 +12,6 @@ from torch import Tensor
 from roideploy import ops
 from roideploy._detector.settings import Settings
 from roideploy.nn._pyramid import level_areas_of, pad_large, scales_of
-from roideploy_export._check.selection import Selection, Threshold
 from roideploy_export._detectors.adapters import USUAL_SIZES, stem_channels
 from roideploy_export._detectors.adapters.torchvision.overrides import passes_on
 from roideploy_export._detectors.anchors import GridAnchors
@@ -25,6 +24,7 @@ from roideploy_export._detectors.description import (
     ProposalNetwork,
 )
 from roideploy_export._detectors.examples import MAX_UNIT_STATISTIC, InputScaling
+from roideploy_export._graph.selection import Selection, Threshold
 from roideploy_export._io.class_names import is_background
 from roideploy_export._torch.request import Request
 
