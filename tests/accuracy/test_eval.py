@@ -147,7 +147,7 @@ def test_python_scores_a_module_and_leaves_it_as_it_was(trained):
 
 
 MEASURED = """
-import itertools, resource, sys
+import re
 import numpy as np
 from support.made_up import made_up, replayed
 
@@ -157,7 +157,8 @@ for count in (50, 650):
     objects = [each | {"image_id": n} for n in range(count) for each in data["annotations"][:4]]
     rows = {name: values for name, values in found[3].items() if name != "keypoints"}
     replayed(data | {"images": images, "annotations": objects}, dict.fromkeys(range(count), rows))
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    # ru_maxrss would include the parent's peak.
+    print(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
 """
 
 

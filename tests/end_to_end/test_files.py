@@ -2,7 +2,7 @@
 
 import json
 import re
-import resource
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -136,6 +136,10 @@ def test_detectron2s_resize_masks_and_keypoints_in_openvino(tmp_path):
     assert_allclose(outputs[-1][0], expected["keypoints"], **stored.POSITIONS)
 
 
+def peak_kilobytes():
+    return int(re.search("VmHWM:(.*)kB", Path("/proc/self/status").read_text())[1])
+
+
 def test_a_tall_strip_takes_little_memory():
     settings = Settings(320, 320, (320, 320), 32, [0] * 3, [1] * 3)
     photos = ir.DataType.UINT8, ["batch", "height", "width", 3]
@@ -144,10 +148,11 @@ def test_a_tall_strip_takes_little_memory():
         run = compiled(
             runtime, lambda image: prologue.prepare(settings, image).inputs, image=photos
         )
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        Path("/proc/self/clear_refs").write_text("5")  # which forgets the peak of earlier tests
+        before = peak_kilobytes()
         assert_allclose(run(strip)["images"], prepare(settings, strip, "f")["images"], atol=1e-6)
         # All its rows at their new width would take 3.8 GB.
-        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200_000
+        assert peak_kilobytes() - before < 200_000
 
 
 def test_what_cannot_be_end_to_end(tmp_path):

@@ -150,7 +150,7 @@ def test_a_photo_with_no_detections(client):
     ("second", "threshold", "message"),
     [
         (b"\xff\xd8\xff", 0.5, r"cannot read photo\[1]: "),
-        (str(DATA / "shapes/README.md").encode(), 0.5, "it is not a picture"),
+        (str(shapes.FOLDER / "photo.jpg").encode(), 0.5, "it is not a picture"),
         (None, 50, "score_threshold is 50, but must be from 0 to 1"),
         (None, 0.01, "the model itself drops every score below 0.05"),
         (None, np.nan, "score_threshold is nan"),
