@@ -240,4 +240,6 @@ def test_detect_errors():
 )
 def test_class_names_never_shift(names, message):
     with pytest.raises(ValueError, match=message):
-        roideploy_export.export(detectors.small("faster"), None, "m.onnx", class_names=names)
+        roideploy_export.export(
+            detectors.small("faster", thin=True), None, "m.onnx", class_names=names
+        )

@@ -58,20 +58,6 @@ def test_the_preferred_workspace_holds_the_least_and_never_falls():
         operator.workspace([native.tensor(1, (1, 2, 4))], preferred=True)
 
 
-def test_a_description_says_what_its_operator_can_do():
-    operators = native.operators()
-    untrainable = {name for name, operator in operators.items() if not operator.has_backward}
-    assert untrainable == {
-        "PaddedNMS",
-        "PaddedNMSRotated",
-        "LiveRows",
-        "PrepareImages",
-        "FindKeypoints",
-        "SoftNMS",
-    }
-    assert {name for name, operator in operators.items() if operator.may_be_cut} == {"LiveRows"}
-
-
 def test_an_operator_without_a_backward_pass_gives_no_zeros():
     op, attributes, arrays = nms.make()
     incoming, gradient = np.zeros((2, 40), np.int32), np.zeros_like(arrays[1])

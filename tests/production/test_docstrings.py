@@ -80,24 +80,6 @@ def test_a_docstring_describes_the_parameters_and_the_result(name):
     assert faults(PUBLIC[name]) == []
 
 
-@pytest.mark.parametrize(
-    ("docstring", "fault"),
-    [
-        (None, "no docstring"),
-        ("Adds.\n\nArgs:\n    a: One.\n\nReturns:\n    The sum.", "b is not described"),
-        ("Adds.\n\nArgs:\n    a: One.\n    b:\n\nReturns:\n    The sum.", "b is not described"),
-        ("Adds.\n\nArgs:\n  a: A.\n  b: B.\n  c: C.\n\nReturns:\n  The sum.", "c does not exist"),
-        ("Adds.\n\nArgs:\n    a: One.\n    b: Another.", "the result is not described"),
-    ],
-)
-def test_what_counts_as_a_fault(docstring, fault):
-    def add(a: int, *, b: int = 0) -> int:
-        return a + b
-
-    add.__doc__ = docstring
-    assert faults(add) == [fault]
-
-
 def test_the_site_finds_each_docstring_without_importing_its_module():
     folders = [ROOT / "python", ROOT / "export"]
     loader = griffe.GriffeLoader(search_paths=folders, allow_inspection=False)

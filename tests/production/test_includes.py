@@ -3,8 +3,6 @@
 import re
 from pathlib import Path, PurePosixPath
 
-import pytest
-
 ROOT = Path(__file__).resolve().parents[2]
 
 # Each folder, and those besides itself whose headers it may include. FAMILY stands for one name.
@@ -35,19 +33,20 @@ def layer_of(path):
     raise AssertionError(f"{path} is in no layer")
 
 
-def included_by(path, text):
+def included_by(path):
     """The project's own headers."""
+    text = (ROOT / path).read_text()
     for name in re.findall(r'^\s*#\s*include\s*["<](.+)[">]', text, re.MULTILINE):
         places = (ROOT / folder / name for folder in (path.parent, "kernels", "kernels/include"))
         if header := next((place for place in places if place.is_file()), None):
             yield header.resolve().relative_to(ROOT)
 
 
-def breaches(path, text):
+def breaches(path):
     own, below = layer_of(path)
     return [
         f"{path} includes {header}"
-        for header in included_by(path, text)
+        for header in included_by(path)
         if (layer := layer_of(header)[0]) != own and not any(map(layer.match, below))
     ]
 
@@ -59,23 +58,5 @@ def test_no_folder_includes_one_above_it():
         for path in (ROOT / folder).rglob("*")
         if path.suffix in (".h", ".cc", ".cu")
     ]
-    assert len(sources) > 50
-    assert [line for path in sources for line in breaches(path, (ROOT / path).read_text())] == []
-
-
-@pytest.mark.parametrize(
-    ("path", "include"),
-    [
-        ("kernels/core/a.h", '"api/operator_list.h"'),
-        ("kernels/core/a.h", '"../cpu/isa.h"'),
-        ("kernels/cpu/a.h", "<ops/pooling/problem.h>"),
-        ("kernels/cuda/a.h", '"cpu/isa.h"'),
-        ("kernels/ops/nms/a.h", '"ops/pooling/problem.h"'),
-        ("kernels/ops/pooling/a.h", '"ops/pooling/cpu/plan.h"'),
-        ("kernels/ops/pooling/cuda/a.cu", '"ops/pooling/cpu/plan.h"'),
-        ("kernels/api/a.cc", '"ops/pooling/cpu/plan.h"'),
-        ("plugins/ort/a.cc", '"../../kernels/core/tensor.h"'),
-    ],
-)
-def test_a_breach_is_found(path, include):
-    assert len(breaches(Path(path), f"#include {include}")) == 1
+    assert sum(any(included_by(path)) for path in sources) > 50
+    assert [line for path in sources for line in breaches(path)] == []

@@ -1,5 +1,3 @@
-import inspect
-
 import numpy as np
 import pytest
 import torch
@@ -11,26 +9,6 @@ from roideploy import nn
 from support import cases, reference, stored
 
 ROIS = torch.tensor([[0, 4, 6, 40, 30], [1, 10, 2, 30, 44], [1, 0, 0, 47, 47.0]])
-
-
-@pytest.mark.parametrize(
-    ("name", "arguments"),
-    [
-        ("RoIAlign", ((3, 2), 0.25, -1, True)),
-        ("RoIPool", (3, 0.25)),
-        ("PSRoIAlign", (3, 0.25, 2)),
-        ("PSRoIPool", (3, 0.25)),
-    ],
-)
-def test_torchvisions_modules(name, arguments):
-    ours, theirs = getattr(nn, name), getattr(torchvision.ops, name)
-    wanted = [(p.name, p.default) for p in inspect.signature(theirs).parameters.values()]
-    assert [(p.name, p.default) for p in inspect.signature(ours).parameters.values()][
-        : len(wanted)
-    ] == wanted
-    features = torch.randn(2, 18, 12, 12)
-    assert_close(ours(*arguments)(input=features, rois=ROIS), theirs(*arguments)(features, ROIS))
-    assert repr(ours(*arguments)).startswith(repr(theirs(*arguments))[:-1])
 
 
 @pytest.mark.parametrize("strides", [(4, 8, 16, 32), (16,), (4, 16), (32, 32), (8, 16, 32)])

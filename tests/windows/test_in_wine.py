@@ -18,7 +18,6 @@ from windows.environment import from_pypi
 
 PACKAGES = PYTHON.parent / "Lib/site-packages"
 LIBRARIES = PACKAGES / "roideploy/lib"
-DETECTOR = DATA / "version-1/detector/model.onnx"
 
 
 def succeeded(result):

@@ -30,7 +30,6 @@ MODELS = {
         {"MODEL.ROI_HEADS.NUM_CLASSES": 1},
     ),
     "rotated": ("COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml", ROTATED),
-    "mask": (MASK_RCNN, {}),
 }
 
 

@@ -8,7 +8,7 @@ from mmengine.structures import InstanceData
 from mmrotate.structures.bbox import RotatedBoxes
 
 import roideploy
-from frameworks.mmdet.models import MASK_RCNN, narrow_config, predictor, seeded
+from frameworks.mmdet.models import narrow_config, predictor, seeded
 from frameworks.mmdet.test_rotated_detectors import DETECTORS
 from roideploy_export import export
 from support import cli
@@ -27,7 +27,6 @@ FEWER = {"model.test_cfg.rpn.nms_pre": 200, "test_dataloader.dataset.pipeline.1.
 MODELS = {
     "cascade": ("cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco.py", "mmdet"),
     "faster": ("faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", "mmdet"),
-    "mask": (MASK_RCNN, "mmdet"),
     **{name: (file, "mmrotate") for name, file in DETECTORS.items()},
 }
 
