@@ -16,7 +16,8 @@ import roideploy
 from roideploy_export import evaluate
 from roideploy_export._data_sets.evaluation import Options
 from support import cli, constant_detector, detectors, shapes
-from support.made_up import as_results, made_up, replayed, runs_of
+from support.coco import runs_of
+from support.made_up import as_results, made_up, replayed
 from support.paths import ROOT
 from support.scored import by_pycocotools, evaluated
 

@@ -11,10 +11,7 @@ from torchvision.models.detection import roi_heads, transform
 
 import roideploy_export
 from roideploy_export._check.tensors import MismatchError
-from roideploy_export._detectors.adapters.torchvision import Torchvision
-from roideploy_export._detectors.check import check_detector
-from roideploy_export._torch.request import Request
-from support import cli, detectors, shapes, spoiling
+from support import checking, cli, detectors, shapes, spoiling
 from support.spoiling import changing_attribute, changing_value, changing_weight
 
 PHOTO = shapes.picture(3)[0]
@@ -92,8 +89,7 @@ def folder(tmp_path_factory):
 
 
 def check(model, path):
-    adapter = Torchvision(model, None, Request())
-    return check_detector(adapter.describe(), adapter.run_reference, [PHOTO], path, 1e-3)
+    return checking.check(model, path, [PHOTO])
 
 
 def test_the_file_that_is_not_spoilt_passes(folder):

@@ -39,11 +39,8 @@ def test_a_cuda_graph_captures_a_call_on_a_side_stream(op):
 def test_deterministic_algorithms(op):
     case, host = cases.make(op, channels=36, boxes=300, size=(5, 6)), PyTorch("cuda")
     incoming = host.forward(*case)
-    torch.use_deterministic_algorithms(True)
-    try:
+    with deterministic():
         runs = {host.backward(*case, incoming)[1 - case.boxes_at].tobytes() for _ in range(5)}
-    finally:
-        torch.use_deterministic_algorithms(False)
     assert len(runs) == 1
 
 

@@ -22,15 +22,12 @@ from support.detectors import TALL, WIDE, assert_same, stock_detections
 MOBILE = "fasterrcnn_mobilenet_v3_large_320_fpn"
 FAST = ("-o", "m.onnx", "--exporter", "torchscript")
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 
 def build_named(name, weights, norm_eps):
     adapter = Torchvision.build(name, Request(weights, norm_eps=norm_eps))
     return adapter.model, adapter.class_names()
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def test_a_named_model_from_a_checkpoint():

@@ -8,11 +8,11 @@ import pytest
 import scipy.ndimage
 import shapely
 from numpy.testing import assert_allclose, assert_array_equal
-from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
 from roideploy import Detections, Detector
 from support import constant_detector
+from support.coco import runs_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:OpenCV")
 
@@ -26,16 +26,11 @@ CORNERS = BOXES[:, None, :2] + np.float32([[10, 0], [20, 10], [10, 20], [0, 10]]
 TURNED = np.hstack([CORNERS.mean(1), np.float32([[200**0.5, 200**0.5, np.pi / 4]] * 3)])
 
 
-def runs(mask):
-    encoded = coco_masks.encode(np.asfortranarray(mask, np.uint8))
-    return encoded | {"counts": encoded["counts"].decode()}
-
-
 MASK_FORMS = {
     "probabilities": {"masks": np.where(MASKS, 0.51, 0.5).astype(np.float32)[:, None]},
     "booleans": {"masks": MASKS},
     "bytes": {"masks": np.where(MASKS, 128, 127).astype(np.uint8)},
-    "runs": {"masks": list(map(runs, MASKS))},
+    "runs": {"masks": list(map(runs_of, MASKS))},
 }
 KINDS = MASK_FORMS | {
     "boxes": {},
@@ -118,7 +113,7 @@ def test_pycocotools_loads_the_records(kind):
     assert records[1]["bbox"] == ([50, 30, 20, 20] if kind == "rotated" else [50, 30, 30, 50])
     assert records[1]["area"] == (700 if kind in MASK_FORMS else 200 if kind == "rotated" else 1500)
     if kind in MASK_FORMS:
-        assert [record["segmentation"] for record in records] == list(map(runs, MASKS))
+        assert [record["segmentation"] for record in records] == list(map(runs_of, MASKS))
     if kind == "keypoints":
         assert records[0]["keypoints"] == [20, 40, 1, 30, 50, 1]
 

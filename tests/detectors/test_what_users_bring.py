@@ -20,10 +20,7 @@ from support.stand_in_cuda import assert_stays_on_the_device
 PHOTO = shapes.picture(3)[0]
 FAST = ("-o", "m.onnx", "--exporter", "torchscript")
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def export(model, args=None, exporter="torchscript", **options):

@@ -1,6 +1,5 @@
 """Builds examples/cpp as the manual says, on libraries from conda-forge, and runs it."""
 
-import asyncio
 import dataclasses
 import hashlib
 import json
@@ -13,9 +12,9 @@ import onnx
 import pytest
 from PIL import ExifTags, Image, PngImagePlugin
 from pycocotools import mask as run_lengths
-from rattler import VirtualPackage, install, solve
 
 import roideploy
+from environments import from_conda
 from roideploy._detector.settings import Settings
 from support import stored
 from support.end_to_end import wrapped
@@ -28,13 +27,8 @@ PACKAGES += ["nlohmann_json 3.*"]
 
 def libraries():
     folder = BUILD / f"cpp-example-{hashlib.sha256(str(PACKAGES).encode()).hexdigest()[:8]}"
-
-    async def make():
-        records = await solve(["conda-forge"], PACKAGES, virtual_packages=VirtualPackage.detect())
-        await install(records, target_prefix=folder, show_progress=False)
-
     if not (folder / "ready").exists():
-        asyncio.run(make())
+        from_conda(folder, PACKAGES)
         (folder / "ready").touch()
     return folder
 

@@ -8,12 +8,9 @@ import torch
 from roideploy._detector.results import finish
 from roideploy._detector.settings import Settings
 from roideploy_export._check.tensors import MismatchError
-from roideploy_export._detectors.adapters.torchvision import Torchvision
-from roideploy_export._detectors.check import check_detector
 from roideploy_export._detectors.check.end_to_end import EndToEndCheck
 from roideploy_export._detectors.check.probe import Probe
-from roideploy_export._torch.request import Request
-from support import cli, shapes
+from support import checking, cli, shapes
 from support.end_to_end import wrapped
 from support.paths import DATA
 from support.spoiling import changing_value
@@ -50,11 +47,10 @@ def spoilt(path, spoil, folder):
 
 @pytest.mark.parametrize("how", SPOILT)
 def test_the_exports_check_and_verify(how, trained, tmp_path):
-    (spoil, where), model = SPOILT[how], shapes.trained()
+    spoil, where = SPOILT[how]
     path = spoilt(trained.path, spoil, tmp_path)
-    adapter = Torchvision(model, None, Request())
     with pytest.raises(MismatchError, match=where):
-        check_detector(adapter.describe(), adapter.run_reference, [], path, 1e-3)
+        checking.check(shapes.trained(), path)
     if how in ("BGR", "masks a pixel wider"):
         error = cli.fails("verify", trained.plain, path, "--example", trained.files[1])
         assert "the models disagree" in error

@@ -14,10 +14,7 @@ from roideploy_export._io.files import expect_distinct, staged, write_file
 from support import cli
 from support.paths import ROOT
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def mode_of(path):

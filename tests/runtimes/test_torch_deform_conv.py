@@ -1,7 +1,6 @@
 """Deformable convolution in PyTorch, beside torchvision's."""
 
 import inspect
-import io
 
 import pytest
 import torch
@@ -11,6 +10,7 @@ from torch.testing import assert_close
 from roideploy import nn, ops
 from roideploy._core.convolution import Convolution
 from support.deform import LAYERS, layer_inputs, with_gradients
+from support.modules import saved_and_loaded
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -154,12 +154,6 @@ def test_dcn_has_the_keys_and_the_order_of_channels_of_its_original():
 def test_a_new_dcn_is_half_of_a_plain_convolution():
     layer, features = nn.DCN(5, 4, 3, 1, 2, 2), torch.randn(1, 5, 6, 7)
     assert_close(layer(features), torch.conv2d(features, layer.weight, None, 1, 2, 2) / 2)
-
-
-def saved_and_loaded(scripted):
-    file = io.BytesIO()
-    torch.jit.save(scripted, file)
-    return torch.jit.load(io.BytesIO(file.getvalue()))
 
 
 TRANSFORMS = {

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import io
 import pickle
 import subprocess
 import sys
@@ -19,7 +18,7 @@ from torchvision.models.feature_extraction import get_graph_node_names
 from roideploy import nn, ops
 from roideploy.ops import roi_align
 from support import stored
-from support.modules import Function
+from support.modules import Function, saved_and_loaded
 from support.paths import DATA
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|quantize|scripts|TypedStorage)")
@@ -88,12 +87,6 @@ def make(name, package=nn):
     for parameter in module.parameters():
         torch.nn.init.normal_(parameter, std=0.2)
     return module, inputs
-
-
-def saved_and_loaded(scripted):
-    file = io.BytesIO()
-    torch.jit.save(scripted, file)
-    return torch.jit.load(io.BytesIO(file.getvalue()))
 
 
 @pytest.mark.parametrize("name", MODULES)

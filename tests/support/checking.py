@@ -5,7 +5,6 @@ from roideploy_export._detectors.check import check_detector
 from roideploy_export._torch.request import Request
 
 
-def check(model, path, examples=(), tolerance=1e-3, **options):
+def check(model, path, examples=()):
     adapter = source_of(model, None, Request())
-    description, reference = adapter.describe(), adapter.run_reference
-    return check_detector(description, reference, examples, path, tolerance, **options)
+    return check_detector(adapter.describe(), adapter.run_reference, examples, path, 1e-3)

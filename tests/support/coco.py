@@ -11,6 +11,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 
+def runs_of(mask):
+    runs = run_lengths.encode(np.asfortranarray(mask, np.uint8))
+    return runs | {"counts": runs["counts"].decode()}
+
+
 def _dataset(results):
     images, annotations = [], []
     for image, result in enumerate(results):
@@ -24,7 +29,7 @@ def _dataset(results):
                 "image_id": image,
                 "category_id": int(rows["labels"][n]),
                 "bbox": [x1, y1, x2 - x1, y2 - y1],
-                "segmentation": run_lengths.encode(np.asfortranarray(mask, np.uint8)),
+                "segmentation": runs_of(mask),
                 "area": int(mask.sum()),
                 "iscrowd": 0,
                 "score": float(rows["scores"][n]) if "scores" in rows else 1.0,
@@ -60,7 +65,6 @@ def write_data_set(folder, pictures, names):
         Image.fromarray(pixels).save(folder / "photos" / image["file_name"], compress_level=0)
     for annotation in data["annotations"]:
         del annotation["score"]
-        annotation["segmentation"]["counts"] = annotation["segmentation"]["counts"].decode()
     data["categories"] = [{"id": n, "name": name} for n, name in enumerate(names, 1)]
     (folder / "truth.json").write_text(json.dumps(data))
     return data

@@ -1,8 +1,5 @@
 """Runs the parts of an end-to-end graph alone, and pastes its masks as a client would."""
 
-import importlib
-import sys
-
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
@@ -13,6 +10,7 @@ from roideploy_export._graph.builder import Builder
 from roideploy_export._graph.model_file import load_model, save_model
 from roideploy_export._passes.end_to_end import EndToEndPass
 from roideploy_export._passes.portable import PortablePass
+from support.hosts import in_openvino
 
 RUNTIMES = ["onnxruntime", "openvino"]
 
@@ -21,17 +19,14 @@ def open_in(runtime, model):
     """A function from named inputs to the outputs. Only the first runtime keeps our nodes."""
     if runtime != "onnxruntime":
         PortablePass()(model)
-    content = ir.to_proto(model).SerializeToString()
-    if runtime != "openvino":
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        session = roideploy.session(content, options, ["CPUExecutionProvider"])
-        return lambda feeds: session.run(None, feeds)
-    sys.modules.setdefault("openvino_telemetry", None)  # which would report to its makers
-    core = importlib.import_module("openvino").Core()
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
-    compiled = core.compile_model(core.read_model(content), "CPU", settings)
-    return lambda feeds: compiled(feeds).to_tuple()
+    proto = ir.to_proto(model)
+    if runtime == "openvino":
+        run = in_openvino(proto)
+        return lambda feeds: list(run(feeds).values())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = roideploy.session(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+    return lambda feeds: session.run(None, feeds)
 
 
 def compiled(runtime, function, **inputs):

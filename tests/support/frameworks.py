@@ -123,6 +123,11 @@ def maps_and_rois(half_turn=None):
     return rois, *(torch.randn(2, 6, int(320 * scale), int(384 * scale)) for scale in SCALES)
 
 
+def single(layer):
+    """That layer on the finest of the maps."""
+    return lambda rois, *maps: layer(maps[0], rois)
+
+
 class _Calling(torch.nn.Module):
     def __init__(self, function):
         super().__init__()

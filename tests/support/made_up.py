@@ -14,13 +14,9 @@ from roideploy._detector.settings import Settings
 from roideploy_export._data_sets.evaluation import Evaluation, Options
 from roideploy_export._data_sets.formats import read_data_set
 from roideploy_export._data_sets.photos import locate_photos
+from support.coco import runs_of
 
 SIZE = (200, 240)
-
-
-def runs_of(mask):
-    runs = run_lengths.encode(np.asfortranarray(mask, np.uint8))
-    return runs | {"counts": runs["counts"].decode()}
 
 
 def as_results(images):

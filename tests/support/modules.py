@@ -1,3 +1,5 @@
+import io
+
 import torch
 
 
@@ -10,3 +12,9 @@ class Function(torch.nn.Module):
 
     def forward(self, features, rois):
         return self.function(features, rois)
+
+
+def saved_and_loaded(scripted):
+    file = io.BytesIO()
+    torch.jit.save(scripted, file)
+    return torch.jit.load(io.BytesIO(file.getvalue()))

@@ -3,9 +3,9 @@
 import itertools
 
 import numpy as np
-from pycocotools import mask as coco_masks
 
 from support import shapes
+from support.coco import runs_of
 from support.scored import by_pycocotools
 
 SCENE = 128, 160
@@ -15,8 +15,7 @@ def placed(mask, top, left, size):
     """A small mask as runs of a picture of that size."""
     whole = np.zeros(size, np.uint8, order="F")
     whole[top : top + mask.shape[0], left : left + mask.shape[1]] = mask
-    runs = coco_masks.encode(whole)
-    return runs | {"counts": runs["counts"].decode()}
+    return runs_of(whole)
 
 
 def records_of(rows, top, left, size):

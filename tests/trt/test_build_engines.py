@@ -18,10 +18,7 @@ from support.tensorrt import need_headers, stored_fields
 
 SHAPES = ["--shape", "input_0:1x5x4x4,2x5x13x19,4x5x99x99", "--shape", "input_1:0x5,9x5,100x5"]
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def save_roi_align(changes=(), dtype=np.float32, without=None):

@@ -27,10 +27,7 @@ TENSORRT_10 = bytes.fromhex(
     "66747274 00000000 01000000 00000000 4c400500 00000000 0a000106 72747274 4e474e45"
 )
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def test_nvidias_own_plugin_says_that_it_needs_a_gpu(monkeypatch):

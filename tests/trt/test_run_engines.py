@@ -18,7 +18,7 @@ from roideploy_export import build_engine
 from support import cases, graphs, reference
 from support.stock_models import save_convolution, save_stock_roi_align
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("in_tmp_path")]
 
 RELOAD = """
 import pickle, sys, roideploy
@@ -28,11 +28,6 @@ engine = roideploy.Engine(sys.argv[1])
 outputs = [engine(*inputs)["output"] for inputs in pickle.load(sys.stdin.buffer)]
 pickle.dump(outputs, open(sys.argv[1] + ".outputs", "wb"))
 """
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def built_engine(case, folder, **options):

@@ -20,14 +20,12 @@ from support.made_up import SIZE, as_data_set, made_up, replayed, rotated_scene
 from support.scored import assert_scored_and_quantized, evaluated, with_errors
 from support.tuning import assert_replay_follows_the_file
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning"),
+    pytest.mark.usefixtures("in_tmp_path"),
+]
 
 FIELDS = {"labels": "pred_classes", "scores": "scores", "keypoints": "pred_keypoints"}
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def assert_as_its_evaluator(scores, found, evaluator=COCOEvaluator):

@@ -7,16 +7,12 @@ from detectron2.modeling.poolers import ROIPooler, assign_boxes_to_levels
 from detectron2.structures import Boxes, RotatedBoxes
 
 from roideploy import ops
-from support.frameworks import SCALES, around_areas, assert_exports, maps_and_rois
+from support.frameworks import SCALES, around_areas, assert_exports, maps_and_rois, single
 
 
 def pyramid(kind, boxes=Boxes):
     pooler = ROIPooler(5, SCALES, 0, kind)
     return lambda rois, *maps: pooler(list(maps), [boxes(rois[:, 1:]), boxes(rois[:4, 1:])])
-
-
-def single(layer):
-    return lambda rois, *maps: layer(maps[0], rois)
 
 
 LAYERS = {

@@ -18,18 +18,16 @@ from support.made_up import SIZE, made_up, replayed, rotated_scene
 from support.scored import assert_scored_and_quantized, evaluated, with_errors
 from support.tuning import assert_replay_follows_the_file
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning"),
+    pytest.mark.usefixtures("in_tmp_path"),
+]
 
 FIGURES = {"AP": "", "AP50": "_50", "AP75": "_75", "APs": "_s", "APm": "_m", "APl": "_l"}
 MODELS = {
     "mmdet": (MASK_RCNN, ["bbox", "segm"]),
     "mmrotate": ("oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py", ["bbox"]),
 }
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(autouse=True)

@@ -12,13 +12,9 @@ import roideploy
 from roideploy import ops
 from roideploy_export import export
 from roideploy_export._detectors.adapters.mmdet.layers import patches
-from support.frameworks import SCALES, around_areas, assert_exports, maps_and_rois
+from support.frameworks import SCALES, around_areas, assert_exports, maps_and_rois, single
 
 EXTRACTOR = SingleRoIExtractor({"type": "RoIAlign", "output_size": 5}, 6, [4, 8, 16, 32])
-
-
-def single(layer):
-    return lambda rois, *maps: layer(maps[0], rois)
 
 
 LAYERS = {
