@@ -36,7 +36,8 @@ def scene():
         labels = random.integers(1, 4, 5)
         for box, label in zip(boxes.tolist(), labels.tolist(), strict=True):
             record = {"id": len(objects) + 1, "image_id": image, "category_id": label, "bbox": box}
-            objects += [record | {"area": box[2] * box[3], "iscrowd": 0}] if image < 5 else []
+            if image < 5:
+                objects.append(record | {"area": box[2] * box[3], "iscrowd": 0})
         guesses = supervision.xywh_to_xyxy(boxes) + random.normal(0, 3, (5, 4))
         found[image] = {"boxes": guesses, "labels": labels, "scores": random.random(5)}
     data = {

@@ -18,9 +18,10 @@ def foreign(kind, path, starts=(0, 54), constant=False):
     value, sizes, *points = (case := attention.make()).inputs
     inputs = [value, sizes.astype(np.int64), np.int64(starts), *points]
     model, feeds = graphs.one_node(op, attributes, inputs, domain), graphs.feeds(inputs)
-    for name in ("input_2", "input_1") if constant else ():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
-        del model.graph.input[int(name[-1])]
+    if constant:
+        for name in ("input_1", "input_2"):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(name), name))
+        del model.graph.input[1:3]
     onnx.save(model, path)
     return feeds, attention.expect(case)[0]
 

@@ -165,7 +165,7 @@ def test_mmcvs_deformable_pooling(has_offsets):
     attributes = {"pooled_height": 3, "pooled_width": 4, "sampling_ratio": 2.0}
     attributes |= {"spatial_scale": 0.5, "gamma": 0.125}
     case.inputs[2] *= has_offsets
-    inputs = case.inputs[: 2 + has_offsets]
+    inputs = case.inputs if has_offsets else case.inputs[:2]
     convert(graphs.one_node("MMCVDeformRoIPool", attributes, inputs, "mmcv"))
     assert_allclose(run(inputs), reference.expect(case, gradients=False)[0], atol=1e-4)
 

@@ -144,7 +144,8 @@ def test_further_pages_and_frames(name):
     first.save(name, save_all=True, append_images=[ImageOps.invert(first)], lossless=True)
     with pytest.warns(UserWarning, match=f"{name} has 2 pages, and only the first is read"):
         assert_array_equal(read_photo(name, channels=1)[..., 0], GREY)
-    for loading in [Loading(1), *[Loading(1, "raw")] * (name == "a.tif")]:
+    loadings = [Loading(1), Loading(1, "raw")] if name == "a.tif" else [Loading(1)]
+    for loading in loadings:
         with open_pages(name, loading) as (count, pages):
             assert count == 2
             assert_array_equal([page[..., 0] for page in pages], [GREY, ~GREY])

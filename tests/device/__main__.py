@@ -49,7 +49,9 @@ def run_tests(rehearse):
     """Returns whether they passed, and what was left out."""
     names = FOLDER / "left-out.json"
     names.write_text("[]")
-    options = ["-p", "device.selection", f"--left-out={names}", *["--rehearse"] * rehearse]
+    options = ["-p", "device.selection", f"--left-out={names}"]
+    if rehearse:
+        options.append("--rehearse")
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail=30", *options]
     return subprocess.call(command, cwd=ROOT) == 0, json.loads(names.read_text())
 

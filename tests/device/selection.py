@@ -88,7 +88,7 @@ class Selection:
         self.config.hook.pytest_deselected(items=list(set(items) - set(kept)))
         items[:] = kept
         self.left_out += [
-            f"{count} test{'s' * (count > 1)} of {file}, for want of {lacks}"
+            f"{count} {'tests' if count > 1 else 'test'} of {file}, for want of {lacks}"
             for (lacks, file), count in sorted(counts.items())
         ]
         if path := self.config.getoption("left_out"):

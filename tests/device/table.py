@@ -184,7 +184,7 @@ class Table:
 
         ours = {DEFAULT: lambda: ops.padded_nms(boxes, scores, labels, threshold, most)}
         return Row(
-            f"NMS of {count} in {groups} group{'s' * (groups > 1)}, keeping {most}",
+            f"NMS of {count} in {groups} {'groups' if groups > 1 else 'group'}, keeping {most}",
             self.compare(ours, peer, is_right),
             size_of(*inputs) + 4 * most,
         )
@@ -213,7 +213,9 @@ class Table:
 
 def render(rows, speed):
     def microseconds(ms):
-        return WRONG if ms is None else f"{ms * 1000:.{int(ms < 0.1)}f}"
+        if ms is None:
+            return WRONG
+        return f"{ms * 1000:.1f}" if ms < 0.1 else f"{ms * 1000:.0f}"
 
     named = dict.fromkeys(name for row in rows for name in row.ms)
     columns = [*(name for name in named if name != PEER), PEER]

@@ -41,7 +41,7 @@ def detect(tmp_path_factory):
     subprocess.run(["cmake", "--build", build], check=True)
 
     def run(*arguments, library=True):
-        given = ["--library", roideploy.ort_library_path()] * library
+        given = ["--library", roideploy.ort_library_path()] if library else []
         return subprocess.run(
             [build / "detect", *given, *arguments], capture_output=True, text=True
         )

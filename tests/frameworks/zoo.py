@@ -74,8 +74,9 @@ def load(framework, path, limits, is_initialised):
         limits = Limits(limits.min_size, limits.max_size)
     request = Request(random_weights=True, limits=limits, given_boxes=takes_boxes)
     with contextlib.ExitStack() as stack:
-        for name in () if is_initialised else INITIALISERS:  # which take most of the time
-            stack.enter_context(mock.patch.object(torch.nn.init, name, lambda x, *_, **__: x))
+        if not is_initialised:
+            for name in INITIALISERS:  # which take most of the time
+                stack.enter_context(mock.patch.object(torch.nn.init, name, lambda x, *_, **__: x))
         adapter, _ = load_source(f"{framework}:{path}", request)
     adapter.model.eval()
     adapter.describe()

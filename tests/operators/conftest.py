@@ -95,6 +95,8 @@ if os.environ.get("ROIDEPLOY_TEST_WINE"):  # by `make test-windows`
 # What docs/portable.md says that standard nodes cannot do: rotated NMS, which is refused, and
 # keeping an infinity from the neighbours that ONNX's RoiAlign reads with a weight of 0.
 NOT_PORTABLE = r"PaddedNMSRotated|nms_rotated|rotated_overlap|and_infinity\[portable-RoIAlign]"
+# Nor do they check a photo, and they take a heat map as it is.
+NOT_PORTABLE += "|test_bad_images|test_a_flat_or_spoilt_map"
 
 
 def pytest_collection_modifyitems(items):

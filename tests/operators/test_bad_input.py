@@ -151,9 +151,8 @@ def test_wrong_shapes(host, op):
 
 @every_operator
 def test_wrong_types(host, op):
-    for index, dtype in enumerate(
-        [np.int32, np.float16][:: -1 if op.startswith("MultiScale") else 1]
-    ):
+    boxes_at = good(op).boxes_at
+    for index, dtype in ((1 - boxes_at, np.int32), (boxes_at, np.float16)):
         case = good(op)
         case.inputs[index] = case.inputs[index].astype(dtype)
         # ONNX Runtime checks types against the operator's schema itself.

@@ -6,14 +6,9 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from support import images, keypoints
-from support.hosts import BFLOAT16, Portable
+from support.hosts import BFLOAT16
 
 F = np.float32
-
-
-def skipping_portable(host, cases):
-    """Its standard nodes check no input, and take a map as it is."""
-    return [] if isinstance(host, Portable) else cases
 
 
 @pytest.mark.parametrize("resize", images.RESIZES)
@@ -49,7 +44,7 @@ BAD_IMAGES = [
 
 
 def test_bad_images(host):
-    for attributes, inputs, message in skipping_portable(host, BAD_IMAGES):
+    for attributes, inputs, message in BAD_IMAGES:
         case = images.make(1)
         given = [inputs.get(n, array) for n, array in enumerate(case.inputs)]
         with pytest.raises(Exception, match=f"PrepareImages: .*{message}"):
@@ -74,7 +69,7 @@ def test_smooth_peaks_and_ridges(host):
 
 
 def test_a_flat_or_spoilt_map_gives_its_first_pixel(host):
-    for value in skipping_portable(host, [0.0, 0.3, np.nan, np.inf, -np.inf]):
+    for value in (0.0, 0.3, np.nan, np.inf, -np.inf):
         maps = np.full((1, 1, 5, 6), value if np.isfinite(value) else 1, F)
         maps[0, 0, 3, 4] = value
         found = host.forward("FindKeypoints", {}, [maps, F([[0, 10, 20, 8202, 8212]])])

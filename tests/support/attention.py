@@ -29,11 +29,12 @@ def sweep_case(seed):
     """Seeds from 0 on cover no queries, sides of 1, and channels that fill vectors or do not."""
     random = np.random.default_rng([seed, 1])
     sizes = random.integers(1, 12, (1 + seed % 5, 2))
-    sizes[0] = ((1, 1), (1, 7), (5, 1), (2, 2))[seed] if seed < 4 else sizes[0]
+    if seed < 4:
+        sizes[0] = ((1, 1), (1, 7), (5, 1), (2, 2))[seed]
     return make(
         seed,
         images=1 + seed % 3,
-        queries=0 if seed == 7 else 300 if seed == 8 else int(random.integers(1, 9)),
+        queries={7: 0, 8: 300}.get(seed, int(random.integers(1, 9))),
         heads=(8, 1, 3, 2)[seed % 4],
         channels=(32, 1, 16, 3, 17, 64, 8, 6, 4, 100, 40, 33)[seed % 12],
         sizes=sizes.tolist(),

@@ -87,6 +87,7 @@ def make(
     """`channels` counts the output's. `given` overrides the attributes that the seed chooses."""
     random = np.random.default_rng(seed)
     scale = float(random.choice([1, 0.5, 0.25]))
+    modes = ("bilinear", "nearest") if op == "CropAndResize" else ("avg", "avg", "max")
     chosen = {
         "output_height": output[0],
         "output_width": output[1],
@@ -96,9 +97,7 @@ def make(
         "sampling_ratio": int(random.choice([0, 0, 1, 2, 3])),
         "aligned": int(random.integers(2)),
         "clockwise": int(random.integers(2)),
-        "mode": ("bilinear", "nearest")[seed % 2]
-        if op == "CropAndResize"
-        else ("avg", "max")[seed % 3 == 2],
+        "mode": modes[seed % len(modes)],
         "extrapolation_value": -2.5,
         "group_size": int(random.integers(1, 4)),
         "sample_per_part": int(random.integers(1, 5)),

@@ -59,7 +59,7 @@ def make(
         offsets_like(random, (images, 2 * planes, *output)),
         random.uniform(-0.5, 1, (images, planes, *output)).astype(np.float32),
     ]
-    return Case(OP, attributes, inputs[: 2 + mask])
+    return Case(OP, attributes, inputs if mask else inputs[:2])
 
 
 # Between them they take each executor, each CUDA kernel, and whole and partial vectors and strips.

@@ -31,7 +31,7 @@ class _Suppressing(torch.nn.Module):
 
 def assert_nms_exports(function, half_turn, exporter, folder, *, count="dynamic"):
     """`function` returns tensors. `count` is "fixed", "dynamic" or "filtered"."""
-    model, path = _Suppressing(function, 0.2 * (count == "filtered")), folder / "nms.onnx"
+    model, path = _Suppressing(function, 0.2 if count == "filtered" else 0), folder / "nms.onnx"
     names = ("boxes", "scores", "labels")
     dynamic = {name: {0: "count"} for name in names} if count == "dynamic" else None
     report = export(model, candidates(60, half_turn), path, exporter=exporter, dynamic=dynamic)

@@ -91,9 +91,8 @@ class CppPlugin(Native):
     def __init__(self, major, channels_last):
         need_headers(major)
         program = built(f"asan/tests/native/tensorrt{major}_driver")
-        super().__init__(
-            [program, *["hwc"] * channels_last], cuda=True, channels_last=channels_last
-        )
+        command = [program, "hwc"] if channels_last else [program]
+        super().__init__(command, cuda=True, channels_last=channels_last)
 
     def forward(self, op, attributes, inputs):
         return self.run(op, attributes, inputs).output

@@ -12,21 +12,21 @@ from support.detectors import PHOTOS
 from support.frameworks import assert_builds, assert_same_end_to_end, assert_same_on_photos
 
 FAMILIES = {
-    "faster-fpn": ("COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml", "torchscript"),
-    "mask-fpn": (MASK_RCNN, "torchscript"),
-    "keypoint-fpn": ("COCO-Keypoints/keypoint_rcnn_R_50_FPN_1x.yaml", "torchscript"),
-    "mask-c4": ("COCO-InstanceSegmentation/mask_rcnn_R_50_C4_1x.yaml", "torchscript"),
-    "mask-dc5": ("COCO-InstanceSegmentation/mask_rcnn_R_50_DC5_1x.yaml", "torchscript"),
-    "cascade": ("Misc/cascade_mask_rcnn_R_50_FPN_1x.yaml", "torchscript"),
+    "faster-fpn": "COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml",
+    "mask-fpn": MASK_RCNN,
+    "keypoint-fpn": "COCO-Keypoints/keypoint_rcnn_R_50_FPN_1x.yaml",
+    "mask-c4": "COCO-InstanceSegmentation/mask_rcnn_R_50_C4_1x.yaml",
+    "mask-dc5": "COCO-InstanceSegmentation/mask_rcnn_R_50_DC5_1x.yaml",
+    "cascade": "Misc/cascade_mask_rcnn_R_50_FPN_1x.yaml",
 }
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family(family, tmp_path):
-    name, exporter = FAMILIES[family]
+    name = FAMILIES[family]
     config, path = narrow_config(name), tmp_path / "model.onnx"
     model = seeded(config)
-    report = export(model, None, path, config=config, exporter=exporter)
+    report = export(model, None, path, config=config, exporter="torchscript")
     # One NMS ranks the 6,000 candidates of a single level, which TensorRT's TopK cannot.
     assert report.nodes["PaddedNMS"] == (2 if "FPN" in name else 3)
     assert_same_on_photos(path, predictor(model, config))
@@ -52,7 +52,7 @@ def test_a_deformable_mask_rcnn(is_modulated, tmp_path):
 
 @pytest.mark.parametrize("family", ["mask-c4", "cascade"])
 def test_half_precision(family, tmp_path):
-    config, path = narrow_config(FAMILIES[family][0]), tmp_path / "model.onnx"
+    config, path = narrow_config(FAMILIES[family]), tmp_path / "model.onnx"
     options = {"exporter": "torchscript", "fp16": True, "end_to_end": family == "cascade"}
     report = export(seeded(config), None, path, config=config, **options)
     assert next(iter(report.inputs.values())).startswith(

@@ -89,7 +89,10 @@ def gliding_model():
 def test_gliding_vertex(options, tmp_path):
     (model, config, predict), path = gliding_model(), tmp_path / "model.onnx"
     export(model, None, path, config=config, exporter="torchscript", **options)
-    for photo in () if options else PHOTOS.values():
+    assert_builds(path)
+    if options:  # the export's own check has compared it
+        return
+    for photo in PHOTOS.values():
         found, expected = roideploy.Detector(path)(photo), predict(photo)
         assert ((found["boxes"][:, 4] >= -np.pi / 2 - 1e-6) & (found["boxes"][:, 4] < 0)).all()
         assert len({*found["boxes"][:, 4].round(3)}) > 10
@@ -99,7 +102,6 @@ def test_gliding_vertex(options, tmp_path):
         corners = [rbox2qbox(torch.tensor(each["boxes"])) for each in (found, expected)]
         gaps = torch.cdist(*(each.reshape(-1, 4, 2).double() for each in corners)).amin(2).amax(1)
         assert (gaps < 0.1).float().mean() > 0.85
-    assert_builds(path)
 
 
 @pytest.mark.parametrize(("layer", "factor", "shift"), [("fc_ratio", 1, 20), ("fc_fix", 30, 0)])
@@ -161,11 +163,6 @@ def test_boxes_are_suppressed_in_the_photos_pixels():
         assert_differ(run_in_pytorch(model, config, TALL), expected)
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("rotated-retinanet-rbox-le90_r50_fpn_1x_dota", "is a RetinaNet"),
-    ],
-)
-def test_what_is_refused(name, message, tmp_path):
-    assert message in cli.fails("export", f"mmrotate:{name}", "-o", tmp_path / "model.onnx")
+def test_a_detector_of_one_stage_is_refused(tmp_path):
+    source = "mmrotate:rotated-retinanet-rbox-le90_r50_fpn_1x_dota"
+    assert "is a RetinaNet" in cli.fails("export", source, "-o", tmp_path / "model.onnx")
