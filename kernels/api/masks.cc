@@ -69,6 +69,7 @@ RoideployStatus roideploy_encode_masks(const RoideployMasks* given, const Roidep
       text = masks::compressed(lengths);
       result->entries[1 + index] = {lengths.data(), lengths.size(), text.c_str()};
     });
+    // The caller frees the array by its address alone, so the entry before it points to its owner.
     result->entries[0].text = reinterpret_cast<const char*>(result.get());
     *runs = result.release()->entries.data() + 1;
   });

@@ -36,7 +36,7 @@ int32_t guarded(const Fn& fn) noexcept {
   }
 }
 
-// On the stack, since `enqueue` must not allocate.
+// On the stack, since `enqueue` fills it at each call.
 struct Inputs {
   RoideployTensor tensors[ROIDEPLOY_MAX_INPUTS];
   size_t count;

@@ -51,7 +51,7 @@ Axis resized(Pixels box, Pixels visible, int cells) {
 }
 
 // torchvision grows the box with the mask's border, and cuts it to whole pixels.
-Pixels grown(float start, float end, int cells) {
+Pixels whole_pixels(float start, float end, int cells) {
   const float centre = (end + start) / 2, half = (end - start) / 2 * float((cells + 2.0) / cells);
   const auto first = int64_t(centre - half), last = int64_t(centre + half);
   return {first, greater(first, last) + 1};
@@ -83,7 +83,7 @@ Axis lay(const RoideployMasks& masks, size_t index, size_t along) {
     return resized({masks.mask_boxes[at], masks.mask_boxes[at + 2]},
                    is_whole ? Pixels{0, length} : near(start, end, length), cells);
   }
-  return is_whole ? resized(grown(start, end, cells), {0, length}, cells + 2)
+  return is_whole ? resized(whole_pixels(start, end, cells), {0, length}, cells + 2)
                   : at_pixel_centres(start, end, length, cells);
 }
 

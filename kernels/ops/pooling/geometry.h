@@ -3,7 +3,7 @@
 // An operator turns a box into a Region, and each axis of each bin into a Line of equally spaced
 // samples. From there on, no executor knows which operator it serves. Rounding, range tests and
 // grid sizes are jumps, so this code is built without fused multiply-add: every device decides
-// alike.
+// alike, but for the last bit of a rotated box's sine and cosine.
 #pragma once
 
 #include "core/numeric.h"
@@ -105,8 +105,9 @@ ROIDEPLOY_HD void narrow(int& first, int& end, R low, R high, Value value) {
     while (from < to) {
       const int middle = from + (to - from) / 2;
       const R at = value(middle);
-      const bool within = rising == (side == 0) ? at >= low : at <= high;
-      if (within == (side == 0)) {
+      const bool is_entry = side == 0, crosses_low = rising == is_entry;
+      const bool within = crosses_low ? at >= low : at <= high;
+      if (within == is_entry) {
         to = middle;
       } else {
         from = middle + 1;

@@ -1,11 +1,12 @@
 // Checks the levels, and shares the work of MultiScaleDeformableAttention among threads.
 #include <hwy/cache_control.h>
 
+#include <memory>
+
 #include "core/error.h"
 #include "core/tensor.h"
 #include "cpu/isa.h"
 #include "cpu/parallel.h"
-#include "cpu/scratch.h"
 #include "ops/attention/cpu/simd.h"
 #include "ops/attention/executors.h"
 #include "ops/attention/sample.h"
@@ -17,7 +18,7 @@ using namespace attention;
 
 constexpr int64_t kQueriesOfTask = 256;       // neighbours, which read much the same cells
 constexpr int64_t kPointsThatRepayACopy = 2;  // for each cell
-constexpr int64_t kLargestCopy = 1 << 22;     // elements, which the calling thread keeps
+constexpr int64_t kLargestCopy = 1 << 22;     // elements
 
 std::vector<Level> checked_levels(const Problem& problem) {
   std::vector<Level> levels;
@@ -107,7 +108,13 @@ void attend_to_copies(const Problem& problem, const std::vector<Level>& levels, 
   constexpr int64_t kCellsOfTask = 1024;
   const int64_t channels = problem.channels(), cells = problem.cells();
   const PointTable table = point_table(problem, levels, channels);
-  T* const copy = reinterpret_cast<T*>(thread_scratch(size_t(cells * channels)));
+  // Not the thread's scratch, which an interrupt's check may use between two tasks.
+  struct alignas(64) CacheLine {
+    T values[64 / sizeof(T)];
+  };
+  const size_t lines = size_t(cells * channels) * sizeof(T) / sizeof(CacheLine) + 1;
+  const std::unique_ptr<CacheLine[]> memory(new CacheLine[lines]);
+  T* const copy = reinterpret_cast<T*>(memory.get());
   for (int64_t head = 0; head < problem.images() * problem.heads(); ++head) {
     const Row row{head / problem.heads(), 0, head % problem.heads()};
     const auto copy_cells = [&](size_t task) {

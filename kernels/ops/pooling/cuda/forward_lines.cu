@@ -13,10 +13,8 @@ constexpr int kChannels = 8;
 template <class T>
 __device__ __forceinline__ void add_rows(const T* plane, int step, int last, TapPair rows,
                                          Tap column, float (&sums)[kChannels]) {
-  const T *const upper = plane + (column.offset + rows.first.offset), *const lower =
-                                                                          plane +
-                                                                          (column.offset +
-                                                                           rows.second.offset);
+  const T* const upper = plane + (column.offset + rows.first.offset);
+  const T* const lower = plane + (column.offset + rows.second.offset);
   T cells[2][kChannels] = {};
   for (int c = 0; c < kChannels; ++c) {
     if (c > last) continue;
