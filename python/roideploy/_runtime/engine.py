@@ -35,8 +35,6 @@ class Engine:
     release of TensorRT that built it, and on a kind of GPU that it was built for. Use this class
     for tensors that you prepare yourself, and `Detector` to run a whole detector on photos.
 
-    It has not yet been run on a GPU.
-
     Args:
         path: The engine's file.
         device: The index of the CUDA device, from 0.

@@ -3,9 +3,9 @@
 import ctypes
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import onnx
@@ -161,16 +161,63 @@ def for_changing_shapes(providers: Sequence[Provider]) -> list[Provider]:
     return [(name, quick | own if name == CUDA else own) for name, own in with_options(providers)]
 
 
+class _Request(NamedTuple):
+    """Each runtime refuses what it cannot follow, but an engine ignores providers and threads."""
+
+    path: str | os.PathLike[str]
+    providers: Sequence[Provider] | None
+    tf32: bool
+    options: Any  # ONNX Runtime's
+    threads: int | None
+    changing_shapes: bool
+    bfloat16: bool
+
+
+def _open_session(request: _Request) -> FileRunner:
+    path, providers = request.path, request.providers
+    # A memory pattern takes a second block of memory for a shape's second run, which is no faster.
+    options = request.options or session_options(enable_mem_pattern=not request.changing_shapes)
+    if request.threads:
+        options.intra_op_num_threads = int(request.threads)
+    if request.changing_shapes:
+        providers = for_changing_shapes(providers or default_providers(path))
+    try:
+        return SessionRunner(path, providers, options, request.tf32)
+    except Exception as error:
+        if not type(error).__module__.startswith("onnxruntime"):
+            raise
+        raise ValueError(f"ONNX Runtime cannot load {path}: {error}") from None
+
+
+def _open_in_openvino(request: _Request) -> FileRunner:
+    if request.options is not None or dict(with_options(request.providers or ())).keys() - {CPU}:
+        raise ValueError("providers and sess_options are for ONNX Runtime, and not for OpenVINO")
+    return OpenVinoRunner(request.path, request.threads, request.bfloat16)
+
+
+def _open_engine(request: _Request) -> FileRunner:
+    if not request.tf32:
+        raise ValueError(
+            f"{request.path} is an engine, whose use of TF32 is settled when it is built: "
+            "give --no-tf32 to `roideploy engine` instead"
+        )
+    if request.options is not None:
+        raise ValueError(f"{request.path} is an engine, and sess_options are for ONNX Runtime")
+    return EngineRunner(request.path)
+
+
 @dataclass(frozen=True)
 class Runtime:
     name: str
-    reads_onnx: bool  # and not a compiled file, whose graph cannot be looked into
-    runs_on_cpu: bool
+    open: Callable[[_Request], FileRunner]
+    reads_onnx: bool = True  # and not a compiled file, whose graph cannot be looked into
+    runs_on_cpu: bool = True
+    offers_bfloat16: bool = False
 
 
-ONNX_RUNTIME = Runtime("onnxruntime", reads_onnx=True, runs_on_cpu=True)
-_OPENVINO = Runtime("openvino", reads_onnx=True, runs_on_cpu=True)
-_TENSORRT = Runtime("tensorrt", reads_onnx=False, runs_on_cpu=False)
+ONNX_RUNTIME = Runtime("onnxruntime", _open_session)
+_OPENVINO = Runtime("openvino", _open_in_openvino, offers_bfloat16=True)
+_TENSORRT = Runtime("tensorrt", _open_engine, reads_onnx=False, runs_on_cpu=False)
 _RUNTIMES = {runtime.name: runtime for runtime in (ONNX_RUNTIME, _OPENVINO, _TENSORRT)}
 
 
@@ -199,36 +246,9 @@ def open_model(
     runtime: str | None = None,
     precision: str | None = None,
 ) -> FileRunner:
-    """An engine has no use for providers and threads."""
-    chosen = runtime_of(path, runtime)
+    chosen, bfloat16 = runtime_of(path, runtime), precision == "bfloat16"
     if precision not in (None, "float32", "bfloat16"):
         raise ValueError(f"precision is {precision!r}, but must be float32 or bfloat16")
-    if precision == "bfloat16" and chosen is not _OPENVINO:
+    if bfloat16 and not chosen.offers_bfloat16:
         raise ValueError("bfloat16 is chosen only in the runtime openvino")
-    if chosen is _OPENVINO:
-        if options is not None or dict(with_options(providers or ())).keys() - {CPU}:
-            raise ValueError(
-                "providers and sess_options are for ONNX Runtime, and not for OpenVINO"
-            )
-        return OpenVinoRunner(path, threads, precision == "bfloat16")
-    if chosen is _TENSORRT:
-        if not tf32:
-            raise ValueError(
-                f"{path} is an engine, whose use of TF32 is settled when it is built: "
-                "give --no-tf32 to `roideploy engine` instead"
-            )
-        if options is not None:
-            raise ValueError(f"{path} is an engine, and sess_options are for ONNX Runtime")
-        return EngineRunner(path)
-    # A memory pattern takes a second block of memory for a shape's second run, which is no faster.
-    options = options or session_options(enable_mem_pattern=not changing_shapes)
-    if threads:
-        options.intra_op_num_threads = int(threads)
-    if changing_shapes:
-        providers = for_changing_shapes(providers or default_providers(path))
-    try:
-        return SessionRunner(path, providers, options, tf32)
-    except Exception as error:
-        if not type(error).__module__.startswith("onnxruntime"):
-            raise
-        raise ValueError(f"ONNX Runtime cannot load {path}: {error}") from None
+    return chosen.open(_Request(path, providers, tf32, options, threads, changing_shapes, bfloat16))
