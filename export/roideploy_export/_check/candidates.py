@@ -88,6 +88,7 @@ def find_breach(candidates: Candidates, rules: Selection, selected: Detections) 
     may = _admitted(candidates, rules, +1)
     must = _admitted(candidates, rules, -1) & ~candidates.optional
     most, fewest = may.sum(), must.sum()
+    across_groups = rules.across_groups and most < rules.crowd
 
     def best_left() -> str:
         index = np.where(must, candidates.scores - candidates.score_slack, -np.inf).argmax()
@@ -102,7 +103,7 @@ def find_breach(candidates: Candidates, rules: Selection, selected: Detections) 
         least_scores = candidates.scores - candidates.score_slack
         if (must & (least_scores > candidates.scores[kept] + candidates.score_slack[kept])).any():
             return f"passes over {best_left()}"
-        in_group = (candidates.groups == candidates.groups[kept]) | rules.across_groups
+        in_group = (candidates.groups == candidates.groups[kept]) | across_groups
         rivals = np.flatnonzero(may & in_group)
         if decay := rules.decay:
             candidates = _decayed(candidates, rules, rivals, kept)

@@ -49,7 +49,13 @@ def _choose(
         admitted = admitted & rules.min_score.admits(scores)
     if rules.min_side != ANY_NUMBER:
         admitted = admitted & rules.min_side.admits(kind.shorter_side(boxes))
-    rivals = torch.where(admitted, torch.zeros_like(groups) if rules.across_groups else groups, -1)
+    rivals = groups
+    if rules.across_groups:
+        rivals = torch.zeros_like(groups)
+        if int(groups.shape[1]) >= rules.crowd:
+            is_crowd = admitted.float().sum(1, keepdim=True) >= rules.crowd
+            rivals = torch.where(is_crowd, groups, rivals)
+    rivals = torch.where(admitted, rivals, -1)
     outlines = kind.outline(boxes, photo_ratios)
     limits = rules.iou_threshold, rules.max_output
     if rules.decay:

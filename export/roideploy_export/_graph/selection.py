@@ -36,5 +36,6 @@ class Selection:
     iou_threshold: float
     max_output: int
     across_groups: bool = False  # whether a box also suppresses those of other groups
+    crowd: float = math.inf  # from so many candidates on, it does not after all, as in mmcv
     finite_only: bool = False  # whether all that comes from a box with NaN or infinity is dropped
     decay: Decay | None = None  # with it, a box lowers the scores of those that it overlaps

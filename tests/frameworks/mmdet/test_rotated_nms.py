@@ -23,6 +23,7 @@ VARIANTS = {
         *inputs, ROTATED | {"type": nms_rotated, "clockwise": False}
     ),
     "split": lambda *inputs: batched_nms(*inputs, ROTATED | {"split_thr": 9, "max_num": 7}),
+    "agnostic and split": lambda *inputs: batched_nms(*inputs, ROTATED | {"split_thr": 9}, True),
     "upright": lambda boxes, *others: batched_nms(
         boxes[:, [2, 3, 0, 1]], *others, {"iou_threshold": 0.5}
     ),

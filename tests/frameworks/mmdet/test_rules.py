@@ -39,6 +39,9 @@ SETTINGS = {
     "seesaw": {f"{HEAD}.loss_cls": SEESAW},
     "agnostic masks": {"model.roi_head.mask_head.class_agnostic": True},
     "agnostic NMS": {f"{RCNN}.nms.class_agnostic": True, f"{RCNN}.nms.iou_threshold": 0.2},
+    "agnostic NMS of a crowd": {
+        f"{RCNN}.nms": {"iou_threshold": 0.2, "class_agnostic": True, "split_thr": 9}
+    },
     "limit in the NMS": {f"{RCNN}.nms.max_num": 17},
     "mask threshold": {f"{RCNN}.mask_thr_binary": 0.2},
     "masks of bytes": {f"{RCNN}.mask_thr_binary": -1},

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import dataclasses
 import importlib
+import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -114,7 +115,7 @@ class Adapter(abc.ABC):
             most = _MAX_GIVEN_TO_BRANCHES if own.branches else _MAX_GIVEN_BOXES
             settings = dataclasses.replace(settings, max_given_boxes=most)
         if request.nms_across_classes:
-            selection = dataclasses.replace(selection, across_groups=True)
+            selection = dataclasses.replace(selection, across_groups=True, crowd=math.inf)
         outputs = [name for name in HEAD_OUTPUTS if name in request.outputs]
         return dataclasses.replace(
             own, settings=settings, selection=selection, head_outputs=outputs

@@ -68,10 +68,13 @@ def _batched_nms(
     if nms_cfg is None or nms_cfg.get("type") not in ("nms_rotated", nms_rotated):
         return _own_batched_nms(boxes, scores, idxs, nms_cfg, class_agnostic)
     max_num = nms_cfg.get("max_num", -1)
+    if nms_cfg.get("class_agnostic", class_agnostic):  # which mmcv forgets for many boxes
+        is_crowd = torch.ones_like(scores).float().sum() >= nms_cfg.get("split_thr", 10000)
+        idxs = torch.where(is_crowd, idxs, 0)
     kept = kept_indices(
         boxes,
         scores,
-        None if nms_cfg.get("class_agnostic", class_agnostic) else idxs,
+        idxs,
         nms_cfg["iou_threshold"],
         clockwise=nms_cfg.get("clockwise", True),
         max_output=max_num if max_num > 0 else None,

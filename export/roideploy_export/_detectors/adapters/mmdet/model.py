@@ -35,11 +35,11 @@ from roideploy_export._detectors.description import (
 )
 from roideploy_export._graph.selection import ANY_NUMBER, Decay, Selection, Threshold
 
-# split_thr only says how mmcv divides the work.
 _NMS_OPTIONS = {"type", "iou_threshold", "iou_thr", "class_agnostic", "split_thr"}
 _HARD_OPTIONS = {"score_threshold", "max_num"}
+_SPLIT_THRESHOLD = 10000  # the candidates from which mmcv suppresses group by group
 _NMS_DEFAULTS = [("offset", 0), ("clockwise", True)]
-_SOFT_DEFAULTS = {"method": "linear", "sigma": 0.5, "min_score": 1e-3, "split_thr": 10000}
+_SOFT_DEFAULTS = {"method": "linear", "sigma": 0.5, "min_score": 1e-3}
 
 
 def _selection(
@@ -51,12 +51,13 @@ def _selection(
         raise ValueError(
             f"{path}.nms is {operator}, which is not supported: it must be {' or '.join(wanted)}"
         )
+    split = int(nms.get("split_thr", _SPLIT_THRESHOLD))
     decay, known = None, _NMS_OPTIONS | _HARD_OPTIONS
     if operator == "soft_nms":
         known = _NMS_OPTIONS | _SOFT_DEFAULTS.keys()
         given = {**_SOFT_DEFAULTS, **nms}
         numbers = float(given["sigma"]), float(given["min_score"])
-        decay = Decay(str(given["method"]), *numbers, int(given["split_thr"]))
+        decay = Decay(str(given["method"]), *numbers, split)
     if others := [k for k, v in nms.items() if k not in known and (k, v) not in _NMS_DEFAULTS]:
         raise ValueError(f"{path}.nms has {', '.join(others)}, which is not supported")
     if {"iou_thr", "iou_threshold"} <= nms.keys():
@@ -70,6 +71,7 @@ def _selection(
         iou_threshold=float(nms.get("iou_threshold", nms.get("iou_thr", 0.3 if decay else None))),
         max_output=expect_limit(min(limits, default=None), f"{path}.max_per_img"),
         across_groups=bool(nms.get("class_agnostic", False)),
+        crowd=split,
         decay=decay,
     )
 
