@@ -155,7 +155,7 @@ from support.made_up import made_up, replayed
 data, found = made_up(12, most=100)
 for count in (50, 650):
     images = [data["images"][0] | {"id": n} for n in range(count)]
-    objects = [each | {"image_id": n} for n in range(count) for each in data["annotations"][:4]]
+    objects = [each | {"image_id": n} for n in range(count) for each in data["annotations"][:1]]
     rows = {name: values for name, values in found[3].items() if name != "keypoints"}
     replayed(data | {"images": images, "annotations": objects}, dict.fromkeys(range(count), rows))
     # ru_maxrss would include the parent's peak.
@@ -164,7 +164,10 @@ for count in (50, 650):
 
 
 def test_memory_hardly_follows_the_photos():
-    """Each has 100 masks. What stays of a photo is a few bytes for each detection."""
+    """Each has 100 masks. What stays of a photo is a few bytes for each detection.
+
+    It has one object, since the text of the annotations is read whole.
+    """
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     few, many = map(
         int, subprocess.check_output([sys.executable, "-c", MEASURED], env=environment).split()

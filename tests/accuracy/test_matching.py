@@ -12,6 +12,7 @@ from roideploy_export._data_sets import photos
 from roideploy_export._data_sets.data_set import DataSet
 from roideploy_export._data_sets.data_set import Image as Entry
 from support import cli, constant_detector
+from support.paths import DATA
 from support.scored import evaluated
 
 BOXES = [[16, 8, 64, 40], [40, 30, 80, 30]]  # that the constant detector finds, as labels 1 and 2
@@ -141,6 +142,23 @@ def test_a_photo_with_no_yolo_file_counts_in_both():
     assert (
         "3 of 3 pictures" in cli.succeeds("detect", "model.onnx", "in", "-o", "out", *options).out
     )
+
+
+def test_labels_that_are_named_like_dotas_results_count():
+    constant_detector.save()
+    write(["Task1_a.png", "Task2_a.png", "Task3_a.png"], [], {})
+    for photo in Path("in").iterdir():
+        photo.with_suffix(".txt").write_text("0 0.375 0.4375 0.5 0.625")
+    scores = evaluated(Path(), "model.onnx", "--annotations", "in", "--shared-classes")
+    assert scores["best"]["objects"] == 3
+
+
+def test_a_rotated_model_takes_upright_boxes_only_if_it_is_told():
+    write(["a.png"], ["a.png"], {10: "cat", 20: "dog"})
+    Path("names.txt").write_text("cat\ndog\n")
+    model = (DATA / "version-2/mmrotate/model.onnx", "--classes", "names.txt", "--images", "in")
+    assert "has no rotated boxes" in cli.fails("eval", *model, *OPTIONS)
+    assert evaluated(Path(), *model, *OPTIONS, "--angles", "degrees")["best"]["objects"] == 2
 
 
 def test_photos_of_one_name_are_matched_without_comparing_each_pair():

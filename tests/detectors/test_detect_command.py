@@ -207,7 +207,7 @@ def test_an_incomplete_report_does_not_destroy_an_earlier_one():
     detect("a.png", "b.png")
     earlier = {path.name: path.read_bytes() for path in Path("out").glob("*.json")}
     Path("b.png").write_text("no picture")
-    assert "earlier reports are kept in out/earlier.1" in detect("a.png", "b.png").out
+    assert "earlier reports is in out/earlier.1" in detect("a.png", "b.png").out
     assert {path.name: path.read_bytes() for path in Path("out/earlier.1").iterdir()} == earlier
     assert "not a picture" in report()["info"]["incomplete"]["b.png"]
     assert "earlier" not in detect("a.png", "b.png").out  # which gives the same report again

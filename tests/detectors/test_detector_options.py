@@ -204,10 +204,11 @@ def test_the_threshold_of_an_older_file_is_found_in_its_graph(name, own):
         Detector(DATA / name, score_threshold=own - 0.01)
 
 
-def test_a_threshold_that_cannot_be_checked_holds_with_a_warning():
-    with pytest.warns(UserWarning, match="does not record its own score threshold"):
-        detector = Detector(constant_detector.save(score_threshold=None), score_threshold=0.5)
-    assert len(detector(flat(102))["scores"]) == 1
+def test_a_threshold_that_cannot_be_checked_is_refused():
+    path = constant_detector.save(score_threshold=None)
+    with pytest.raises(ValueError, match="does not record its own score threshold"):
+        Detector(path, score_threshold=0.5)
+    assert len(Detector(path)(flat(102))["scores"]) == 1
 
 
 def test_other_sizes_resize_as_torchvision_does():

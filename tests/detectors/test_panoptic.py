@@ -104,6 +104,44 @@ def test_a_stopped_run_keeps_the_earlier_segments(reported):
     assert not list(report.parent.glob("*.partial"))
 
 
+def test_another_models_reports_do_not_pass_for_this_ones(reported):
+    photos, report = reported
+    rotated, out = DATA / "version-2/mmrotate/model.onnx", report.parent
+    cli.succeeds("detect", rotated, photos, "-o", out, "--no-draw")
+    assert {file.name for file in (out / "earlier.1").iterdir()} == {"panoptic", "panoptic.json"}
+    tasks = {file.name for file in out.glob("Task1_*")}
+    assert tasks
+    cli.succeeds("detect", rotated, photos, "-o", out, "--no-draw")
+    cli.succeeds("detect", MODEL, photos, "-o", out, "--no-draw")
+    assert {file.name for file in (out / "earlier.2").iterdir()} == tasks
+    assert not list(out.glob("Task1_*"))
+
+
+def test_a_plain_model_does_not_detect_stuff(reported, tmp_path):
+    photos, truth = reported
+    stuff = [each["name"] for each in json.loads(truth.read_text())["categories"][5:]]
+    (tmp_path / "names.txt").write_text("\n".join(stuff))
+    model = (DATA / "version-6/scale-factor/model.onnx", "--classes", tmp_path / "names.txt")
+    options = ("--annotations", truth, "--images", photos, "--shared-classes")
+    assert "is stuff" in cli.fails("eval", *model, *options)
+
+
+def test_quantize_measures_the_segments(detector, reported, tmp_path):
+    def labels(found):
+        table = {each["id"]: each["label"] for each in found.segments} | {0: -1}
+        return np.vectorize(table.get)(found.segment_map)
+
+    calibration, checked = sorted(reported[0].iterdir())
+    path = tmp_path / "int8.onnx"
+    with pytest.warns(UserWarning, match="only 1 example"):
+        report = roideploy_export.quantize(
+            MODEL, path, calibration, check_images=checked, max_loss=1
+        )
+    before, after = labels(detector(checked)), labels(roideploy.Detector(path)(checked))
+    figure = {each.name: each.int8 for each in report.figures}["agreement of segments"]
+    assert figure == pytest.approx(np.mean((before == after)[np.maximum(before, after) >= 0]))
+
+
 def test_stuff_is_not_scored_as_a_thing(reported):
     photos, truth = reported
     content = json.loads(truth.read_text())

@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--norm-eps",
         type=options.amount,
         metavar="EPS",
-        help="of a checkpoint's frozen batch norm: 0 if training began from COCO_V1, else 1e-5",
+        help="of frozen batch norm: 0 if training began from DEFAULT or COCO_V1, else 1e-5",
     )
     add(
         "--input-mean",

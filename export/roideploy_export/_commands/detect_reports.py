@@ -70,11 +70,13 @@ def write_reports(
 ) -> Path | None:
     """They take the journal's place. Returns where earlier ones went, which may be better.
 
-    With no `category_ids`, there is no list of results.
+    With no `category_ids`, there is no list of results. An earlier model's files that nothing
+    replaces go too, since they would pass for this one's.
     """
     folder, aside = journal.path.parent, None
     report, results = folder / REPORT_NAME, folder / RESULTS_NAME
-    others = [folder / PANOPTIC_NAME] if segments else [*folder.glob("Task1_*.txt")]
+    panoptic, pngs = folder / PANOPTIC_NAME, (folder / PANOPTIC_NAME).with_suffix("")
+    others = [panoptic, *folder.glob("Task1_*.txt")] if report.is_file() else []
     earlier = [path for path in (report, results, *others) if path.is_file()]
     with _interrupts_put_off():
         try:
@@ -84,17 +86,21 @@ def write_reports(
                 if category_ids is not None:
                     results_draft = stack.enter_context(staged(results, earlier))
                     coco_reports.write_results(results_draft, journal, category_ids)
-                if segments:
-                    panoptic = stack.enter_context(staged(folder / PANOPTIC_NAME, earlier))
-                    coco_reports.write_panoptic(panoptic, journal, segments.categories, info)
                 if "box_convention" in info:
                     dota.write_task_files(draft.parent, journal, categories)
-                if not info["is_complete"] and report in earlier and not filecmp.cmp(draft, report):
-                    aside = _set_aside(earlier, folder)
+                written = {results.name, *(file.name for file in draft.parent.iterdir())}
                 if segments:
-                    pngs = (folder / PANOPTIC_NAME).with_suffix("")
-                    if aside:
+                    panoptic_draft = stack.enter_context(staged(panoptic, earlier))
+                    coco_reports.write_panoptic(panoptic_draft, journal, segments.categories, info)
+                    written.add(panoptic.name)
+                leaving = [path for path in earlier if path.name not in written]
+                if not info["is_complete"] and report in earlier and not filecmp.cmp(draft, report):
+                    leaving = earlier
+                if leaving:
+                    aside = _set_aside(leaving, folder)
+                    if panoptic in leaving:
                         _move_pngs(pngs, aside / pngs.name)
+                if segments:
                     _move_pngs(segments.drafts, pngs)
                     segments.drafts.rmdir()
             if category_ids is None:

@@ -259,7 +259,13 @@ def quantize(
     expect_count("limit", limit)
     expect_count("threads", threads)
     path, say = os.fspath(model), progress or silent
-    scoring = Options(True, class_names, shared_classes, sigmas, angles=angles)
+    scoring = Options(
+        skip_missing=True,
+        class_names=class_names,
+        shared_classes=shared_classes,
+        sigmas=sigmas,
+        angles=angles,
+    )
     given = _load(path)
     if settings := Settings.from_metadata(given.metadata_props):
         settings = with_tiles(settings, tile, overlap)

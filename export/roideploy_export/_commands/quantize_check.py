@@ -20,6 +20,7 @@ from roideploy_export._data_sets.agreement import (
     OutputAgreement,
     SecondViews,
     score_agreement,
+    segment_agreement,
     with_margins,
     without_margins,
 )
@@ -29,7 +30,8 @@ from roideploy_export._io.files import StrPath
 
 _MAX_AP_LOSS, _MAX_SHARE_OF_AP = 0.02, 0.1
 _MAX_DISAGREEMENT = 0.15  # as a share of the original's own figure
-# Of the original's own disagreement with the second view. docs/int8.md has the measurements.
+# Of the original's own disagreement with the second view. Among 25 int8 files of three models, this
+# passes all that lose under 0.01 of true AP, and none that lose over 0.03, on 120 photos or more.
 _MAX_ADDED_DISAGREEMENT, _LEAST_LIMIT = 0.22, 0.015
 _MARGIN = 0.1  # of a second view, as a share of the picture's sides
 
@@ -115,7 +117,7 @@ class PhotoCheck:
         views = []
         if outputs and not detector.settings.takes_boxes:  # whose boxes cannot move
             views = [_second_view(detector, pixels) for pixels in photos("Running second views")]
-        self._agreement = _Agreement(original, views, outputs)
+        self._original, self._agreement = original, _Agreement(original, views, outputs)
 
     def _open(self, path: StrPath) -> Detector:
         return Detector(path, [CPU], threads=self._threads, masks="rle", tile=0)
@@ -140,12 +142,12 @@ class PhotoCheck:
 
     def figures(self, int8: Path) -> list[Figure]:
         rounded, found = self._run(self._open(int8), "Checking int8")
-        return [
-            Figure(
-                f"{kind} AP", own, rounded.get(kind, 0), min(_MAX_AP_LOSS, own * _MAX_SHARE_OF_AP)
-            )
-            for kind, own in self._own.items()
-        ] + self._agreement.figures(found)
+        figures = []
+        for kind, own in self._own.items():
+            limit = min(_MAX_AP_LOSS, own * _MAX_SHARE_OF_AP)
+            figures.append(Figure(f"{kind} AP", own, rounded.get(kind, 0), limit))
+        segments = _agreement_figures(segment_agreement(self._original, found))
+        return figures + self._agreement.figures(found) + segments
 
 
 def _as_detections(outputs: Arrays) -> Detections | None:

@@ -117,6 +117,22 @@ def score_agreement(original: Sequence[Detections], found: Sequence[Detections])
     return float(sums.min() / sums.max()) if sums[0] > 0 else None
 
 
+def segment_agreement(original: Sequence[Any], found: Sequence[Any]) -> dict[str, float]:
+    """The share of pixels that keep their label, of those in a segment. Empty if none are."""
+    agreement = OutputAgreement()
+    for pair in zip(original, found, strict=True):
+        if pair[0].segments is not None:
+            expected, given = ({"segments": _label_map(side)} for side in pair)
+            agreement.add(expected, given)
+    return agreement.figures()
+
+
+def _label_map(found: Any) -> Array:
+    """Each pixel's label plus one, or 0."""
+    labels = np.array([0, *(segment["label"] + 1 for segment in found.segments)])
+    return np.asarray(labels[found.segment_map])
+
+
 class OutputAgreement:
     """For any other output, 1 less the error's share of its root mean square."""
 

@@ -1,5 +1,6 @@
 """Finds which category of a data set each label of a model is."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -171,9 +172,11 @@ def _expect_listed_order(data: DataSet, keys: Mapping[int, Key], model: str) -> 
 def _expect_same_stuff(
     data: DataSet, settings: Settings, keys: Mapping[int, Key], model: str
 ) -> None:
-    if settings.panoptic and data.segment_folder:
+    if data.segment_folder:
+        things = settings.panoptic.things if settings.panoptic else math.inf
         for label, key in keys.items():
-            if (category := data.categories[key]).is_thing != (label < settings.panoptic.things):
+            category = data.categories.get(key)
+            if category and category.is_thing != (label < things):
                 raise ValueError(
                     f"{category.name!r} is {'a thing' if category.is_thing else 'stuff'} in "
                     f"{data.name}, but the label {label} of {model} is not: mend its isthing, or "

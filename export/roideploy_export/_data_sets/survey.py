@@ -1,7 +1,6 @@
 """What the objects of a data set show as a whole, before a model is scored on them."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 
@@ -73,16 +72,19 @@ class Survey:
         self._expect_pixels(goes_by_outlines=settings.is_rotated)
         if not settings.is_rotated:
             self._expect_upright_boxes(may_have_other_form)
-        elif not self.can_be_rotated:
-            warnings.warn(
-                f"{self._name} has no rotated boxes, so each has the angle 0", stacklevel=1
-            )
         elif not angles:
+            if self.objects and not self.can_be_rotated:
+                raise ValueError(
+                    f"{self._name} has no rotated boxes or outlines, but the model's boxes are "
+                    "rotated: give annotations that have them, or add --angles degrees if every "
+                    "object truly has the angle 0"
+                )
             return self._has_degrees(settings.box_convention == "degrees")
         return angles == "degrees"
 
     def _expect_pixels(self, goes_by_outlines: bool) -> None:
-        greatest = (goes_by_outlines and self._greatest_outline) or self._greatest_side
+        has_outlines = goes_by_outlines and self._greatest_outline
+        greatest = self._greatest_outline if has_outlines else self._greatest_side
         if self.objects and greatest <= 1:
             raise ValueError(
                 f"no box of {self._name} is larger than a pixel, so they seem to be shares of the "

@@ -28,8 +28,14 @@ _VIDEO_ENDING = re.compile(
 # What `roideploy detect` writes.
 _OWN_FILES = re.compile(
     r".*\.detected\.(jpg|png|mp4|geojson)|"
-    r"panoptic\.json|detections(\.\d+)?\.jsonl?|coco_results\.json|Task1_.*\.txt"
+    r"panoptic\.json|detections(\.\d+)?\.jsonl?|coco_results\.json"
 )
+
+
+def _is_own(file: Path) -> bool:
+    """A photo's labels may be named as DOTA's results are, so those count only beside a report."""
+    is_for_dota = file.match("Task1_*.txt") and file.with_name("detections.json").exists()
+    return is_for_dota or bool(_OWN_FILES.fullmatch(file.name))
 
 
 @dataclass
@@ -54,7 +60,7 @@ class Listing:
                 self.skipped[entry] = "it is hidden"
             elif os.path.isdir(entry):
                 self.search(entry, endings, visited)
-            elif _OWN_FILES.fullmatch(entry.name):
+            elif _is_own(entry):
                 continue
             elif is_video(entry):
                 self.skipped[entry] = "a video is run only if you name it"

@@ -2,7 +2,6 @@
 
 import difflib
 import numbers
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,12 +20,11 @@ def expect_threshold(value: Any, own: float | None, name: str = "score_threshold
     if not 0 <= (score := float(value)) <= 1:
         raise ValueError(f"{name} is {score:g}, but must be from 0 to 1")
     if own is None:
-        warnings.warn(
-            "the model does not record its own score threshold, below which it gives nothing "
-            "whatever score_threshold is. To have that checked, export or build it again",
-            stacklevel=1,
+        raise ValueError(
+            f"the model does not record its own score threshold, so it may drop scores that {name} "
+            "asks for: export or build it again, or leave that out and filter the results yourself"
         )
-    elif np.float32(score) < np.float32(own):
+    if np.float32(score) < np.float32(own):
         raise ValueError(
             f"{name} is {score:g}, but the model itself drops every score below {own:g}: "
             "ask for that or more, or export it again with a lower --score-threshold"

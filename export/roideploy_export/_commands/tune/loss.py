@@ -24,7 +24,8 @@ Pixels = Callable[[str], Iterable[Array]]  # the photos, anew for each task that
 
 _GROUPS = 10  # of photos, each of which the jackknife leaves out in turn
 _SHIFT = 0.025  # of a second view, as a share of the photo's sides
-# A model that is unsure of its boxes loses less AP than agreement. docs/tune.md has the figures.
+# A model that is unsure of its boxes loses less AP than agreement. Among 28 variants of two
+# models of real photos, each whose agreement fell by under 0.03 lost under 0.003 of its true AP.
 _SCALE_OF_DOUBT, _GREATEST_SCALE = 11, 3
 
 
