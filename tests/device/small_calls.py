@@ -7,7 +7,17 @@ import sys
 import numpy as np
 
 from device.variants import deterministic, forced, variants_of
-from support import cases, deform, images, keypoints, nms, rotated_nms
+from support import (
+    attention,
+    cases,
+    deform,
+    images,
+    keypoints,
+    live_rows,
+    nms,
+    rotated_nms,
+    soft_nms,
+)
 from support.hosts import PyTorch
 
 ODD = {"seed": 1}
@@ -30,20 +40,22 @@ def call_each(device):
             with manner():
                 host.backward(*case, incoming)
         calls += 3
-    for seed, channels_last in itertools.product(range(3), (False, True)):
-        case, host = deform.sweep_case(seed), PyTorch(device, channels_last)
+    layers = [(deform, False), (deform, True), (attention, False)]
+    for seed, (support, channels_last) in itertools.product(range(3), layers):
+        case, host = support.sweep_case(seed), PyTorch(device, channels_last)
         incoming = host.forward(*case)
         for manner in (contextlib.nullcontext, deterministic):
             with manner():
                 host.backward(*case, incoming)
         calls += 3
     for options in SUPPRESSIONS:
-        PyTorch(device).forward(*nms.make(1, **options))
-        PyTorch(device).forward(*rotated_nms.make(1, **options))
-    for seed, support in itertools.product(range(12), (images, keypoints)):
+        for support in (nms, rotated_nms, soft_nms):
+            PyTorch(device).forward(*support.make(1, **options))
+            calls += 1
+    for seed, support in itertools.product(range(12), (images, keypoints, live_rows)):
         PyTorch(device).forward(*support.sweep_case(seed))
         calls += 1
-    return calls + 2 * len(SUPPRESSIONS)
+    return calls
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -138,6 +139,13 @@ def test_stored_detector_metadata():
         ["__background__", "cat"],
         2,
     )
+
+
+def test_a_stored_pickle_of_detections():
+    found = pickle.loads((DATA / "version-6/detections.pickle").read_bytes())
+    assert found.names == ["dog"]
+    assert found.to_coco()[0]["bbox"] == [1, 2, 4, 6]
+    assert found.draw(np.zeros((20, 30, 3), np.uint8)).size == (30, 20)
 
 
 def test_stored_pickles_and_checkpoints_of_modules():
