@@ -15,7 +15,6 @@ from support.frameworks import assert_graph_follows, seed
 
 NARROW = {
     "MODEL.DEVICE": "cpu",
-    "MODEL.WEIGHTS": "",
     "MODEL.RESNETS.STEM_OUT_CHANNELS": 8,
     "MODEL.RESNETS.RES2_OUT_CHANNELS": 16,
     "MODEL.RESNETS.WIDTH_PER_GROUP": 4,
@@ -34,7 +33,7 @@ MASK_RCNN = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml"
 
 def zoo_config(name):
     config = model_zoo.get_config(name)
-    config.MODEL.DEVICE = "cpu"
+    config.MODEL.DEVICE, config.MODEL.WEIGHTS = "cpu", ""  # which a predictor would download
     return config
 
 
