@@ -44,36 +44,42 @@ TWO_JOBS = --no-print-directory --jobs 2
 # The oldest PyTorch runs openssl all the same, and finds it in its own environment.
 in_environment = $(NO_SPINNING) PATH="$$PATH:$(CURDIR)/.venv/$(1)/bin" PYTHONPATH=tests$(2) .venv/$(1)/bin/python
 
-.PHONY: demo check test test-more test-downstream test-frameworks zoo zoo-exports test-gpu rehearse-gpu test-cpus wheel-windows test-windows bench-windows install-windows fuzz bench-detectors bench-attention bench-tuned bench-ends bench-rotated bench-tiles bench-triton shapes install native asan tsan lint site format clean $(SUITES)
+.PHONY: help demo check test test-more test-downstream test-frameworks zoo zoo-exports test-gpu rehearse-gpu test-cpus wheel-windows test-windows bench-windows install-windows fuzz bench-detectors bench-attention bench-tuned bench-ends bench-rotated bench-tiles bench-triton shapes install native asan tsan lint site format clean $(SUITES)
 
+## Exports, runs, quantises and times a tiny detector, in build/demo. It needs no nvcc.
 demo: install
 	@examples/demo.sh
 
-# The part of `make test` that needs no other build or runtime, and takes a few minutes.
+## The linters, and a quick part of the tests that passes through every layer.
 check: $(NVCC)
 	@$(MAKE) --no-print-directory lint
 	$(PYTEST) -q -m "quick and not gpu"
 
 # Installs overlap compiles, and the small suites run in turn beside the main one, so that no core
 # waits. A failed suite does not stop the others.
+## Builds, lints and runs the suites, each of which `make suite-NAME` runs again.
 test: $(HEADERS) $(NVCC)
 	@rm -f build/times
 	@$(MAKE) $(TWO_JOBS) asan tsan lint $(ENVIRONMENTS) && $(MAKE) $(TWO_JOBS) --keep-going $(SUITES); \
 		status=$$?; echo; cat build/times; exit $$status
 
-# The costly further cases that `make test` leaves out, after it has run once.
+## After `make test`: more seeds, families, exporters and compilers, and test-downstream.
 test-more:
 	@$(MAKE) $(TWO_JOBS) --keep-going suite-main suite-mmdet suite-detectron2 CHOSEN='-m "more and not gpu"'
 	@$(MAKE) --no-print-directory test-downstream
 
-# With the real torchgeo, and with the maintained forks of mmdetection and mmrotate.
+## With the real torchgeo, and the maintained forks of mmdetection and mmrotate.
 test-downstream: .venv/downstream/torchgeo .venv/downstream/forks .venv/frameworks/mmdet/ready
 	PYTHONPATH=.venv/downstream/torchgeo pytest tests/frameworks/torchgeo
 	$(call in_environment,frameworks/mmdet,:.venv/downstream/forks) -m pytest -n 2 $(CHOSEN) tests/frameworks/mmdet
 
-# Against the real detectron2, mmdetection and mmrotate, each in its own environment.
+## The part of `make test` that uses the real detectron2, mmdetection and mmrotate.
 test-frameworks: install $(FRAMEWORKS)
 	@$(MAKE) $(TWO_JOBS) suite-mmdet suite-detectron2
+
+## Lists these targets.
+help:
+	@awk -F: '/^## /{text = substr($$0, 4); getline; printf "%-16s %s\n", $$1, text}' Makefile
 
 # The suites of `make test`, which first makes what they need.
 suite-main:
@@ -91,27 +97,27 @@ suite-onnxruntime-gpu:
 suite-cuda-provider:
 	$(PART) cuda-provider PYTHONPATH=tests python -m support.stand_in_cuda -m pytest --confcutdir tests/cuda_provider tests/cuda_provider
 
-# Says which configurations of their zoos the adapters accept.
+## Says which configurations of those frameworks' zoos are accepted, and why any is not.
 zoo: install $(FRAMEWORKS)
 	$(call in_environment,frameworks/detectron2) -m frameworks.zoo detectron2
 	$(call in_environment,frameworks/mmdet) -m frameworks.zoo mmdet
 	$(call in_environment,frameworks/mmdet) -m frameworks.zoo mmrotate
 
-# Exports and checks enough of them to cover each kind of head, neck and backbone.
+## Exports and checks enough of them to cover every class of layer.
 zoo-exports: install $(FRAMEWORKS)
 	$(call in_environment,frameworks/detectron2) -m frameworks.zoo detectron2 --distinct --export torchscript
 	$(call in_environment,frameworks/mmdet) -m frameworks.zoo mmdet --distinct --export torchscript
 	$(call in_environment,frameworks/mmdet) -m frameworks.zoo mmrotate --distinct --export torchscript
 
-# Installs nothing, and builds in build/gpu.
+## Checks and times all that needs a GPU. It installs nothing, and builds in build/gpu.
 test-gpu:
 	@PYTHONPATH=tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m device
 
-# The same steps on the CPU, for a machine with no GPU.
+## The same steps on a CPU, to test that target. Its tables say nothing of a GPU.
 rehearse-gpu:
 	@PYTHONPATH=tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m device --rehearse
 
-# Needs Debian's qemu-user and g++-aarch64-linux-gnu.
+## The operators without AVX and on aarch64. Needs qemu-user and g++-aarch64-linux-gnu.
 test-cpus: install
 	$(CONFIGURE) -B build/aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
 		-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
@@ -120,7 +126,7 @@ test-cpus: install
 	cc examples/c/pool.c -Ikernels/include build/release/lib/libroideploy.so -o build/pool
 	LD_LIBRARY_PATH=build/release/lib qemu-x86_64 -cpu Nehalem build/pool | grep -x "5 6 9 10"
 
-# A wheel for 64-bit Windows, with no CUDA, in build/windows/dist.
+## A wheel for 64-bit Windows, with no CUDA, in build/windows/dist.
 wheel-windows: $(HEADERS) .venv/zig/ready
 	rm -rf build/windows/dist
 	ROIDEPLOY_CUDA=OFF $(PART) wheel-windows .venv/bin/python -m pip wheel --quiet --no-deps --no-build-isolation . \
@@ -130,10 +136,11 @@ wheel-windows: $(HEADERS) .venv/zig/ready
 		-Ccmake.define.ROIDEPLOY_HIGHWAY_ROOT=$(CURDIR)/build/release/headers/highway \
 		-Ccmake.define.ROIDEPLOY_ONNXRUNTIME_ROOT=$(CURDIR)/build/release/headers/onnxruntime
 
-# Needs Wine. It compares with the build for Linux.
+## Compares that wheel with the build for Linux. Needs Debian's wine and wine64.
 test-windows: install-windows
 	ROIDEPLOY_TEST_WINE=1 $(PART) windows $(PYTEST) $(CHOSEN) tests/windows tests/operators -k wine
 
+## Times the two builds in turns.
 bench-windows: install-windows
 	PYTHONPATH=tests python -m windows.benchmark
 
@@ -142,7 +149,7 @@ install-windows: install
 	python -m pip install --quiet --no-deps --upgrade --platform win_amd64 \
 		--target .venv/windows/python/Lib/site-packages build/windows/dist/*.whl
 
-# Needs Clang with libFuzzer: Debian's clang and libclang-rt-dev.
+## libFuzzer on the C API and the plugin fields, for FUZZ_SECONDS. Needs clang and libclang-rt-dev.
 fuzz: install
 	$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=clang++ -DROIDEPLOY_SANITIZE=fuzzer-no-link,$(MEMORY_CHECKS)
 	cmake --build build/fuzz --target fuzz
@@ -151,34 +158,40 @@ fuzz: install
 
 bench-detectors bench-attention bench-tuned bench-ends bench-rotated bench-triton: export PYTHONPATH = tests
 
+## Times whole detectors beside their frameworks' own.
 bench-detectors: install $(FRAMEWORKS)
 	python tests/detectors/benchmark.py
 	.venv/frameworks/detectron2/bin/python -m frameworks.benchmark detectron2
 	.venv/frameworks/mmdet/bin/python -m frameworks.benchmark mmdet
 
+## Times whole models with deformable attention beside their stock export.
 bench-attention: install
 	python -W ignore -m attention.benchmark
 
-# MODEL is a folder from examples/voc/fine_tune.py, BODY its backbone, and DATA the VOC folder.
+## Times and scores MODEL, a folder from examples/voc with the backbone BODY, on DATA.
 bench-tuned: install
 	python -m detectors.benchmark_tuned $(MODEL) $(BODY) $(DATA)
 
+## Times the steps around a detector's network.
 bench-ends: install $(FRAMEWORKS)
 	.venv/frameworks/mmdet/bin/python tests/detectors/benchmark_ends.py
 
+## Times the rotated operators beside detectron2's and mmcv's.
 bench-rotated: install $(FRAMEWORKS)
 	.venv/frameworks/detectron2/bin/python -m frameworks.benchmark_rotated detectron2
 	.venv/frameworks/mmdet/bin/python -m frameworks.benchmark_rotated mmdet
 
 # The peers are kept apart, since OpenCV changes what other packages do.
+## Compares tiles with SAHI's and supervision's slicers, and times two huge TIFFs.
 bench-tiles: install
 	python -m pip install --quiet --no-deps --upgrade --target .venv/slicers sahi==0.12.8 opencv-python-headless==5.1.0.95
 	PYTHONPATH=tests:.venv/slicers python -W ignore -m tiles.benchmark
 
+## Sends 2,000 requests from 16 clients to a real Triton server, and checks each answer.
 bench-triton: install .venv/runtimes/triton
 	python -W ignore -m serving.load
 
-# Trains the examples' tiny Mask R-CNN anew.
+## Trains the examples' tiny Mask R-CNN anew, and replaces its weights.
 shapes: .venv/ready
 	python examples/shapes/train.py examples/shapes/weights.safetensors
 
@@ -233,6 +246,7 @@ install: .venv/ready
 	$(PART) release .venv/bin/python -m pip install --quiet --no-build-isolation --editable . -Cbuild-dir=build/release \
 		-Ccmake.define.ROIDEPLOY_WERROR=ON -Ccmake.define.ROIDEPLOY_TESTS=ON
 
+## Rebuilds the libraries and their sanitizer builds.
 native: install asan tsan
 
 asan: $(HEADERS)
@@ -244,6 +258,7 @@ tsan: $(HEADERS)
 	$(CONFIGURE) -B build/tsan -DROIDEPLOY_SANITIZE=thread -DCMAKE_CXX_FLAGS=-DHWY_COMPILE_ONLY_STATIC
 	$(PART) tsan cmake --build build/tsan --target driver
 
+## The linters, and the site.
 lint: install .venv/tools/ready site
 	ruff check
 	ruff format --check
@@ -253,10 +268,11 @@ lint: install .venv/tools/ready site
 	pytest -q --noconftest tests/production/test_includes.py
 	@clang-format --dry-run --Werror $(NATIVE_SOURCES)
 
-# The manual and the API reference, in build/site. A broken link or anchor fails it.
+## The manual and the reference, in build/site. `.venv/bin/mkdocs serve` adds search.
 site: install
 	NO_MKDOCS_2_WARNING=1 mkdocs build --strict
 
+## Formats Python and C++.
 format: .venv/ready
 	ruff check --fix-only
 	ruff format

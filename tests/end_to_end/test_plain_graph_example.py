@@ -1,7 +1,7 @@
-"""The code of docs/plain-graph.md, around a plain file, must give the framework's results."""
+"""examples/plain_graph.py, around a plain file, must give the framework's results."""
 
 import json
-import re
+import runpy
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,83 +23,81 @@ FORMAT_1 |= {"scale_factor": None, "floors_sizes": False}
 
 
 @pytest.fixture(scope="module")
-def manual():
-    names, page = {}, (ROOT / "docs/plain-graph.md").read_text()
-    exec("\n".join(re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), names)
-    return SimpleNamespace(**names)
+def example():
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "examples/plain_graph.py")))
 
 
-def detect(manual, session, photo):
+def detect(example, session, photo):
     s = FORMAT_1 | json.loads(session.get_modelmeta().custom_metadata_map["roideploy.detector"])
-    feeds, size = manual.prepare(s, photo), photo.shape[:2]
+    feeds, size = example.prepare(s, photo), photo.shape[:2]
     values = session.run(None, {given.name: feeds[given.name] for given in session.get_inputs()})
     outputs = {out.name: rows[0] for out, rows in zip(session.get_outputs(), values, strict=True)}
     found, (ratio,) = [], feeds["photo_ratios"]
     for n, resized in enumerate(outputs["boxes"][: outputs["count"]]):
-        if (box := manual.box_in_photo(s, resized, ratio, *size)) is None:
+        if (box := example.box_in_photo(s, resized, ratio, *size)) is None:
             continue
         row = {"boxes": box, "scores": outputs["scores"][n], "labels": int(outputs["labels"][n])}
         if "masks" in outputs:
-            row["masks"] = manual.paste(s, outputs["masks"][n], box, *size)
+            row["masks"] = example.paste(s, outputs["masks"][n], box, *size)
         if "keypoint_heatmaps" in outputs:
             maps = outputs["keypoint_heatmaps"][n]
-            row["keypoints"] = [manual.keypoint(s, each, resized, ratio) for each in maps]
+            row["keypoints"] = [example.keypoint(s, each, resized, ratio) for each in maps]
         found.append(row)
     return {name: np.array([row[name] for row in found]) for name in found[0]}
 
 
-def test_torchvisions_results(manual, trained):
+def test_torchvisions_results(example, trained):
     session = roideploy.session(trained.plain)
     for photo, expected in zip(trained.photos[:10], trained.expected, strict=False):
-        assert_same(detect(manual, session, photo), expected, pixels=1e-2, score=1e-4)
+        assert_same(detect(example, session, photo), expected, pixels=1e-2, score=1e-4)
 
 
 @pytest.mark.parametrize("name", ["detectron2", "mmdet", "mmrotate"])
-def test_the_other_frameworks_results(manual, name):
+def test_the_other_frameworks_results(example, name):
     photo, expected = stored.results(DATA / "version-2" / name)
     session = roideploy.session(DATA / "version-2" / name / "model.onnx")
-    assert_partners(detect(manual, session, photo), expected, **stored.DETECTIONS)
+    assert_partners(detect(example, session, photo), expected, **stored.DETECTIONS)
 
 
 @pytest.mark.parametrize("name", ["panoptic", "scale-factor"])
-def test_further_steps_of_a_pipeline(manual, name):
+def test_further_steps_of_a_pipeline(example, name):
     photo, expected = stored.results(DATA / "version-6" / name)
     expected.pop("segment_labels", None)
     session = roideploy.session(DATA / "version-6" / name / "model.onnx")
-    assert_partners(detect(manual, session, photo), expected, **stored.DETECTIONS)
+    assert_partners(detect(example, session, photo), expected, **stored.DETECTIONS)
 
 
-def test_a_file_of_format_1(manual):
+def test_a_file_of_format_1(example):
     photo, expected = stored.results(DATA / "version-1/detector")
     session = roideploy.session(DATA / "version-1/detector/model.onnx")
-    assert_partners(detect(manual, session, photo), expected, **stored.DETECTIONS)
+    assert_partners(detect(example, session, photo), expected, **stored.DETECTIONS)
 
 
 # The rest hold it to `Detector`'s own steps, which the frameworks' tests hold to the frameworks.
 
 
 @pytest.mark.parametrize("framework", ["torchvision", "detectron2", "mmdet"])
-def test_sizes(manual, framework):
+def test_sizes(example, framework):
     settings = Settings(800, 1333, None, 32, [0], [1], framework=framework)
     for side in range(1, 3000):
         for size in [(side, 2 * side), (3 * side, 2 * side), (side, 640)]:
-            assert manual.new_size(vars(settings), *size) == settings.resized(*size)
+            assert example.new_size(vars(settings), *size) == settings.resized(*size)
 
 
 @pytest.mark.parametrize("kind", ["opencv", "pillow"])
-def test_pixels(manual, kind):
+def test_pixels(example, kind):
     photo = np.random.default_rng(0).integers(0, 256, (90, 133, 3), np.uint8)
     for size in [(31, 47), (45, 66), (200, 301)]:
-        found = manual.resize(getattr(manual, kind), photo, *size)
+        found = example.resize(getattr(example, kind), photo, *size)
         assert_array_equal(found.transpose(2, 0, 1), resize_image(photo, *size, kind))
 
 
-def test_detectron2s_rotated_boxes(manual):
+def test_detectron2s_rotated_boxes(example):
     others = {"framework": "detectron2", "box_convention": "degrees"}
     settings, size = Settings(0, 0, (90, 70), 1, [0], [1], **others), (200, 300)
     boxes = np.float32([[9, 80, 40, 30, 0.004], [30, 20, 9, 30, -2.5], [-50, 20, 9, 9, 0]])
     ratio = photo_ratio(settings, size)
-    *found, dropped = (manual.box_in_photo(others, box, ratio, *size) for box in boxes)
+    *found, dropped = (example.box_in_photo(others, box, ratio, *size) for box in boxes)
     rows = {"boxes": boxes, "scores": np.ones(3), "labels": np.ones(3)}
     assert dropped is None
     assert_allclose(found, finish(settings, rows, size)["boxes"], rtol=1e-5)
