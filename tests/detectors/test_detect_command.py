@@ -207,10 +207,22 @@ def test_an_incomplete_report_does_not_destroy_an_earlier_one():
     detect("a.png", "b.png")
     earlier = {path.name: path.read_bytes() for path in Path("out").glob("*.json")}
     Path("b.png").write_text("no picture")
-    assert "earlier reports is in out/earlier.1" in detect("a.png", "b.png").out
+    assert "earlier reports are kept in out/earlier.1" in detect("a.png", "b.png").out
     assert {path.name: path.read_bytes() for path in Path("out/earlier.1").iterdir()} == earlier
     assert "not a picture" in report()["info"]["incomplete"]["b.png"]
     assert "earlier" not in detect("a.png", "b.png").out  # which gives the same report again
+
+
+def test_an_incomplete_run_keeps_results_that_have_no_report():
+    photo("a.png")
+    Path("b.png").write_text("no picture")
+    Path("out").mkdir()
+    for name in ("coco_results.json", "Task1_mine.txt", "panoptic.json"):
+        Path("out", name).write_text("mine")
+    detect("a.png", "b.png")
+    assert Path("out/earlier.1/coco_results.json").read_text() == "mine"
+    detect("a.png")
+    assert Path("out/Task1_mine.txt").read_text() == Path("out/panoptic.json").read_text() == "mine"
 
 
 def test_a_folder_that_cannot_be_searched(monkeypatch):

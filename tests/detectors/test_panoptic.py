@@ -117,6 +117,15 @@ def test_another_models_reports_do_not_pass_for_this_ones(reported):
     assert not list(out.glob("Task1_*"))
 
 
+def test_results_that_a_run_does_not_write_are_kept(reported):
+    photos, report = reported
+    results = report.with_name("coco_results.json").read_bytes()
+    numbered = (photos / "a.png").rename(photos / "7.png")
+    cli.succeeds("detect", MODEL, numbered, "-o", report.parent, "--no-draw")
+    assert not report.with_name("coco_results.json").exists()
+    assert (report.parent / "earlier.1/coco_results.json").read_bytes() == results
+
+
 def test_a_plain_model_does_not_detect_stuff(reported, tmp_path):
     photos, truth = reported
     stuff = [each["name"] for each in json.loads(truth.read_text())["categories"][5:]]

@@ -123,7 +123,7 @@ def run(arguments: argparse.Namespace) -> int:
             job.run()
     finally:
         if job.set_aside:
-            say(f"What this run does not replace of the earlier reports is in {job.set_aside}")
+            say(f"Some earlier reports are kept in {job.set_aside}")
     report, reported = arguments.output / REPORT_NAME, sum(g.images > 0 for g in job.inputs)
     _name_skipped(job.skipped, report)
     for folder in job.unsearched:

@@ -327,10 +327,10 @@ class Job:
             if causes:
                 incomplete[given.name] = "; ".join(causes)
         info: Record = {"is_complete": not incomplete}
-        if incomplete:
-            info["incomplete"] = incomplete
         if self._detector.settings.is_rotated:
             info["box_convention"] = self._detector.box_convention
+        if incomplete:
+            info["incomplete"] = incomplete
         if self.skipped:
             info["skipped"] = {str(path): reason for path, reason in self.skipped.items()}
         return info

@@ -14,6 +14,7 @@ from roideploy_export._data_sets.data_set import Record
 from roideploy_export._data_sets.formats import coco_reports, dota
 from roideploy_export._data_sets.formats.journal import Journal
 from roideploy_export._io.files import staged
+from roideploy_export._io.photos import is_task_file, opens_with_key
 
 REPORT_NAME, RESULTS_NAME = "detections.json", "coco_results.json"
 PANOPTIC_NAME = "panoptic.json"  # beside a folder of its stem
@@ -37,6 +38,23 @@ def _interrupts_put_off() -> Iterator[None]:
             signal.signal(number, signal.default_int_handler)
     if received:
         raise KeyboardInterrupt
+
+
+def _to_set_aside(
+    earlier: list[Path], written: set[str], draft: Path, is_complete: bool
+) -> list[Path]:
+    """What an incomplete run would replace, and what would pass for this run's results."""
+    report = next((path for path in earlier if path.name == REPORT_NAME), None)
+    may_replace = is_complete or (report and filecmp.cmp(draft, report))
+    replaced = [] if may_replace else [path for path in earlier if path.name in written]
+    stale = [path for path in earlier if path.name not in written and _is_ours(path, report)]
+    return replaced + stale
+
+
+def _is_ours(path: Path, report: Path | None) -> bool:
+    if path.name == RESULTS_NAME:
+        return report is not None
+    return is_task_file(path) or opens_with_key(path, "is_complete")
 
 
 def _set_aside(reports: list[Path], folder: Path) -> Path:
@@ -70,41 +88,36 @@ def write_reports(
 ) -> Path | None:
     """They take the journal's place. Returns where earlier ones went, which may be better.
 
-    With no `category_ids`, there is no list of results. An earlier model's files that nothing
-    replaces go too, since they would pass for this one's.
+    With no `category_ids`, there is no list of results.
     """
     folder, aside = journal.path.parent, None
     report, results = folder / REPORT_NAME, folder / RESULTS_NAME
     panoptic, pngs = folder / PANOPTIC_NAME, (folder / PANOPTIC_NAME).with_suffix("")
-    others = [panoptic, *folder.glob("Task1_*.txt")] if report.is_file() else []
-    earlier = [path for path in (report, results, *others) if path.is_file()]
+    names = (report, results, panoptic, *folder.glob("Task1_*.txt"))
+    earlier = [path for path in names if path.is_file()]
     with _interrupts_put_off():
         try:
             with contextlib.ExitStack() as stack:
                 draft = stack.enter_context(staged(report, earlier))
                 coco_reports.write_data_set(draft, journal, categories, info)
+                if "box_convention" in info:
+                    dota.write_task_files(draft.parent, journal, categories)
+                written = {file.name for file in draft.parent.iterdir()}
                 if category_ids is not None:
                     results_draft = stack.enter_context(staged(results, earlier))
                     coco_reports.write_results(results_draft, journal, category_ids)
-                if "box_convention" in info:
-                    dota.write_task_files(draft.parent, journal, categories)
-                written = {results.name, *(file.name for file in draft.parent.iterdir())}
+                    written.add(results.name)
                 if segments:
                     panoptic_draft = stack.enter_context(staged(panoptic, earlier))
                     coco_reports.write_panoptic(panoptic_draft, journal, segments.categories, info)
                     written.add(panoptic.name)
-                leaving = [path for path in earlier if path.name not in written]
-                if not info["is_complete"] and report in earlier and not filecmp.cmp(draft, report):
-                    leaving = earlier
-                if leaving:
+                if leaving := _to_set_aside(earlier, written, draft, info["is_complete"]):
                     aside = _set_aside(leaving, folder)
                     if panoptic in leaving:
                         _move_pngs(pngs, aside / pngs.name)
                 if segments:
                     _move_pngs(segments.drafts, pngs)
                     segments.drafts.rmdir()
-            if category_ids is None:
-                results.unlink(missing_ok=True)  # an earlier run's
         except OSError as error:
             raise OSError(f"{error}. The detections are in {journal.path}") from None
         journal.remove()

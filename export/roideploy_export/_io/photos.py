@@ -32,10 +32,18 @@ _OWN_FILES = re.compile(
 )
 
 
-def _is_own(file: Path) -> bool:
-    """A photo's labels may be named as DOTA's results are, so those count only beside a report."""
-    is_for_dota = file.match("Task1_*.txt") and file.with_name("detections.json").exists()
-    return is_for_dota or bool(_OWN_FILES.fullmatch(file.name))
+def opens_with_key(report: Path, key: str) -> bool:
+    """Whether `detect` wrote that key of `info`, with which its reports begin."""
+    if not report.is_file():
+        return False
+    with report.open("rb") as file:
+        return f'"{key}"'.encode() in file.read(100)
+
+
+def is_task_file(file: Path) -> bool:
+    """Of `detect`'s results for DOTA. A user's labels may have such a name too."""
+    report = file.with_name("detections.json")
+    return file.match("Task1_*.txt") and opens_with_key(report, "box_convention")
 
 
 @dataclass
@@ -60,7 +68,7 @@ class Listing:
                 self.skipped[entry] = "it is hidden"
             elif os.path.isdir(entry):
                 self.search(entry, endings, visited)
-            elif _is_own(entry):
+            elif _OWN_FILES.fullmatch(entry.name) or is_task_file(entry):
                 continue
             elif is_video(entry):
                 self.skipped[entry] = "a video is run only if you name it"
