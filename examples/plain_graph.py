@@ -1,9 +1,9 @@
 """The steps around a detector's plain graph, exactly, to be ported to another language.
 
-Call `prepare`, run the graph, and then call `box_in_photo`, `paste` and `keypoint` on each of the
-first `count` rows. Throughout, `s` is the file's metadata, which docs/detectors.md describes.
+`detect` takes them in order. Throughout, `s` is the file's metadata, as docs/detectors.md has it.
 """
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +11,19 @@ import numpy as np
 
 Array = Any  # NumPy's
 Metadata = Mapping[str, Any]
+
+# What the keys mean that a file of an earlier format lacks.
+DEFAULTS = {
+    "framework": "torchvision",
+    "samples": "uint8",
+    "resize": "pytorch",
+    "scale_factor": None,
+    "floors_sizes": False,
+    "channel_order": "RGB",
+    "border": None,
+    "padded_size": None,
+    "pad_value": 0,
+}
 
 
 def new_size(s: Metadata, height: int, width: int) -> tuple[int, ...]:
@@ -185,3 +198,23 @@ def keypoint(s: Metadata, heatmap: Array, resized_box: Array, ratio: Array) -> A
     x, y = (start + (np.array([column, row]) + 0.5) * sides / [columns, rows]) * ratio
     score = 1 if s["framework"] == "torchvision" else 1 / np.exp(heatmap - enlarged.max()).sum()
     return np.array([x, y, score], np.float32)
+
+
+def detect(session: Any, photo: Array) -> list[dict[str, Any]]:
+    """Runs a session of ONNX Runtime on a photo, and gives each detection in its pixels."""
+    s = DEFAULTS | json.loads(session.get_modelmeta().custom_metadata_map["roideploy.detector"])
+    inputs, (height, width) = prepare(s, photo), photo.shape[:2]
+    values = session.run(None, {given.name: inputs[given.name] for given in session.get_inputs()})
+    outputs = {out.name: rows[0] for out, rows in zip(session.get_outputs(), values, strict=True)}
+    found, ratio = [], inputs["photo_ratios"][0]
+    for n, resized in enumerate(outputs["boxes"][: outputs["count"]]):
+        if (box := box_in_photo(s, resized, ratio, height, width)) is None:
+            continue
+        row = {"boxes": box, "scores": outputs["scores"][n], "labels": int(outputs["labels"][n])}
+        if "masks" in outputs:
+            row["masks"] = paste(s, outputs["masks"][n], box, height, width)
+        if "keypoint_heatmaps" in outputs:
+            heatmaps = outputs["keypoint_heatmaps"][n]
+            row["keypoints"] = [keypoint(s, heatmap, resized, ratio) for heatmap in heatmaps]
+        found.append(row)
+    return found

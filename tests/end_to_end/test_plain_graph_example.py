@@ -1,6 +1,5 @@
 """examples/plain_graph.py, around a plain file, must give the framework's results."""
 
-import json
 import runpy
 from types import SimpleNamespace
 
@@ -17,10 +16,6 @@ from support.detectors import assert_same
 from support.partners import assert_partners
 from support.paths import DATA, ROOT
 
-FORMAT_1 = {"framework": "torchvision", "resize": "pytorch", "channel_order": "RGB"}
-FORMAT_1 |= {"border": None, "padded_size": None, "pad_value": 0, "samples": "uint8"}
-FORMAT_1 |= {"scale_factor": None, "floors_sizes": False}
-
 
 @pytest.fixture(scope="module")
 def example():
@@ -28,21 +23,7 @@ def example():
 
 
 def detect(example, session, photo):
-    s = FORMAT_1 | json.loads(session.get_modelmeta().custom_metadata_map["roideploy.detector"])
-    feeds, size = example.prepare(s, photo), photo.shape[:2]
-    values = session.run(None, {given.name: feeds[given.name] for given in session.get_inputs()})
-    outputs = {out.name: rows[0] for out, rows in zip(session.get_outputs(), values, strict=True)}
-    found, (ratio,) = [], feeds["photo_ratios"]
-    for n, resized in enumerate(outputs["boxes"][: outputs["count"]]):
-        if (box := example.box_in_photo(s, resized, ratio, *size)) is None:
-            continue
-        row = {"boxes": box, "scores": outputs["scores"][n], "labels": int(outputs["labels"][n])}
-        if "masks" in outputs:
-            row["masks"] = example.paste(s, outputs["masks"][n], box, *size)
-        if "keypoint_heatmaps" in outputs:
-            maps = outputs["keypoint_heatmaps"][n]
-            row["keypoints"] = [example.keypoint(s, each, resized, ratio) for each in maps]
-        found.append(row)
+    found = example.detect(session, photo)
     return {name: np.array([row[name] for row in found]) for name in found[0]}
 
 
