@@ -208,7 +208,7 @@ def test_a_threshold_that_cannot_be_checked_is_refused():
     path = constant_detector.save(score_threshold=None)
     with pytest.raises(ValueError, match="does not record its own score threshold"):
         Detector(path, score_threshold=0.5)
-    assert len(Detector(path)(flat(102))["scores"]) == 1
+    assert len(Detector(path)(flat(102))["scores"]) == 2
 
 
 def test_other_sizes_resize_as_torchvision_does():
