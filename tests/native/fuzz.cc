@@ -2,6 +2,7 @@
 // nearly valid, since those reach the kernels. Some also run the CUDA kernels on the host, and the
 // two must agree.
 #include <cmath>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
@@ -332,8 +333,10 @@ void expect_close(const Owned& cpu, const Owned& cuda) {
   for (size_t at = 0; cpu.view.type == ROIDEPLOY_FLOAT32 && at < cpu.count(); ++at) {
     const float a = static_cast<float*>(cpu.view.data)[at],
                 b = static_cast<float*>(cuda.view.data)[at];
-    if (std::isnan(a) != std::isnan(b) || std::fabs(a - b) > 5e-3f + 1e-5f * std::fabs(a))
+    if (std::isnan(a) != std::isnan(b) || std::fabs(a - b) > 5e-3f + 1e-5f * std::fabs(a)) {
+      std::fprintf(stderr, "element %zu is %.9g on the CPU, and %.9g on CUDA\n", at, a, b);
       std::abort();
+    }
   }
 }
 

@@ -77,6 +77,16 @@ def test_a_flat_or_spoilt_map_gives_its_first_pixel(host):
         assert_allclose(found[0, 0], [10.5, 20.5, *scores], rtol=1e-6)
 
 
+def test_a_peak_far_above_every_cell_has_detectron2s_probability(host):
+    case = keypoints.make(boxes=1, points=1, cells=(6, 6), sides=(60, 90))
+    case.inputs[1][:, 0] = 0
+    case.inputs[0][:] = -1000
+    case.inputs[0][..., 2:4, 2:4] = 0
+    ((_, _, height, probability),) = host.forward(*case)[0]
+    assert height > 200
+    assert probability == np.inf  # 1 over a sum of exponentials, all of which vanish
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e9])
 def test_a_bad_box(host, value):
     case = keypoints.make()

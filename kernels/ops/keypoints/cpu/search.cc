@@ -84,19 +84,20 @@ class Searcher {
     return peak;
   }
 
-  // Of exp(cell - height).
+  // Of exp(cell - height). It is summed relative to the highest cell, beside which the clamped
+  // terms vanish, even where the peak overshoots that cell by far.
   float total(float height) {
-    const Vector overflowing = hn::Set(Tag(), 89.0f), vanishing = hn::Set(Tag(), -80.0f);
+    const Vector highest = hn::Set(Tag(), highest_cell_.height), vanishing = hn::Set(Tag(), -80.0f);
     Vector sums = hn::Zero(Tag());
     for (int x = 0; x < x_.cells; x += kLanes) {
       Vector column = hn::Zero(Tag());
       for (int y = 0; y < y_.cells; ++y) {
-        const Vector power = hn::Sub(load(row(y) + x), hn::Set(Tag(), height));
-        column = hn::Add(column, hn::Exp(Tag(), hn::Clamp(power, vanishing, overflowing)));
+        const Vector power = hn::Sub(load(row(y) + x), highest);
+        column = hn::Add(column, hn::Exp(Tag(), hn::Clamp(power, vanishing, hn::Zero(Tag()))));
       }
       sums = hn::Add(sums, hn::IfThenElseZero(hn::FirstN(Tag(), size_t(x_.cells - x)), column));
     }
-    return hn::ReduceSum(Tag(), sums);
+    return float(hn::ReduceSum(Tag(), sums) * std::exp(double(highest_cell_.height) - height));
   }
 
  private:
