@@ -63,10 +63,10 @@ test: $(HEADERS) $(NVCC)
 	@$(MAKE) $(TWO_JOBS) asan tsan lint $(ENVIRONMENTS) && $(MAKE) $(TWO_JOBS) --keep-going $(SUITES); \
 		status=$$?; echo; cat build/times; exit $$status
 
-## After `make test`: more seeds, families, exporters and compilers, and test-downstream.
+## After `make test`: more seeds, families, exporters and compilers, rehearse-gpu and test-downstream.
 test-more:
 	@$(MAKE) $(TWO_JOBS) --keep-going suite-main suite-mmdet suite-detectron2 CHOSEN='-m "more and not gpu"'
-	@$(MAKE) --no-print-directory test-downstream
+	@$(MAKE) --no-print-directory rehearse-gpu test-downstream
 
 ## With the real torchgeo, and the maintained forks of mmdetection and mmrotate.
 test-downstream: .venv/downstream/torchgeo .venv/downstream/forks .venv/frameworks/mmdet/ready
