@@ -78,7 +78,7 @@ MORE = [
     r"test_a_portable_file_for_tensorrt_builds|test_a_terminal_shows_each_step",
     r"test_half_precision_from_the_command_line_to_an_engine",
     r"mmdet/test_families\.py::test_a_family\[(cascade-mask|mask-mdconv)",
-    r"test_a_named_model_from_a_checkpoint",
+    r"test_a_named_model_from_a_checkpoint|test_a_bare_machine_gets",
     r"test_swin_shifts_its_windows.*Block-dynamo|test_the_examples\[region",
     r"test_masks_with_no_truth_are_checked|test_an_int8_file_becomes_portable",
     r"test_a_model_of_more_than_two_gigabytes|test_a_position_embedding_of_a_fixed_size\[dynamo",
