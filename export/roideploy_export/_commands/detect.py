@@ -326,6 +326,7 @@ class Job:
             causes = given.gaps if given.is_done else [*given.gaps, "the run was stopped"]
             if causes:
                 incomplete[given.name] = "; ".join(causes)
+        # The short keys come first, where `opens_with_key` looks for them.
         info: Record = {"is_complete": not incomplete}
         if self._detector.settings.is_rotated:
             info["box_convention"] = self._detector.box_convention
